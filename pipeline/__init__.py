@@ -1,0 +1,1 @@
+"""What the stages share: the topology model, messages, component contracts, supervision and clients."""

@@ -1,0 +1,165 @@
+"""Files, read within a limit and replaced atomically. The work is done in threads, as a file system can hang."""
+
+import fcntl
+import os
+import stat
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from pipeline.errors import InputError, TopocastError
+
+# Events do not arrive from other NFS clients, or for a folder that does not exist yet.
+_POLL_SECONDS = 1.0
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Raises `InputError`, whose cause is the `OSError` if there was one."""
+    try:
+        # Opening a pipe would otherwise wait for ever.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            info = os.fstat(file.fileno())
+            if not stat.S_ISREG(info.st_mode):
+                raise InputError(f"{path} is not a regular file")
+            if info.st_size > limit:
+                raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB")
+            return file.read()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+async def read_file(path: Path, limit: int) -> bytes:
+    return await anyio.to_thread.run_sync(read_bytes, path, limit, abandon_on_cancel=True)
+
+
+async def read_if_present(path: Path, limit: int) -> bytes | None:
+    """For files that we write. Trouble with one is no fault of the input."""
+    try:
+        return await read_file(path, limit)
+    except InputError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise TopocastError(str(error)) from error
+
+
+async def replace_file(path: Path, data: bytes, *, make_folder: bool = False) -> None:
+    """Readers see the old content or the new, whatever happens. Mode, owner and symlinks are kept."""
+    abandoned = threading.Event()
+    try:
+        await anyio.to_thread.run_sync(_replace, path, data, make_folder, abandoned, abandon_on_cancel=True)
+    except BlockingIOError as error:
+        raise TopocastError(f"cannot write {path}: another write to it has not finished") from error
+    except OSError as error:
+        raise TopocastError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        abandoned.set()
+
+
+def _replace(path: Path, data: bytes, make_folder: bool, abandoned: threading.Event) -> None:
+    real = Path(os.path.realpath(path))
+    if make_folder:
+        real.parent.mkdir(parents=True, exist_ok=True)
+    # One fixed name, so that a killed process leaves at most one draft, which the next write clears.
+    draft = real.with_name(f".{real.name}.topocast-draft")
+    with open(_claim(draft), "wb") as file:
+        try:
+            file.write(data)
+            file.flush()
+            _copy_ownership(real, file.fileno())
+            os.fsync(file.fileno())
+            # A write that was given up must not land after a newer one.
+            if abandoned.is_set():
+                raise InterruptedError
+            draft.replace(real)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+    # Some file systems cannot sync a folder. The file is in place either way.
+    with suppress(OSError):
+        folder = os.open(real.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _claim(draft: Path) -> int:
+    """Create `draft` and lock it. Raises `BlockingIOError` if a living writer has it."""
+    with suppress(FileNotFoundError):
+        leftover = _locked(draft, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            draft.unlink()
+        finally:
+            os.close(leftover)
+    return _locked(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+
+
+def _locked(path: Path, flags: int) -> int:
+    descriptor = os.open(path, flags, 0o644)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            pass  # Lustre, for one, can be mounted without locks.
+        if not os.path.samestat(os.fstat(descriptor), path.lstat()):
+            raise BlockingIOError
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _copy_ownership(original: Path, descriptor: int) -> None:
+    try:
+        info = original.stat()
+    except FileNotFoundError:
+        return
+    # Only root may give a file away; others can often still keep its group.
+    for owner in (info.st_uid, -1):
+        with suppress(PermissionError):
+            os.fchown(descriptor, owner, info.st_gid)
+            break
+    os.fchmod(descriptor, stat.S_IMODE(info.st_mode))
+
+
+def _signature(path: Path) -> tuple[int, ...] | None:
+    try:
+        info = path.stat()
+    except OSError:
+        return None
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
+async def watch_file(path: Path, notify: Callable[[], None]) -> None:
+    """Call `notify` when `path` is written, replaced, created or removed, also by a swap of symlinks above it."""
+    from watchfiles import awatch
+
+    # Taken before the first pause, so that nothing can slip between this and a reader that starts after us.
+    seen = _signature(path)
+    own_thread = anyio.CapacityLimiter(1)
+
+    async def look() -> None:
+        nonlocal seen
+        now = await anyio.to_thread.run_sync(_signature, path, abandon_on_cancel=True, limiter=own_thread)
+        if now != seen:
+            seen = now
+            notify()
+
+    async def follow_events() -> None:
+        while True:
+            # The folder is watched, as the file itself is replaced.
+            with suppress(OSError, RuntimeError):
+                async for _ in awatch(path.parent, watch_filter=None, recursive=False, debounce=200, step=25):
+                    await look()
+            await anyio.sleep(_POLL_SECONDS)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(follow_events)
+        while True:
+            await anyio.sleep(_POLL_SECONDS)
+            await look()

@@ -1,0 +1,102 @@
+"""Slurm's host list notation, such as `gpu[01-04,07],login1`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import product
+from math import prod
+
+from pipeline.errors import InputError
+from pipeline.text import quoted
+
+MAX_HOSTS = 500_000
+MAX_NAME_LENGTH = 253
+# Slurm refuses a longer range, and holds each number in 64 bits.
+_MAX_RANGE = 65_536
+_MAX_DIGITS = 18
+
+_ITEM = re.compile(r"(?:[^\s,\[\]]++|\[[^\[\]]*+\])++|[\[\]]")
+_BRACKET = re.compile(r"\[([^\[\]]*)\]")
+_RANGE = re.compile(rf"\s*([0-9]{{1,{_MAX_DIGITS}}})\s*(?:-\s*([0-9]{{1,{_MAX_DIGITS}}})\s*)?")
+
+_Range = tuple[range, int]
+
+
+def expand(hostlists: str | Iterable[str], limit: int = MAX_HOSTS) -> list[str]:
+    """The names in one or several host lists, in the order written. Raises `InputError`."""
+    names: list[str] = []
+    for text in [hostlists] if isinstance(hostlists, str) else hostlists:
+        for item in _ITEM.finditer(text):
+            names += _expand_item(item[0], text, room=limit - len(names))
+    return names
+
+
+def _expand_item(item: str, text: str, room: int) -> list[str]:
+    if item in "[]":
+        raise InputError(f"the host list {quoted(text)} has a bracket without its partner")
+    if item.count(",") > room:
+        raise _too_many(text)
+    pieces = _BRACKET.split(item)
+    literals, brackets = pieces[::2], [_ranges(piece, text) for piece in pieces[1::2]]
+    if sum(map(len, literals)) + sum(max(width for _, width in ranges) for ranges in brackets) > MAX_NAME_LENGTH:
+        raise InputError(f"the host list {quoted(text)} has a name of over {MAX_NAME_LENGTH} characters")
+    if prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets) > room:
+        raise _too_many(text)
+    parts = [
+        [literal + str(number).zfill(width) for numbers, width in ranges for number in numbers]
+        for literal, ranges in zip(literals, brackets, strict=False)
+    ]
+    if len(parts) == 1 and not literals[-1]:
+        return parts[0]
+    return ["".join(choice) for choice in product(*parts, literals[-1:])]
+
+
+def _too_many(text: str) -> InputError:
+    return InputError(f"the host list {quoted(text)} expands to too many hosts; the limit is {MAX_HOSTS:,} in all")
+
+
+def _ranges(bracket: str, text: str) -> list[_Range]:
+    ranges = []
+    for part in bracket.split(","):
+        found = _RANGE.fullmatch(part)
+        if not found or int(found[2] or found[1]) < int(found[1]):
+            raise InputError(f"the host list {quoted(text)} has {quoted(part)} where a number or rising range belongs")
+        ranges.append((range(int(found[1]), int(found[2] or found[1]) + 1), len(found[1])))
+    return ranges
+
+
+def compress(names: Iterable[str]) -> str:
+    """The shortest usual spelling of a set of names. `expand` gives the same set back."""
+    groups: dict[str, set[str]] = {}
+    for name in names:
+        prefix = name.rstrip("0123456789")
+        if len(name) - len(prefix) > _MAX_DIGITS:
+            prefix = name
+        if prefix in groups:
+            groups[prefix].add(name[len(prefix) :])
+        else:
+            groups[prefix] = {name[len(prefix) :]}
+    items = []
+    for prefix, numbers in sorted(groups.items()):
+        if "" in numbers:
+            numbers.remove("")
+            items.append(prefix)
+        if len(numbers) == 1:
+            items.append(prefix + numbers.pop())
+        elif numbers:
+            items.append(f"{prefix}[{','.join(_runs(numbers))}]")
+    return ",".join(items)
+
+
+def _runs(numbers: set[str]) -> Iterator[str]:
+    ordered = sorted(sorted(numbers), key=int)
+    first = last = ordered[0]
+    start = value = int(first)
+    for digits in ordered[1:]:
+        value += 1
+        # A range takes its padding from its first number, so `02` cannot be followed by `3`.
+        if digits != str(value).zfill(len(first)) or value - start == _MAX_RANGE:
+            yield first if first is last else f"{first}-{last}"
+            first = digits
+            start = value = int(digits)
+        last = digits
+    yield first if first is last else f"{first}-{last}"

@@ -1,0 +1,1 @@
+"""Turns what people write into typed values: bytes to text, text to a document, a document to structs."""

@@ -1,0 +1,208 @@
+"""Typed parameters from a document, as leniently as Topograph reads them.
+
+Keys match in any case, text converts to numbers and booleans and back, and null means the default.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar, cast
+
+from msgspec import Struct, inspect
+
+from pipeline.errors import InputError
+from pipeline.reading.duration import Duration, parse_duration
+from pipeline.text import nearest, one_line, quoted
+
+T = TypeVar("T")
+
+_BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
+    ("false", "f", "0", "no", "off"), False
+)
+_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?").fullmatch
+
+
+class Params(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The base of every parameter struct. Field `node_selector` is key `nodeSelector`.
+
+    `msgspec.Meta` bounds are enforced, and `__post_init__` may raise `InputError` for a rule across fields.
+    """
+
+
+def convert(
+    value: Any, shape: type[T], where: str = "", unknown: list[str] | None = None, *, secret: bool = False
+) -> T:
+    """`value` as a `shape`. `where` is its key path, for messages; `unknown` collects one for each unknown key.
+
+    With `secret`, no message quotes a value.
+    """
+    return cast("T", _Converter(unknown, secret).convert(value, _type_info(shape), where))  # type: ignore[arg-type]
+
+
+@cache
+def _type_info(shape: type) -> inspect.Type:
+    return inspect.type_info(shape)
+
+
+class _Converter:
+    def __init__(self, unknown: list[str] | None, secret: bool) -> None:
+        self._unknown, self._secret = unknown, secret
+
+    def convert(self, value: Any, info: Any, where: str) -> Any:
+        return _READERS[type(info)](self, value, info, where)
+
+    def _wrong(self, value: Any, wanted: str, where: str) -> InputError:
+        if isinstance(value, dict | list):
+            found = "a mapping" if isinstance(value, dict) else "a list"
+        elif value is None:
+            found = "nothing"
+        else:
+            found = "another value" if self._secret else quoted(value)
+        return _at(where, f"expected {wanted}, got {found}")
+
+    def anything(self, value: Any, info: inspect.AnyType, where: str) -> Any:
+        return value
+
+    def annotated(self, value: Any, info: inspect.Metadata, where: str) -> Any:
+        return self.convert(value, info.type, where)
+
+    def text(self, value: Any, info: inspect.StrType, where: str) -> str:
+        if isinstance(value, dict | list) or value is None:
+            raise self._wrong(value, "text", where)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        if info.min_length and not text.strip():
+            raise _at(where, "must not be empty")
+        if info.max_length and len(text) > info.max_length:
+            raise _at(where, f"must have at most {info.max_length} characters")
+        if info.pattern and not re.search(info.pattern, text):
+            raise self._wrong(value, f"text that matches {info.pattern}", where)
+        return text
+
+    def boolean(self, value: Any, info: inspect.BoolType, where: str) -> bool:
+        if (known := _BOOLEANS.get(str(value).strip().lower())) is None:
+            raise self._wrong(value, "true or false", where)
+        return known
+
+    def number(self, value: Any, info: inspect.IntType | inspect.FloatType, where: str) -> float:
+        whole = isinstance(info, inspect.IntType)
+        text = str(value).strip()
+        number = float(text) if _NUMBER(text) else math.nan
+        if not math.isfinite(number) or (whole and not number.is_integer()):
+            raise self._wrong(value, "a whole number" if whole else "a number", where)
+        if info.ge is not None and number < info.ge:
+            raise self._wrong(value, f"at least {info.ge}", where)
+        if info.gt is not None and number <= info.gt:
+            raise self._wrong(value, f"more than {info.gt}", where)
+        if info.le is not None and number > info.le:
+            raise self._wrong(value, f"at most {info.le}", where)
+        return (int(text) if text.isdigit() else int(number)) if whole else number
+
+    def duration(self, value: Any, info: inspect.CustomType, where: str) -> Duration:
+        if isinstance(value, dict | list):
+            raise self._wrong(value, "a duration such as 15s", where)
+        try:
+            return parse_duration(str(value))
+        except InputError as error:
+            raise _at(where, str(error)) from error
+
+    def choice(self, value: Any, info: inspect.LiteralType, where: str) -> Any:
+        for option in info.values:
+            if str(option).lower() == str(value).strip().lower():
+                return option
+        raise self._wrong(value, f"one of {', '.join(map(str, info.values))}", where)
+
+    def sequence(self, value: Any, info: inspect.ListType | inspect.VarTupleType, where: str) -> Any:
+        if not isinstance(value, list | tuple):
+            raise self._wrong(value, "a list", where)
+        if len(value) < (info.min_length or 0):
+            raise _at(where, f"must have at least {info.min_length} items" if value else "must not be empty")
+        if info.max_length is not None and len(value) > info.max_length:
+            raise _at(where, f"must have at most {info.max_length} items")
+        items = [self.convert(item, info.item_type, f"{where}[{index}]") for index, item in enumerate(value)]
+        return items if isinstance(info, inspect.ListType) else tuple(items)
+
+    def mapping(self, value: Any, info: inspect.DictType, where: str) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise self._wrong(value, "a mapping", where)
+        # A label with nothing after its colon has the empty value.
+        blank = "" if isinstance(info.value_type, inspect.StrType) else None
+        return {
+            key: self.convert(blank if item is None else item, info.value_type, _join(where, key))
+            for key, item in value.items()
+        }
+
+    def union(self, value: Any, info: inspect.UnionType, where: str) -> Any:
+        if value is None and info.includes_none:
+            return None
+        options = [option for option in info.types if not isinstance(option, inspect.NoneType)]
+        form = type(value) if isinstance(value, dict | list) else str
+        return self.convert(value, next((o for o in options if _form_of(o) is form), options[0]), where)
+
+    def struct(self, value: Any, info: inspect.StructType, where: str) -> Any:
+        if not isinstance(value, Mapping | None):
+            raise self._wrong(value, "a mapping", where)
+        fields = {field.encode_name.lower(): field for field in info.fields}
+        given: dict[str, Any] = {}
+        for key, item in (value or {}).items():
+            if not (field := fields.get(key.lower())):
+                self._note_unknown(key, info, where)
+            elif field.name in given:
+                raise _at(_join(where, field.encode_name), "is given twice, in different case; keep one")
+            elif item is not None or isinstance(field.type, inspect.AnyType):
+                given[field.name] = self.convert(item, field.type, _join(where, field.encode_name))
+        for field in info.fields:
+            if field.required and field.name not in given:
+                close = nearest(field.encode_name, (key for key in value or {} if key.lower() not in fields))
+                hint = f"; is {quoted(close)} meant to be it?" if close else ""
+                raise _at(_join(where, field.encode_name), f"is required{hint}")
+        try:
+            return info.cls(**given)
+        except InputError as error:
+            raise _at(where, str(error)) from error
+
+    def _note_unknown(self, key: str, info: inspect.StructType, where: str) -> None:
+        known = [field.encode_name for field in info.fields]
+        strict = info.forbid_unknown_fields
+        if strict or (self._unknown is not None and len(self._unknown) < 100):
+            close = nearest(key, known)
+            hint = f"did you mean {close}?" if close else f"the keys here are: {', '.join(known) or 'none'}"
+            error = _at(_join(where, key), f"unknown key; {hint}")
+            if strict or self._unknown is None:
+                raise error
+            self._unknown.append(str(error))
+
+
+_READERS: dict[type, Any] = {
+    inspect.AnyType: _Converter.anything,
+    inspect.Metadata: _Converter.annotated,
+    inspect.StrType: _Converter.text,
+    inspect.BoolType: _Converter.boolean,
+    inspect.IntType: _Converter.number,
+    inspect.FloatType: _Converter.number,
+    inspect.CustomType: _Converter.duration,
+    inspect.LiteralType: _Converter.choice,
+    inspect.ListType: _Converter.sequence,
+    inspect.VarTupleType: _Converter.sequence,
+    inspect.DictType: _Converter.mapping,
+    inspect.UnionType: _Converter.union,
+    inspect.StructType: _Converter.struct,
+}
+
+
+def _form_of(info: inspect.Type) -> type:
+    if isinstance(info, inspect.Metadata):
+        return _form_of(info.type)
+    if isinstance(info, inspect.StructType | inspect.DictType):
+        return dict
+    return list if isinstance(info, inspect.ListType | inspect.VarTupleType) else str
+
+
+def _join(where: str, key: str) -> str:
+    return f"{where}.{key}" if where else key
+
+
+def _at(where: str, message: str) -> InputError:
+    return InputError(f"{one_line(where[:300])}: {message}" if where else message)

@@ -1,0 +1,1 @@
+"""Logs, traces and metrics. Each imports its library on first use, which keeps one-off commands quick to start."""

@@ -1,0 +1,40 @@
+"""Small helpers for the words that operators read."""
+
+import re
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with everything escaped that could steer a terminal. Newlines and tabs stay."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def quoted(value: object, limit: int = 80) -> str:
+    """A value from outside, fit to stand in a message."""
+    text = one_line(str(value)[: limit + 1])
+    return f'"{text}"' if len(text) <= limit else f'"{text[:limit]}..."'
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some(names: Collection[str], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(map(one_line, islice(names, limit)))
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    spellings = {name.lower(): name for name in known}
+    matches = get_close_matches(word[:100].lower(), spellings, n=1, cutoff=0.5)
+    return spellings[matches[0]] if matches else None
