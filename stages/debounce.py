@@ -1,0 +1,77 @@
+"""Stage 2: one batch for each burst of triggers."""
+
+import math
+import time
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from msgspec import Struct
+
+from pipeline.messages import Batch, Trigger
+from pipeline.telemetry.stage import STAGE_SECONDS
+from pipeline.telemetry.tracing import MAX_LINKS, LinkBudget, Span, SpanRef
+
+MAX_REASONS = 8
+
+
+class _Burst(Struct, frozen=True):
+    began_ns: int
+    # The upper bound, which no trigger can push back.
+    latest: float
+    due: float = math.inf
+    triggers: int = 0
+    reasons: tuple[str, ...] = ()
+    links: tuple[SpanRef, ...] = ()
+
+    def including(self, trigger: Trigger, quiet: float) -> "_Burst":
+        now = anyio.current_time()
+        # Once a burst is due it waits only for discovery, and later triggers do not hold it back.
+        latest = now if trigger.immediate or self.due <= now else self.latest
+        reasons = self.reasons if trigger.reason in self.reasons else (*self.reasons, trigger.reason)[:MAX_REASONS]
+        links = (*self.links, trigger.span)[:MAX_LINKS] if trigger.span else self.links
+        return _Burst(self.began_ns, latest, min(now + quiet, latest), self.triggers + 1, reasons, links)
+
+
+async def debounce(
+    inbox: ObjectReceiveStream[Trigger],
+    outbox: ObjectSendStream[Batch],
+    *,
+    quiet: float,
+    max_wait: float,
+    budget: LinkBudget,
+) -> None:
+    """Send a batch `quiet` seconds after the last trigger, and no later than `max_wait` after the first.
+
+    `outbox` has no buffer. While discovery is busy the batch stays here and grows, so that all the triggers that
+    arrive during one discovery make one further batch.
+    """
+    burst: _Burst | None = None
+    ended = False
+    offer = anyio.CancelScope()
+
+    async def collect() -> None:
+        nonlocal burst, ended
+        async for trigger in inbox:
+            burst = (burst or _Burst(time.time_ns(), anyio.current_time() + max_wait)).including(trigger, quiet)
+            offer.cancel()
+        ended = True
+        offer.cancel()
+
+    async with inbox, outbox, anyio.create_task_group() as tasks:
+        tasks.start_soon(collect)
+        while burst or not ended:
+            with anyio.CancelScope() as offer:
+                await anyio.sleep_until(burst.due if burst else math.inf)
+                if offered := burst:
+                    await _hand_over(offered, outbox)
+                    budget.renew()
+                    # A trigger that came in the instant of delivery may be too late for that discovery.
+                    burst = None if burst is offered else burst
+
+
+async def _hand_over(burst: _Burst, outbox: ObjectSendStream[Batch]) -> None:
+    attributes = {"topocast.triggers": burst.triggers}
+    span = Span("topocast.debounce", links=burst.links, attributes=attributes, start_ns=burst.began_ns)
+    await outbox.send(Batch(burst.reasons, burst.triggers, span.ref))
+    span.end()
+    STAGE_SECONDS.record((time.time_ns() - burst.began_ns) / 1e9, "debounce")

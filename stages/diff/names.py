@@ -1,0 +1,62 @@
+"""Keeps the name of a merged group of switches for as long as most of its nodes stay together."""
+
+from collections import Counter
+from itertools import count
+
+from msgspec.structs import replace
+
+from pipeline.topology import Topology
+
+
+def keep_names(old: Topology, new: Topology) -> Topology:
+    renamed = _renames(old, new) if old.groups and new.groups else {}
+    if not renamed:
+        return new
+    paths = {
+        path: tuple(renamed.get(switch, switch) for switch in path) for path in {n.path for n in new.nodes.values()}
+    }
+    shown = {renamed.get(switch, switch): name for switch, name in new.switch_names.items()}
+    return replace(
+        new,
+        nodes={name: replace(node, path=paths[node.path]) for name, node in new.nodes.items()},
+        groups={renamed.get(group, group): switches for group, switches in new.groups.items()},
+        switch_names=_display_names(shown, old, inherited=set(renamed.values())),
+    )
+
+
+def _renames(old: Topology, new: Topology) -> dict[str, str]:
+    # A lone switch under its own ID bears the provider's name, not ours, and keeps it.
+    chosen = {group: group for group, switches in new.groups.items() if switches == (group,) == old.groups.get(group)}
+    taken = set(chosen)
+    for was, now in _heirs(old, new):
+        ours = old.groups[was] != (was,) or len(new.groups[now]) > 1
+        if ours and now not in chosen and was not in taken:
+            chosen[now] = was
+            taken.add(was)
+    for group in sorted(new.groups.keys() - chosen.keys()):
+        spares = (name for name in new.groups[group] if name not in new.groups and name not in old.groups)
+        numbered = (f"{group}-{number}" for number in count(2))
+        own = [group] if group not in taken else []
+        chosen[group] = next(name for names in (own, spares, numbered) for name in names if name not in taken)
+        taken.add(chosen[group])
+    return {group: name for group, name in chosen.items() if group != name}
+
+
+def _heirs(old: Topology, new: Topology) -> list[tuple[str, str]]:
+    """Each old group with a new one of its tier that has at least half of its remaining nodes. Largest first."""
+    moves = Counter((node.path, new.nodes[name].path) for name, node in old.nodes.items() if name in new.nodes)
+    shared: Counter[tuple[str, str]] = Counter()
+    remaining: Counter[str] = Counter()
+    for (before, after), nodes in moves.items():
+        for was, now in zip(before, after, strict=False):
+            if was in old.groups and now in new.groups:
+                shared[was, now] += nodes
+                remaining[was] += nodes
+    heirs = [pair for pair, nodes in shared.items() if nodes * 2 >= remaining[pair[0]]]
+    return sorted(heirs, key=lambda pair: (-shared[pair], pair[0] not in new.groups[pair[1]], pair))
+
+
+def _display_names(shown: dict[str, str], old: Topology, inherited: set[str]) -> dict[str, str]:
+    kept = {switch: name for switch, name in old.switch_names.items() if switch in inherited}
+    claimed = set(kept.values())
+    return {switch: name for switch, name in shown.items() if name not in claimed} | kept

@@ -1,0 +1,78 @@
+"""Provider `test`: a model file in place of a cluster, and faked answers for testing clients."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.components import Provider, ProviderContext
+from pipeline.errors import InputError, TopocastError
+from pipeline.findings import Domains, Fabric, Findings
+from pipeline.inventory import Identity, Inventory
+from pipeline.reading.params import Params
+from pipeline.supervision import compute
+from pipeline.topology import SwitchPath
+from stages.discovery.providers.model.format import EMBEDDED_MODELS, HostGroup, read_model
+
+_NOT_IN_MODEL = "the model puts it on no switch and in no domain"
+# With no model, Topograph serves this tree: the node numbers on each leaf.
+_DEFAULT_LEAVES = {"S2": (201, 202, 205), "S3": (304, 305, 306)}
+
+
+class ModelParams(Params, frozen=True):
+    model_file_name: str = ""
+    generate_response_code: int = 202
+    topology_response_code: int = 200
+    error_message: str = ""
+    testcase_name: str = ""
+    description: str = ""
+
+
+class ModelProvider(Provider[ModelParams]):
+    lists_nodes = True
+
+    def __init__(self, params: ModelParams, context: ProviderContext) -> None:
+        super().__init__(params, context)
+        name = params.model_file_name
+        self._file = context.files.input(name, embedded=EMBEDDED_MODELS) if name else None
+
+    def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
+        return [("file", {"path": str(self._file.path)})] if self._file and self._file.path else []
+
+    async def discover(self, inventory: Inventory | None) -> Findings:
+        if (code := self.params.topology_response_code) != 200:
+            if code != 202 and not 400 <= code <= 599:
+                raise InputError("Unsupported response code.")
+            raise TopocastError(self.params.error_message, status=code)
+        if self._file is None:
+            return _default_tree()
+        groups = await read_model(self._file)
+        return await compute(lambda: model_findings(groups), size=sum(len(group.hosts) for group in groups))
+
+
+def model_findings(groups: Sequence[HostGroup]) -> Findings:
+    members: dict[str, Identity] = {}
+    paths: dict[str, SwitchPath] = {}
+    domains: dict[str, str] = {}
+    sub_domains: dict[str, str] = {}
+    labels: dict[str, Mapping[str, str]] = {}
+    reasons: dict[str, str] = {}
+    for group in groups:
+        hosts, region = group.hosts, group.region
+        members.update({host: Identity(f"i-{host}", region) for host in hosts})
+        labels.update(dict.fromkeys(hosts, group.labels))
+        if group.path:
+            paths.update(dict.fromkeys(hosts, group.path))
+        else:
+            reasons.update(dict.fromkeys(hosts, _NOT_IN_MODEL))
+        if group.domain:
+            domains.update(dict.fromkeys(hosts, group.domain))
+        if group.sub_domain:
+            sub_domains.update(dict.fromkeys(hosts, group.sub_domain))
+    fabric, inventory = Fabric(paths, reasons=reasons), Inventory.of(members)
+    return Findings(fabric, Domains(domains, sub_domains), inventory, no_topology=True, labels=labels, verbatim=True)
+
+
+def _default_tree() -> Findings:
+    nodes = [(leaf, number) for leaf, numbers in _DEFAULT_LEAVES.items() for number in numbers]
+    members = {f"Node{number}": Identity(f"I{number // 100}{number % 10}") for _, number in nodes}
+    fabric = Fabric({f"Node{number}": (leaf, "S1") for leaf, number in nodes})
+    return Findings(fabric, inventory=Inventory.of(members), verbatim=True)

@@ -1,0 +1,186 @@
+"""Stage 6: keep one target equal to the newest snapshot. Each sink plans, applies and retries alone."""
+
+import math
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream
+from msgspec import Struct
+
+from pipeline.components import Engine, Plan
+from pipeline.errors import Failure
+from pipeline.fanout import Fanout
+from pipeline.messages import Outcome, SinkResult, Snapshot
+from pipeline.status import Board, SinkHealth
+from pipeline.supervision import attempt, backoff, keep_running
+from pipeline.telemetry.logs import log
+from pipeline.telemetry.stage import stage_span
+from pipeline.telemetry.tracing import SpanRef
+from pipeline.topology import Topology
+
+MAX_SHOWN = 20
+# Watch events come in flurries, and one look serves them all.
+SETTLE_SECONDS = 0.1
+# Repairs of the same thing, this close together, mean that another writer is fighting us.
+FIGHT_SECONDS = 60.0
+FREE_REPAIRS = 3
+_WAKE_WHILE_FAILING = 3.0
+
+
+class Sink(Struct, frozen=True):
+    engine: Engine[Any, Any]
+    engine_name: str
+    dry_run: bool = False
+    timeout: float = 600.0
+
+    @property
+    def name(self) -> str:
+        return self.engine.context.name
+
+    async def deliver(self, topology: Topology, trace: SpanRef | None = None) -> Plan[Any] | Failure:
+        """Plan, and apply if there is something to do and it may be done now."""
+
+        async def plan_and_apply() -> Plan[Any]:
+            plan = await self.engine.plan(topology)
+            if plan.changes and not plan.wait and not self.dry_run:
+                await self.engine.apply(plan.changes)
+            return plan
+
+        work = partial(attempt, plan_and_apply, what=f"sink {self.name}", timeout=self.timeout)
+        if trace is None:
+            return await work()
+        with stage_span("sink", trace, {"topocast.sink.name": self.name, "topocast.engine": self.engine_name}) as span:
+            result = await work()
+            if isinstance(result, Failure):
+                span.fail(result)
+            else:
+                span.note("topocast.changes", len(result.changes))
+        return result
+
+    def postpones(self, plan: Plan[Any]) -> bool:
+        return bool(plan.changes and plan.wait and not self.dry_run)
+
+    async def deliver_now(self, topology: Topology, trace: SpanRef | None = None) -> Plan[Any] | Failure:
+        """Like `deliver`, but sit out any wait that the target asks for."""
+        while isinstance(result := await self.deliver(topology, trace), Plan) and self.postpones(result):
+            trace = None
+            await anyio.sleep(result.wait)
+        return result
+
+
+class SinkActor:
+    def __init__(self, sink: Sink, board: Board) -> None:
+        self.sink = sink
+        self.results: Fanout[SinkResult] = Fanout()
+        self._board = board
+        self._health = board.sinks[sink.name] = SinkHealth(engine=sink.engine_name, dry_run=sink.dry_run)
+        self._pause = anyio.CancelScope()
+        # When to look again with no new outcome, and how soon a wake-up may bring that forward.
+        self._next_look = math.inf
+        self._rest_until = 0.0
+        self._failures = 0
+        self._input_changed = False
+        self._watch_failure: Failure | None = None
+        self._fights = 0
+        self._last_repair: tuple[float, frozenset[str]] = (-math.inf, frozenset())
+
+    async def run(self, mailbox: MemoryObjectReceiveStream[Outcome]) -> None:
+        outcome: Outcome | None = None
+        watch = partial(self.sink.engine.watch, self.wake)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(partial(keep_running, watch, what=f"sink {self.sink.name}'s watch", report=self._watched))
+            with suppress(anyio.EndOfStream):
+                while True:
+                    fresh = await self._wait(mailbox)
+                    outcome = fresh or outcome
+                    if outcome and outcome.snapshot:
+                        await self._look(outcome, outcome.snapshot, traced=fresh is not None)
+            tasks.cancel_scope.cancel()
+
+    def wake(self, *, drift: bool = True) -> None:
+        self._input_changed |= not drift
+        soonest = max(anyio.current_time() + SETTLE_SECONDS, self._rest_until if drift or self._failures else 0)
+        self._look_by(soonest)
+
+    def _look_by(self, deadline: float) -> None:
+        if deadline < self._next_look:
+            self._next_look = self._pause.deadline = deadline
+
+    def _watched(self, failure: Failure | None) -> None:
+        self._watch_failure = failure
+        self.wake(drift=False)
+
+    async def _wait(self, mailbox: MemoryObjectReceiveStream[Outcome]) -> Outcome | None:
+        """The newest outcome, or `None` when it is time to look again without one."""
+        fresh = None
+        with anyio.CancelScope(deadline=self._next_look) as self._pause:
+            fresh = await mailbox.receive()
+        with suppress(anyio.WouldBlock, anyio.EndOfStream):
+            fresh = mailbox.receive_nowait()
+        self._next_look = math.inf
+        return fresh
+
+    async def _look(self, outcome: Outcome, snapshot: Snapshot, *, traced: bool) -> None:
+        repairing = snapshot.revision == self._health.revision and not self._input_changed and not self._failures
+        self._input_changed = False
+        result = await self.sink.deliver(snapshot.topology, outcome.run.span if traced else None)
+        now, trace_id = anyio.current_time(), outcome.run.span.trace_id
+        if isinstance(result, Failure):
+            self._failed(result, trace_id)
+        elif self.sink.postpones(result):
+            self._look_by(now + result.wait)
+            if not self._failures:
+                self._health.set("pending")
+        else:
+            self._failures, self._rest_until = 0, 0.0 if self._fights <= FREE_REPAIRS else self._rest_until
+            if repairing and result.changes and not self.sink.dry_run:
+                self._count_repair(frozenset(change.target for change in result.changes))
+            self._succeeded(result, snapshot.revision, trace_id)
+            self.results.publish(SinkResult(outcome.run, result.output))
+        if isinstance(result, Failure):
+            self.results.publish(SinkResult(outcome.run, result))
+        self._board.touch()
+
+    def _failed(self, failure: Failure, trace_id: str) -> None:
+        self._failures += 1
+        delay = backoff(self._failures, first=0.5, longest=15)
+        self._rest(min(delay, _WAKE_WHILE_FAILING))
+        self._look_by(anyio.current_time() + delay)
+        if failure.message != self._health.error:
+            log.warning("a sink is failing", sink=self.sink.name, error=failure.message, trace_id=trace_id)
+        self._health.set("failing", failure.message)
+
+    def _rest(self, seconds: float) -> None:
+        """Hold wake-ups back, also those that came during the last look."""
+        self._rest_until = anyio.current_time() + seconds
+        self._next_look = max(self._next_look, self._rest_until)
+
+    def _count_repair(self, targets: frozenset[str]) -> None:
+        now, (then, repaired) = anyio.current_time(), self._last_repair
+        self._fights = self._fights + 1 if now - then < FIGHT_SECONDS and targets & repaired else 1
+        self._last_repair = now, targets
+        if self._fights > FREE_REPAIRS:
+            self._rest(backoff(self._fights - FREE_REPAIRS, first=1))
+            log.warning("another writer keeps changing a sink's target", sink=self.sink.name, target=min(targets))
+
+    def _succeeded(self, plan: Plan[Any], revision: int, trace_id: str) -> None:
+        health = self._health
+        warnings = [self._watch_failure.message, *plan.warnings] if self._watch_failure else plan.warnings
+        for warning in warnings[:MAX_SHOWN]:
+            if warning not in health.warnings:
+                log.warning(warning, sink=self.sink.name, trace_id=trace_id)
+        health.warnings = tuple(warnings[:MAX_SHOWN])
+        if self.sink.dry_run:
+            planned = tuple(change.describe()[:4096] for change in plan.changes[:MAX_SHOWN])
+            if planned and planned != health.planned:
+                log.info("a dry run would write", sink=self.sink.name, changes=len(plan.changes), first=planned)
+            health.changes, health.planned = len(plan.changes), planned
+        elif plan.changes:
+            log.info(
+                "a sink wrote", sink=self.sink.name, revision=revision, changes=len(plan.changes), trace_id=trace_id
+            )
+            health.changes = len(plan.changes)
+        health.revision = revision
+        health.set("ok")

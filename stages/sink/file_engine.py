@@ -1,0 +1,66 @@
+"""The base of engines whose output is one text: returned as it is, or kept in a file."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from pipeline.access import real_path
+from pipeline.clients.files import read_if_present, replace_file, watch_file
+from pipeline.components import Change, Engine, Plan, Target, Wake
+from pipeline.reading.params import Params
+from pipeline.supervision import compute
+from pipeline.topology import Topology
+
+MAX_TARGET_BYTES = 256 << 20
+
+
+class FileParams(Params, frozen=True, kw_only=True):
+    topology_config_path: str = ""
+
+
+class TextChange(Change, frozen=True):
+    # `None` if the target does not exist.
+    old: bytes | None
+    new: bytes
+
+    def describe(self) -> str:
+        from difflib import unified_diff
+
+        old, new = ((data or b"").decode(errors="replace").splitlines() for data in (self.old, self.new))
+        before = "/dev/null" if self.old is None else self.target
+        return "\n".join(unified_diff(old, new, before, self.target, lineterm="")) or f"{self.target}: line ends"
+
+
+F = TypeVar("F", bound=FileParams)
+
+
+class FileEngine(Engine[F, TextChange]):
+    @abstractmethod
+    def render(self, topology: Topology) -> str:
+        """The whole output. Pure: for a large cluster it runs in a thread."""
+
+    def path(self) -> Path | None:
+        name = self.params.topology_config_path
+        return self.context.files.output(name) if name else None
+
+    def targets(self) -> Sequence[Target]:
+        return [Target(f"file {real_path(path)}")] if (path := self.path()) else []
+
+    async def plan(self, topology: Topology) -> Plan[TextChange]:
+        text = await compute(lambda: self.render(topology), size=len(topology.nodes))
+        return Plan(await file_changes(path, text)) if (path := self.path()) else Plan(output=text)
+
+    async def apply(self, changes: Sequence[TextChange]) -> None:
+        if path := self.path():
+            await replace_file(path, changes[0].new)
+
+    async def watch(self, wake: Wake) -> None:
+        if path := self.path():
+            await watch_file(path, wake)
+
+
+async def file_changes(path: Path, text: str) -> list[TextChange]:
+    """What it takes to make the file hold `text`: one change or none."""
+    old, new = await read_if_present(path, MAX_TARGET_BYTES), text.encode()
+    return [] if old == new else [TextChange(str(path), old, new)]

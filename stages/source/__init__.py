@@ -1,0 +1,46 @@
+"""Stage 1: say "look again", and why."""
+
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.streams.memory import MemoryObjectSendStream
+
+from pipeline.components import Source
+from pipeline.errors import Failure
+from pipeline.messages import Trigger
+from pipeline.status import Board, Health
+from pipeline.supervision import keep_running
+from pipeline.telemetry.tracing import LinkBudget, Span, SpanRef
+
+
+def make_trigger(
+    source: str, reason: str, budget: LinkBudget, *, caller: SpanRef | None = None, immediate: bool = False
+) -> Trigger:
+    """`caller` is the span of whoever asked, which the source span continues."""
+    if not (budget.take() or caller):
+        return Trigger(reason, immediate=immediate)
+    span = Span("topocast.source", caller, attributes={"topocast.source.kind": source, "topocast.reason": reason})
+    span.end()
+    return Trigger(reason, span.ref, immediate)
+
+
+async def run_source(
+    name: str, source: Source[Any], outbox: MemoryObjectSendStream[Trigger], *, budget: LinkBudget, board: Board
+) -> None:
+    health = board.sources[name] = Health()
+    health.set("ok")
+
+    def notify(reason: str) -> None:
+        # A full channel already holds triggers that have yet to start a discovery, so this one would add nothing.
+        with suppress(anyio.WouldBlock):
+            outbox.send_nowait(make_trigger(source.context.name, reason, budget))
+
+    def report(failure: Failure | None) -> None:
+        health.set("failing" if failure else "ok", failure.message if failure else None)
+        board.touch()
+        if not failure:
+            notify(f"source {name} is back and may have missed changes")
+
+    with outbox:
+        await keep_running(lambda: source.watch(notify), what=f"source {name}", report=report)

@@ -1,0 +1,18 @@
+"""A change to a file, such as a saved capture."""
+
+from collections.abc import Callable
+
+from pipeline.clients.files import watch_file
+from pipeline.components import Source
+from pipeline.reading.params import Params
+
+
+class FileParams(Params, frozen=True):
+    path: str
+
+
+class FileSource(Source[FileParams]):
+    async def watch(self, notify: Callable[[str], None]) -> None:
+        file = self.context.files.input(self.params.path)
+        if file.path:
+            await watch_file(file.path, lambda: notify(f"{file.name} changed"))

@@ -1,0 +1,16 @@
+"""The sources, by `kind`."""
+
+from typing import Any
+
+from pipeline.components import Source
+from pipeline.registry import Registry
+
+SOURCES: Registry[Source[Any]] = Registry(
+    "source",
+    "stages.source",
+    {
+        "file": "file:FileSource",
+        "interval": "interval:IntervalSource",
+        "nodes": "nodes:NodesSource",
+    },
+)
