@@ -1,0 +1,3 @@
+from topocast.cli import main
+
+main()

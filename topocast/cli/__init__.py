@@ -1,0 +1,46 @@
+"""The command line. Each command is a module, imported only when it is run."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from topocast import __version__
+
+COMMANDS = {
+    "serve": "Run the pipeline and the HTTP API.",
+    "demo": "Watch the pipeline follow a made-up cluster as it is rewired.",
+    "generate": "Print the topology for a request, a model or a capture.",
+    "validate": "Check a config without connecting to anything.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"topocast.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group("topocast", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "--version", "-version", message="Version: %(version)s")
+def cli() -> None:
+    """Discover how a GPU cluster is wired, and publish it to its schedulers.
+
+    `topocast -c FILE` is short for `topocast serve -c FILE`.
+    """
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version", "-version"):
+        arguments = ["serve", *arguments]
+    cli(arguments, prog_name="topocast")

@@ -1,0 +1,54 @@
+"""What the commands share: options, and turning an expected error into a sentence and an exit code."""
+
+import logging
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+import click
+
+from pipeline.clients import Clients, open_clients
+from pipeline.errors import TopocastError, sole_error
+from pipeline.secrets import redact
+from pipeline.telemetry.logs import log
+from pipeline.telemetry.tracing import tracing
+from pipeline.text import printable
+from topocast import __version__
+
+T = TypeVar("T")
+
+config_option = click.option(
+    "-c",
+    "--config",
+    "config_path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The config. Default: /etc/topocast/config.yaml, else /etc/topograph/topograph-config.yaml.",
+)
+nodes_option = click.option(
+    "--nodes", metavar="HOSTLIST", help="The cluster's nodes, such as 'gpu[01-64]'. Default: every named host."
+)
+
+
+@contextmanager
+def reported_errors(*, serving: bool = False, level: int = logging.WARNING) -> Iterator[None]:
+    log.configure(level, plain=not serving)
+    try:
+        yield
+    except (TopocastError, ExceptionGroup) as raised:
+        if not isinstance(error := sole_error(raised), TopocastError):
+            raise
+        click.echo(f"error: {printable(redact(str(error)))}", err=True)
+        sys.exit(2 if 400 <= error.status < 500 else 1)
+
+
+def run_with_clients(work: Callable[[Clients], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with open_clients() as clients:
+            return await work(clients)
+
+    with tracing(__version__):
+        return anyio.run(run)

@@ -1,0 +1,73 @@
+"""`topocast generate`: one run, with no server and no saved state."""
+
+import gc
+import sys
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from pipeline.clients import Clients
+from pipeline.errors import Failure, InputError
+from pipeline.hostlist import compress
+from pipeline.telemetry.logs import log
+from pipeline.text import counted, some
+from pipeline.topology import Topology
+from topocast.cli.common import nodes_option, reported_errors, run_with_clients
+from topocast.config import blamed_on
+from topocast.inputs import Input, read_input
+from topocast.oneshot import InputRun
+from topocast.request import EngineRequest
+from topocast.settings import Settings
+
+
+@click.command("generate")
+@click.argument("argument", metavar="INPUT")
+@click.option("--format", "form", type=click.Choice(["tree", "block", "yaml", "graph"]), help="Default: tree.")
+@nodes_option
+def command(argument: str, form: str | None, nodes: str | None) -> None:
+    """Print the topology for INPUT: a request body, a model or ibnetdiscover output. `-` is standard input.
+
+    --format and --nodes are for a model or a capture; a request says both itself.
+    """
+    # Nearly everything made here lives until the process ends, so collecting would only cost time.
+    gc.disable()
+    with reported_errors():
+        source = read_input(argument, nodes)
+        if source.kind == "request":
+            if form:
+                raise InputError(f"{source.name} is a request, so --format does not apply; name the engine in it")
+            with blamed_on(source.name):
+                source = replace(source, request=source.request.completed(Settings()))
+        output = run_with_clients(lambda clients: _generate(source, form or "tree", clients))
+        sys.stdout.buffer.write(output.encode())
+        sys.stdout.buffer.flush()
+
+
+async def _generate(source: Input, form: str, clients: Clients) -> str:
+    run = InputRun(source, clients)
+    sink = run.sink(source.request.engine) if source.kind == "request" else None
+    outcome, topology = await run.discover(sink)
+    if topology.unplaced:
+        names = sorted(topology.unplaced)
+        log.warning(
+            f"{counted(len(names), 'node')} unplaced: {some(names)}. {names[0]}: {topology.unplaced[names[0]].reason}"
+        )
+    plan = await (sink or run.sink(_engine_for(form, topology))).deliver_now(topology, outcome.run.span)
+    if isinstance(plan, Failure):
+        raise plan.error()
+    for warning in plan.warnings:
+        log.warning(warning)
+    return plan.output
+
+
+def _engine_for(form: str, topology: Topology) -> EngineRequest:
+    if form == "graph":
+        return EngineRequest("graph")
+    if form != "yaml":
+        return EngineRequest("slurm", {"plugin": f"topology/{form}"})
+    nodes = [compress([*topology.nodes, *topology.pathless()])]
+    topologies: dict[str, Any] = {"tree": {"plugin": "topology/tree", "nodes": nodes, "clusterDefault": True}}
+    if any(node.domain for node in topology.nodes.values()):
+        topologies["block"] = {"plugin": "topology/block", "nodes": nodes}
+    return EngineRequest("slurm", {"topologies": topologies})

@@ -1,0 +1,1 @@
+"""The HTTP server: Topograph's API, status and probes."""

@@ -1,0 +1,99 @@
+"""A command's INPUT: a request, a model or a capture, told apart by content."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from pipeline.access import FileAccess
+from pipeline.errors import InputError
+from pipeline.hostlist import expand
+from pipeline.reading.documents import load_document
+from pipeline.reading.encoding import encoding_of
+from pipeline.reading.params import convert
+from pipeline.telemetry.logs import log
+from stages.discovery.inventory.fixed import NodeGroup
+from topocast.config import blamed_on
+from topocast.request import ProviderRequest, Request
+
+MAX_INPUT_BYTES = 256 << 20
+_SNIFFED_BYTES = 1 << 18
+
+_MODEL = re.compile(r"^(?:switches|blocks) *:", re.MULTILINE | re.IGNORECASE).search
+_DOCUMENT = re.compile(r"\A\s*\{|^(?:provider|engine|nodes) *:", re.MULTILINE | re.IGNORECASE).search
+_CAPTURE = re.compile(
+    r'Topology file|vendid=0x|ibwarn:|iberror:|DR path |"[SHR]-[0-9a-fA-F]{16}"|(?:CA|SW|RT)[ \t]+\d+[ \t]+\d+[ \t]+0x'
+).search
+
+
+class Input(Struct, frozen=True):
+    name: str
+    kind: Literal["request", "model", "capture"]
+    # For a model or capture, a request that has no engine yet.
+    request: Request
+    files: FileAccess
+
+
+def read_input(argument: str, nodes: str | None = None) -> Input:
+    """`nodes` is a host list that limits a model or capture."""
+    name, data = _read(argument)
+    kind = _kind_of(data, name)
+    if kind == "request":
+        if nodes is not None:
+            raise InputError(f"{name} is a request, so --nodes does not apply; list the nodes in the request")
+        return Input(name, kind, _request(data, name), FileAccess(Path(argument).parent))
+    if kind == "model":
+        provider, prefix = ProviderRequest("test", params={"modelFileName": name}), "i-"
+    else:
+        provider, prefix = ProviderRequest("infiniband-file", params={"path": name}), ""
+    groups = []
+    if nodes is not None:
+        with blamed_on("--nodes"):
+            if not (names := expand(nodes)):
+                raise InputError("the host list is empty")
+        groups.append(NodeGroup("local", {prefix + host: host for host in names}))
+    return Input(name, kind, Request(provider, nodes=groups), FileAccess(Path(), {name: data}))
+
+
+def _read(argument: str) -> tuple[str, bytes]:
+    """Unlike a file that a config names, this may be a pipe."""
+    name = "standard input" if argument == "-" else argument
+    try:
+        with sys.stdin.buffer if argument == "-" else Path(argument).open("rb") as file:
+            data = file.read(MAX_INPUT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from error
+    if len(data) > MAX_INPUT_BYTES:
+        raise InputError(f"{name} is larger than the limit of {MAX_INPUT_BYTES >> 20} MiB")
+    return name, data
+
+
+def _kind_of(data: bytes, name: str) -> Literal["request", "model", "capture"]:
+    head = data[:_SNIFFED_BYTES].decode(encoding_of(data), "replace").replace("\r", "\n")
+    if _MODEL(head):
+        return "model"
+    if not _DOCUMENT(head) and _CAPTURE(head):
+        return "capture"
+    document = load_document(data, name)
+    if document is None:
+        raise InputError(f"{name} is empty")
+    keys = {key.lower() for key in document} if isinstance(document, dict) else set()
+    if keys & {"switches", "blocks"}:
+        return "model"
+    if keys & {"sinks", "sources", "http", "requestaggregationdelay"}:
+        raise InputError(f"{name} is a config; give it with -c to topocast serve, plan or show")
+    if keys & {"provider", "engine", "nodes"}:
+        return "request"
+    raise InputError(f"{name} is not a request, a model or ibnetdiscover output")
+
+
+def _request(data: bytes, name: str) -> Request:
+    unknown: list[str] = []
+    document = load_document(data, name)
+    with blamed_on(name):
+        request = convert(document, Request, unknown=unknown, secret=True)
+    for warning in unknown:
+        log.warning(f"{name}: {warning}")
+    return request

@@ -1,0 +1,30 @@
+"""Everything that another package may import to add a source, a provider or an engine. The rest is private."""
+
+from pipeline.components import Change, Engine, Plan, Provider, Source, Target
+from pipeline.errors import InputError, TopocastError
+from pipeline.findings import Domains, Fabric, Findings
+from pipeline.inventory import Identity, Inventory
+from pipeline.reading.params import Params
+from pipeline.topology import Node, Topology
+from stages.sink.file_engine import FileEngine, FileParams
+
+__all__ = [
+    "Change",
+    "Domains",
+    "Engine",
+    "Fabric",
+    "FileEngine",
+    "FileParams",
+    "Findings",
+    "Identity",
+    "InputError",
+    "Inventory",
+    "Node",
+    "Params",
+    "Plan",
+    "Provider",
+    "Source",
+    "Target",
+    "TopocastError",
+    "Topology",
+]

@@ -1,0 +1,131 @@
+"""The keys of the config file. Topograph's server config is a subset."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from pipeline.errors import InputError
+from pipeline.reading.duration import Duration
+from pipeline.reading.params import Params
+from stages.discovery.inventory import NodeMetadata
+from stages.discovery.inventory.fixed import NodeGroup
+
+DEFAULT_PORT = 49021
+MAX_SINKS = 64
+
+# A sink's name ends a Kubernetes annotation key and is a label value.
+SinkName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$")]
+
+
+def _require_positive(**durations: float | None) -> None:
+    for key, seconds in durations.items():
+        if seconds is not None and seconds <= 0:
+            raise InputError(f"{key} must be more than zero")
+
+
+class Http(Params, frozen=True):
+    host: str = ""
+    port: Annotated[int, Meta(ge=0, le=65535)] = DEFAULT_PORT
+    ssl: bool = False
+    writable_paths: list[str] | None = None
+    token_file: str = ""
+
+
+class Ssl(Params, frozen=True):
+    cert: str = ""
+    key: str = ""
+    ca_cert: str = field(name="ca_cert", default="")
+    require_client_cert: bool = False
+
+
+class ProviderChoice(Params, frozen=True):
+    name: str
+    params: dict[str, Any] = {}
+
+
+class SourceSettings(Params, frozen=True):
+    kind: str
+    params: dict[str, Any] = {}
+
+
+class SinkSettings(Params, frozen=True):
+    engine: str
+    # Defaults to the engine's.
+    name: SinkName = ""
+    params: dict[str, Any] = {}
+    dry_run: bool = False
+    timeout: Duration = Duration(600)
+
+    def __post_init__(self) -> None:
+        _require_positive(timeout=self.timeout)
+
+
+class Guard(Params, frozen=True):
+    max_loss: Annotated[float, Meta(ge=0, le=1)] = 0.25
+
+
+class LeaderElection(Params, frozen=True):
+    lease: str = ""
+
+
+class KubeClient(Params, frozen=True):
+    qps: Annotated[float, Meta(ge=0)] = 0
+    burst: Annotated[int, Meta(ge=0)] = 0
+
+
+class Settings(Params, frozen=True):
+    http: Http = Http()
+    ssl: Ssl = Ssl()
+    request_aggregation_delay: Duration = Duration(15)
+    max_aggregation_delay: Duration | None = None
+    discovery_timeout: Duration = Duration(300)
+    provider: str | ProviderChoice = ""
+    provider_params: dict[str, Any] = {}
+    engine: str = ""
+    engine_params: dict[str, Any] = {}
+    page_size: int | None = None
+    credentials_path: str = ""
+    env: dict[str, str] = {}
+    node_metadata: NodeMetadata | None = None
+    nodes: list[NodeGroup] = []
+    inventory: Literal["kubernetes", "slurm"] | None = None
+    sources: list[SourceSettings] | None = None
+    sinks: Annotated[list[SinkSettings], Meta(max_length=MAX_SINKS)] = []
+    guard: Guard = Guard()
+    state_file: str = ""
+    state_config_map: str = ""
+    leader_election: LeaderElection = LeaderElection()
+    kube_client: KubeClient = KubeClient()
+    model_dir: str = ""
+
+    def __post_init__(self) -> None:
+        _require_positive(
+            requestAggregationDelay=self.request_aggregation_delay,
+            maxAggregationDelay=self.max_aggregation_delay,
+            discoveryTimeout=self.discovery_timeout,
+        )
+        if self.state_file and self.state_config_map:
+            raise InputError("stateFile and stateConfigMap are both set; keep one")
+        if self.sinks and not self.provider_name:
+            raise InputError("provider: is required when there are sinks")
+        for name, value in self.env.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise InputError("env: a name is empty or holds '=', or a name or value holds a null character")
+
+    @property
+    def provider_name(self) -> str:
+        return self.provider if isinstance(self.provider, str) else self.provider.name
+
+    @property
+    def all_provider_params(self) -> dict[str, Any]:
+        return with_defaults({} if isinstance(self.provider, str) else self.provider.params, self.provider_params)
+
+    @property
+    def max_delay(self) -> float:
+        return self.max_aggregation_delay or 4 * self.request_aggregation_delay
+
+
+def with_defaults(params: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """`params`, plus each top-level key of `defaults` that it lacks in any spelling."""
+    given = {key.lower() for key in params}
+    return params | {key: value for key, value in defaults.items() if key.lower() not in given}
