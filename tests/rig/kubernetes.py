@@ -6,12 +6,12 @@ import json
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
 import yaml
 
+from tests.rig.audit import audit_event
 from tests.rig.control_plane import SCHEDULER, USER_GROUP, USERS, ControlPlane
 from tests.support.program import eventually
 
@@ -26,20 +26,6 @@ class ApiError(Exception):
     def __init__(self, status, message):
         super().__init__(f"{status}: {message}")
         self.status = status
-
-
-@dataclass(frozen=True)
-class AuditEvent:
-    user: str
-    verb: str
-    # With its subresource, as in RBAC: "pods/exec".
-    resource: str
-    api_version: str
-    namespace: str
-    name: str
-    code: int
-    uri: str
-    time: str
 
 
 def node(name, labels=None, annotations=None, provider_id="", gpus=0, ready=True):
@@ -368,31 +354,8 @@ class Cluster:
             lines = log.read().split(b"\n")[:-1]
         wanted = {"user": self.user if user == "" else user, "verb": verb, "resource": resource, "code": code}
         wanted = {key: v if isinstance(v, tuple) else (v,) for key, v in wanted.items() if v is not None}
-        events = filter(None, map(_audit_event, lines))
+        events = filter(None, map(audit_event, lines))
         return [event for event in events if all(getattr(event, key) in values for key, values in wanted.items())]
 
     def writes(self, since=None, **filters):
         return self.audit(since, verb=WRITES, **filters)
-
-
-def _audit_event(line):
-    try:
-        entry = json.loads(line)
-    except ValueError:
-        # A mark can fall inside a line, and a killed server can leave half of one.
-        return None
-    target = entry.get("objectRef", {})
-    # A stream is logged when it opens and again when it ends.
-    if (entry["verb"] == "watch" or target.get("subresource") == "exec") and entry["stage"] != "ResponseStarted":
-        return None
-    return AuditEvent(
-        user=entry.get("user", {}).get("username", ""),
-        verb=entry["verb"],
-        resource="/".join(filter(None, (target.get("resource"), target.get("subresource")))),
-        api_version="/".join(filter(None, (target.get("apiGroup"), target.get("apiVersion")))),
-        namespace=target.get("namespace", ""),
-        name=target.get("name", ""),
-        code=entry.get("responseStatus", {}).get("code", 0),
-        uri=entry["requestURI"],
-        time=entry["requestReceivedTimestamp"],
-    )
