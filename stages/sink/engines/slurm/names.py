@@ -1,0 +1,39 @@
+"""Turns any text into a name that Slurm reads as one word, in a host list too."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+MAX_NAME_LENGTH = 64
+
+_WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+/@-]*").fullmatch
+_NOT_PLAIN = re.compile(r"[^A-Za-z0-9_.-]+")
+# Slurm holds a name's trailing digits in 64 bits, and takes a longer number for another name.
+_MAX_DIGITS = 18
+
+
+def is_safe(name: str, limit: int = MAX_NAME_LENGTH) -> bool:
+    too_many_digits = len(name) > _MAX_DIGITS and name[-_MAX_DIGITS - 1 :].isdigit()
+    return len(name) <= limit and bool(_WORD(name)) and not too_many_digits
+
+
+def safe_names(wanted: Mapping[str, str], limit: int = MAX_NAME_LENGTH) -> dict[str, str]:
+    """A distinct, safe name for each ID: the wanted one if it will do, else a likeness that ends in the ID's hash."""
+    claims = Counter(wanted.values())
+    names = {key: name for key, name in wanted.items() if (claims[name] == 1 or key == name) and is_safe(name, limit)}
+    taken = set(names.values())
+    for key in sorted(wanted.keys() - names.keys()):
+        name = _likeness(wanted[key], key)
+        while name in taken:
+            name = _likeness(wanted[key], name)
+        names[key] = name
+        taken.add(name)
+    return names
+
+
+def _likeness(text: str, identity: str) -> str:
+    from hashlib import sha256
+
+    digest = sha256(identity.encode(errors="surrogatepass")).hexdigest()[:8]
+    slug = _NOT_PLAIN.sub("_", text).strip("_.-")[: MAX_NAME_LENGTH - len(digest) - 1]
+    return f"{slug or 'x'}-{digest}"
