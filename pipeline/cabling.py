@@ -1,16 +1,27 @@
 """A fabric as its cables, before any tiers are made of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
+from pipeline.topology import Problem
+
 
 class Cabling(Struct, frozen=True):
+    """Only `hosts` is required. List every host that was seen: names are matched to nodes later."""
+
     # By switch ID, the host at the end of each cable, spelt as the fabric spells it.
     hosts: Mapping[str, Sequence[str]]
     # By switch ID, the switches that it is cabled to. One direction is enough.
-    peers: Mapping[str, Sequence[str]] = {}
+    peers: Mapping[str, Collection[str]] = {}
     # Names that outputs should show in place of IDs.
     switch_names: Mapping[str, str] = {}
     # Why the scan may have missed cables. Empty when it is complete.
     partial: str = ""
+    # What people call a switch, for messages only.
+    descriptions: Mapping[str, str] = {}
+    # By switch ID, a few words on each adapter that carries no host's name.
+    unnamed: Mapping[str, Sequence[str]] = {}
+    # Why the provider could not look at a node.
+    reasons: Mapping[str, str] = {}
+    problems: Sequence[Problem] = ()

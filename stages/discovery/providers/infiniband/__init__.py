@@ -1,0 +1,1 @@
+"""InfiniBand fabrics, as `ibnetdiscover` reports them."""

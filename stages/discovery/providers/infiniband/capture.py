@@ -1,0 +1,163 @@
+"""Reads the output of `ibnetdiscover` as sites save it: several runs, pdsh prefixes, warnings and terminal noise."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from pipeline.errors import InputError
+from pipeline.reading.encoding import decode_text, encoding_of
+from pipeline.text import counted, one_line, quoted
+from stages.discovery.providers.infiniband.records import read_records
+from stages.discovery.providers.infiniband.scan import Scan, merge_scans
+
+MAX_CAPTURE_BYTES = 256 << 20
+
+_HEADER = b"Topology file"
+_HEAD_BYTES = 1 << 16
+_AGAIN = "run ibnetdiscover again and save all of its output"
+
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}\x07?)")
+_PREFIX = re.compile(rb"[ \t]*+([A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}+):(?: |$)")
+_PREFIXED_RECORD = re.compile(rb"^[ \t]*+[A-Za-z0-9_.@-]++: +(?:vendid=|Switch|# Topology file)", re.MULTILINE)
+_TIMEOUT = re.compile(rb"bad status|timed out|failed")
+_RECORD_LINE = re.compile(
+    rb"\[\d|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
+)
+_WHOLE_PORT_LINE = re.compile(rb'\[.*"\s*lid\s*\d+\s*\S+?(?:DR|DR10|\?|[Uu]nknown|\))(?:\s.*)?')
+
+
+def parse_capture(data: bytes, name: str) -> Scan:
+    """`name` says in messages where the text came from. Raises `InputError` if it is empty or was cut off."""
+    data = _plain(data, name)
+    runs: list[Scan] = []
+    failed: dict[str, str] = {}
+    broken: list[tuple[Scan, set[str]]] = []
+    streams, starts = _streams(data)
+    for host, text in streams.items():
+        gap = _gap(text)
+        bounds = [0, *(_run_starts(text) if starts is None else starts)[1:], len(text)]
+        found = [read_records(text, start, end) for start, end in pairwise(bounds)]
+        for records in found:
+            records.scan.partial = gap and f"{name}: {gap}"
+            if records.unrecorded:
+                broken.append((records.scan, records.unrecorded))
+            elif records.scan.switches:
+                runs.append(records.scan)
+        if gap and not any(records.scan.switches for records in found):
+            failed[host] = gap
+        elif len(streams) == 1:
+            _check_ending(text, name)
+    _check_broken(broken, runs, data, name)
+    if not runs:
+        raise InputError(_why_empty(data, name, failed))
+    scan = merge_scans(runs)
+    scan.partial = scan.partial or _unexcused(failed, scan, name)
+    return scan
+
+
+def _plain(data: bytes, name: str) -> bytes:
+    """UTF-8 without a terminal's escapes, in which every line ends with a line feed. Usually `data` itself."""
+    if encoding_of(data) != "utf-8":
+        data = decode_text(data, name, errors="replace").encode()
+    if b"\r" in data and data.count(b"\r", 0, _HEAD_BYTES) > 2 * data.count(b"\n", 0, _HEAD_BYTES) + 1:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\x1b" in data:
+        data = b"".join(_ESCAPES.sub(b"", piece) for piece in _whole_lines(data))
+    return data
+
+
+def _whole_lines(data: bytes) -> Iterator[bytes]:
+    start = 0
+    while start < len(data):
+        stop = data.find(b"\n", start + _HEAD_BYTES) + 1 or len(data)
+        yield data[start:stop]
+        start = stop
+
+
+def _run_starts(data: bytes) -> list[int]:
+    starts, at = [], data.find(_HEADER)
+    while at >= 0:
+        starts.append(data.rfind(b"\n", 0, at) + 1)
+        end_of_line = data.find(b"\n", at)
+        at = data.find(_HEADER, end_of_line) if end_of_line >= 0 else -1
+    return starts
+
+
+def _streams(data: bytes) -> tuple[dict[str, bytes], list[int] | None]:
+    """The output of each host, where pdsh has interleaved them. Otherwise the one text, and where its runs start."""
+    starts = _run_starts(data)
+    if not _PREFIXED_RECORD.search(data, 0, _HEAD_BYTES) and not any(_PREFIXED_RECORD.match(data, s) for s in starts):
+        return {"": data}, starts
+    streams: dict[bytes, bytearray] = {}
+    for piece in _whole_lines(data):
+        for line in piece.splitlines():
+            prefix = _PREFIX.match(line)
+            host, rest = (prefix[1], line[prefix.end() :]) if prefix else (b"", line)
+            if host in (b"ibwarn", b"ibnetdiscover", b"iberror"):
+                host, rest = b"", line
+            streams.setdefault(host, bytearray()).extend(rest + b"\n")
+    return {host.decode(): bytes(streams.pop(host)) for host in sorted(streams)}, None
+
+
+def _line_at(data: bytes, at: int) -> bytes:
+    end = data.find(b"\n", at)
+    return data[data.rfind(b"\n", 0, at) + 1 : end if end >= 0 else len(data)].strip()
+
+
+def _gap(text: bytes) -> str:
+    """The first warning which says that a part of the fabric did not answer."""
+    for marker in (b"(DR path", b"ibwarn: ", b"iberror: "):
+        at = text.find(marker)
+        while at >= 0:
+            if _TIMEOUT.search(line := _line_at(text, at)):
+                return f"a part of the fabric did not answer: {quoted(line.decode(errors='replace'), 160)}"
+            end_of_line = text.find(b"\n", at)
+            at = text.find(marker, end_of_line) if end_of_line >= 0 else -1
+    return ""
+
+
+def _unexcused(failed: dict[str, str], scan: Scan, name: str) -> str:
+    """A host whose own run failed leaves no gap if another run saw it, and with it its subnet."""
+    if not failed:
+        return ""
+    seen = {_short(text) for switch in scan.switches.values() for text in switch.adapters.values()}
+    host = next((host for host in failed if not host or _short(host) not in seen), None)
+    return "" if host is None else f"{name}: {host and host + ': '}{failed[host]}"
+
+
+def _short(description: str) -> str:
+    return description.partition(" ")[0].partition(".")[0].lower()
+
+
+def _check_ending(text: bytes, name: str) -> None:
+    """A cut that costs no whole record still shows in the last line."""
+    tail = text[-_HEAD_BYTES:].rstrip()
+    last = tail.rpartition(b"\n")[2].strip()
+    ended = b"\n" in text[-_HEAD_BYTES:][len(tail) :]
+    if _RECORD_LINE.match(last):
+        whole = last.startswith(b"[") and (ended or _WHOLE_PORT_LINE.fullmatch(last) or b" lid " not in tail)
+    else:
+        whole = _HEADER not in tail or b'"' in tail.rpartition(_HEADER)[2]
+    if not whole:
+        line = text.rstrip().count(b"\n") + 1
+        raise InputError(f"{name}, line {line}: the capture is cut off in the middle of a record; {_AGAIN}")
+
+
+def _check_broken(broken: list[tuple[Scan, set[str]]], runs: list[Scan], data: bytes, name: str) -> None:
+    """A run that was cut off does no harm if whole ones cover the same switches."""
+    covered = set[str]().union(*(scan.switches for scan in runs))
+    for scan, unrecorded in broken:
+        if not covered.issuperset(scan.switches) or not scan.switches:
+            device = min(unrecorded)
+            line = data.count(b"\n", 0, max(data.find(f'"{device}"['.encode()), 0)) + 1
+            raise InputError(
+                f"{name}, line {line}: the capture is cut off: this port leads to {device}, which has no record "
+                f"({counted(len(unrecorded), 'device')} without one); {_AGAIN}"
+            )
+
+
+def _why_empty(data: bytes, name: str, failed: dict[str, str]) -> str:
+    if not data.strip():
+        return f"{name} is empty; {_AGAIN}"
+    cause = f" ({one_line(next(iter(failed.values())))})" if failed else ""
+    return f"{name} describes no InfiniBand switch{cause}; {_AGAIN}"

@@ -1,0 +1,65 @@
+"""What one or several runs of `ibnetdiscover` saw."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+# An adapter's port, as its GUID in hex, then `"[` and the port's number: the text that the default format has.
+PortKey = str
+
+
+def port_key(guid: str, port: str) -> PortKey:
+    return f'{guid}"[{port}'
+
+
+def guid_and_port(key: PortKey) -> tuple[int, int]:
+    guid, _, port = key.partition('"[')
+    return int(guid, 16), int(port)
+
+
+class Switch(Struct, gc=False):
+    description: str
+    # The description of each adapter that is cabled to it.
+    adapters: dict[PortKey, str]
+    # The IDs of the switches that it is cabled to.
+    peers: tuple[str, ...]
+
+
+class Scan(Struct):
+    # By ID: `S-` and the GUID.
+    switches: dict[str, Switch] = {}
+    # Why it may have missed something. Empty when it is complete.
+    partial: str = ""
+
+    def add(self, switch_id: str, switch: Switch) -> None:
+        """A switch that was seen before has the cables of both sightings."""
+        if known := self.switches.get(switch_id):
+            peers = tuple({*known.peers, *switch.peers})
+            switch = Switch(switch.description or known.description, known.adapters | switch.adapters, peers)
+        self.switches[switch_id] = switch
+
+
+def merge_scans(scans: Iterable[Scan]) -> Scan:
+    """One scan of several. Gaps in one are forgiven if complete ones cover its switches.
+
+    An adapter that two scans saw in different places is where the later one saw it.
+    """
+    scans = list(scans)
+    if len(scans) == 1:
+        return scans[0]
+    merged, covered = Scan(), set[str]()
+    place: dict[PortKey, str] = {}
+    for scan in scans:
+        for switch_id, switch in scan.switches.items():
+            merged.add(switch_id, switch)
+            place.update(dict.fromkeys(switch.adapters, switch_id))
+        if not scan.partial:
+            covered.update(scan.switches)
+    for switch_id, switch in merged.switches.items():
+        adapters = {key: description for key, description in switch.adapters.items() if place[key] == switch_id}
+        merged.switches[switch_id] = Switch(switch.description, adapters, switch.peers)
+    gaps = (
+        scan.partial for scan in scans if scan.partial and not (scan.switches and covered.issuperset(scan.switches))
+    )
+    merged.partial = next(gaps, "")
+    return merged

@@ -1,0 +1,120 @@
+"""From cables to tiers. `docs/tiers.md` states the rule."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from pipeline.cabling import Cabling
+from pipeline.findings import Fabric
+from pipeline.host_names import match_names
+from pipeline.text import counted
+from pipeline.topology import Problem
+from stages.normalize.tiers.graph import connected, inverted, neighbours_of, spines_with_nodes
+from stages.normalize.tiers.levels import leaf_paths, leaf_tier, rootless, upper_tiers
+from stages.normalize.tiers.problems import Inspection
+from stages.normalize.tiers.rails import Surroundings
+
+
+def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
+    matches = match_names(set().union(*cabling.hosts.values()), node_names)
+    served = _nodes_by_switch(cabling, matches.nodes)
+    links = _links_by_node(served)
+    neighbours = neighbours_of(cabling)
+    subnet = connected(sorted(neighbours), neighbours.__getitem__)
+    outsiders: Counter[str] = Counter()
+    for switch, hosts in cabling.hosts.items():
+        outsiders[subnet[switch]] += len(hosts) - len(served.get(switch, ()))
+    unnamed = {switch: len(adapters) for switch, adapters in cabling.unnamed.items()}
+    around = Surroundings(subnet, Counter(subnet.values()), outsiders, unnamed)
+
+    spines = spines_with_nodes({switch: len(nodes) for switch, nodes in served.items()}, neighbours)
+    stand_ins = _move_off_spines(spines, served, links, neighbours)
+    subnet.update({leaf: subnet[spine] for leaf, spine in stand_ins.items()})
+    leaves = leaf_tier(served, inverted(_links_by_node(served) if spines else links), around)
+    above = upper_tiers(leaves, neighbours.keys() - served.keys(), neighbours, around)
+    paths = leaf_paths(leaves, above)
+    used = set().union(*paths.values())
+    groups = {
+        group: tuple(sorted({stand_ins.get(switch, switch) for switch in switches}))
+        for tier in (leaves, *above)
+        for group, switches in sorted(tier.switches.items())
+        if group in used
+    }
+    root_of: dict[str, str] = {}
+    for tops in rootless(paths, leaves, around):
+        root = _unused_id(f"{tops[0]}-root", neighbours)
+        groups[root] = tuple(sorted({switch for top in tops for switch in groups[top]}))
+        root_of.update(dict.fromkeys(tops, root))
+    paths = {leaf: (*path, root_of[path[-1]]) if path[-1] in root_of else path for leaf, path in paths.items()}
+
+    inspection = Inspection(cabling, links, neighbours, subnet, stand_ins, spines)
+    ambiguous = [
+        Problem("ambiguous-name", f"{name}: {reason}", (name,)) for name, reason in sorted(matches.ambiguous.items())
+    ]
+    absent = _why_absent(sum(unnamed.values()))
+    return Fabric(
+        {name: paths[leaves.group_of[name]] for name in sorted(links)},
+        switch_names=_display_names(groups, cabling.switch_names),
+        reasons={
+            name: cabling.reasons.get(name) or matches.ambiguous.get(name, absent)
+            for name in node_names
+            if name not in links
+        },
+        partial=cabling.partial,
+        groups=groups,
+        links=links,
+        problems=(*cabling.problems, *ambiguous, *inspection.problems(leaves, above, used)),
+    )
+
+
+def _nodes_by_switch(cabling: Cabling, node_of: Mapping[str, str]) -> dict[str, list[str]]:
+    served = {switch: [*filter(None, map(node_of.get, hosts))] for switch, hosts in cabling.hosts.items()}
+    return {switch: nodes for switch, nodes in served.items() if nodes}
+
+
+def _links_by_node(served: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
+    """Each node's switches, sorted. Nodes that are cabled alike share one tuple."""
+    links: dict[str, list[str]] = {name: [] for name in set().union(*served.values())}
+    for switch in sorted(served):
+        for name in served[switch]:
+            links[name].append(switch)
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+    return {name: shared.setdefault(switches := tuple(links[name]), switches) for name in sorted(links)}
+
+
+def _move_off_spines(
+    spines: set[str], served: dict[str, list[str]], links: Mapping[str, Sequence[str]], neighbours: dict[str, set[str]]
+) -> dict[str, str]:
+    """No scheduler lets a switch have both nodes and switches, so a spine's own nodes get a leaf that stands in for it.
+
+    Returns the spine behind each such leaf.
+    """
+    stand_ins = {}
+    for spine in sorted(spines):
+        if nodes := [name for name in served.pop(spine) if spines.issuperset(links[name])]:
+            leaf = _unused_id(f"{spine}-hosts", neighbours)
+            stand_ins[leaf], served[leaf], neighbours[leaf] = spine, nodes, {spine}
+            neighbours[spine].add(leaf)
+    return stand_ins
+
+
+def _unused_id(wanted: str, taken: Collection[str]) -> str:
+    while wanted in taken:
+        wanted += "_"
+    return wanted
+
+
+def _display_names(groups: Collection[str], names: Mapping[str, str]) -> dict[str, str]:
+    """A name that two groups would show is no name for either."""
+    uses = Counter(names[group] for group in groups if group in names)
+    return {
+        group: name
+        for group in groups
+        if (name := names.get(group)) and uses[name] == 1 and (name == group or name not in groups)
+    }
+
+
+def _why_absent(unnamed: int) -> str:
+    reason = "no adapter on the fabric carries this name; check that the node is up and cabled"
+    if unnamed:
+        return f"{reason}, or whether it owns one of {counted(unnamed, 'adapter')} that carry no host name"
+    return f"{reason}, and that the fabric knows it by this name"
