@@ -9,8 +9,8 @@ from pipeline.errors import Failure
 from pipeline.messages import Candidate, Facet
 from pipeline.text import one_line
 from pipeline.topology import Node, Topology, Unplaced
-from stages.diff.names import keep_names
 from stages.diff.gaps import Forest, place_in_known_groups
+from stages.diff.names import keep_names
 
 T = TypeVar("T")
 

@@ -1,0 +1,42 @@
+import pytest
+
+from pipeline.errors import InputError
+from stages.discovery.providers.model.format import EMBEDDED_MODELS, parse_model
+from tests.support.components import make_provider
+
+
+async def test_with_no_model_the_tree_is_topographs():
+    found = await make_provider("test").discover(None)
+    assert {identity.instance: name for name, identity in found.inventory.members.items()} == {
+        **{"I21": "Node201", "I22": "Node202", "I25": "Node205"},
+        **{"I34": "Node304", "I35": "Node305", "I36": "Node306"},
+    }
+    assert (found.fabric.paths["Node205"], found.fabric.paths["Node304"]) == (("S2", "S1"), ("S3", "S1"))
+
+
+async def test_embedded_models_are_found_by_bare_name(tmp_path):
+    sizes = {}
+    for path in EMBEDDED_MODELS.iterdir():
+        found = await make_provider("test", {"modelFileName": path.name}, folder=tmp_path).discover(None)
+        sizes[path.stem] = len(found.fabric.paths)
+    assert sizes == {"small-tree": 6, "medium": 16, "nvl72": 72, "large": 288}
+
+
+def test_names_that_yaml_would_convert_stay_as_typed():
+    (group,) = parse_model(b"switches: {no: {switches: [007]}}\nblocks: [{switch: 007, nodes: [1e3, 010, on]}]", "m")
+    assert (group.hosts, group.path) == (["1e3", "010", "on"], ("007", "no"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("switches: {a: {switches: [b]}, b: {switches: [a]}}\nblocks: [{switch: a, nodes: [n]}]", "part of a cycle"),
+        ("blocks: [{switch: a, nodes: [n]}]", r"m: blocks\[0\]: the switch a is unknown"),
+        ("switches: {a: }\nblocks: [{switch: a}]", "has no hosts"),
+        ("switches: {a: }", "declares no hosts"),
+        ("blocks: [{nodes: ['a[1-400000]']}, {nodes: ['b[1-400000]']}]", "too many hosts"),
+    ],
+)
+def test_a_bad_model_is_refused_with_the_cause(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_model(text.encode(), "m")
