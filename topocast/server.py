@@ -3,7 +3,8 @@
 import os
 import signal
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 import anyio
 
@@ -38,10 +39,19 @@ async def stopped_by_signals(work: Callable[[], Awaitable[None]]) -> None:
             tasks.cancel_scope.cancel()
 
 
-async def serve(config: Config, clients: Clients) -> None:
+@asynccontextmanager
+async def serving(config: Config, clients: Clients) -> AsyncIterator[tuple[Service, str]]:
+    """Run the pipeline and the HTTP server for the length of the block, which is given the server's URL."""
     metrics.expose()
     service = Service(config, clients, StateStore(FileBackend(config.state_path())))
     async with listening(service) as url, anyio.create_task_group() as tasks:
         log.info("serving", url=url, version=__version__, config=str(config.path))
         tasks.start_soon(service.warm_up)
-        await service.run()
+        tasks.start_soon(service.run)
+        yield service, url
+        tasks.cancel_scope.cancel()
+
+
+async def serve(config: Config, clients: Clients) -> None:
+    async with serving(config, clients):
+        await anyio.sleep_forever()
