@@ -1,0 +1,49 @@
+"""Topologies for tests of Slurm output, and a reader of that output."""
+
+import re
+
+from pipeline.hostlist import expand
+from pipeline.topology import Node, Topology
+from tests.support.components import make_sink
+
+AWKWARD = [
+    "leaf 1", "leaf_1", "a\nSwitchName=evil Nodes=n1", "x#y", "r[1-2]", "a,b", "$(id)", "-n", "a:b", "block{1}", 'q"',
+    "it's", "tail\\", "\u00e9t\u00e9", "\x1b[2J", "L" * 70, "L" * 71, "s" + "9" * 22, "007", "7", "1e3", "true", "null",
+    "no-topology", "s", "s01", "s1", "s2", "a=b", "a/b+c", "*", "~",
+]  # fmt: skip
+
+
+def rack(hosts, path="", domain=None, sub_domain=None):
+    """`path` is switch IDs, closest first, as a tuple or parted by spaces."""
+    switches = tuple(path.split()) if isinstance(path, str) else path
+    return {name: Node(f"i-{name}", "", switches, domain, sub_domain) for name in expand(hosts)}
+
+
+def topology(*racks, **more):
+    return Topology({name: node for nodes in racks for name, node in nodes.items()}, **more)
+
+
+def random_topology(chance, sub_domains=False):
+    """Awkward names, uneven racks, hosts outside domains, on inner switches and on none."""
+    switches = chance.sample(AWKWARD, 9)
+    root, spines, leaves = switches[0], switches[1:3], switches[3 : chance.randint(5, 9)]
+    paths = [(leaf, chance.choice(spines), root) for leaf in leaves]
+    paths += chance.sample([paths[0][1:], (root,), ()], chance.randint(0, 2))
+    domains = [*chance.sample(AWKWARD, len(paths) - 1), chance.choice([None, "last"])]
+    racks = []
+    for number, (path, domain) in enumerate(zip(paths, domains, strict=True)):
+        for host in range(1, chance.randint(2, 9) + 1):
+            name = chance.choice([f"r{number}n{host}", f"r{number}n{host:02}", f"{number}{host}", f"g{host}-{number}x"])
+            part = chance.choice(["a", "b b", None]) if sub_domains and domain else None
+            racks.append(rack(name, path, domain, part))
+    return topology(*racks, no_topology=True)
+
+
+async def rendered(wiring, **params):
+    return (await make_sink("slurm", {"slurmVersion": "26.05"} | params).engine.plan(wiring)).output
+
+
+def units(text):
+    """The nodes of each leaf or block in a topology.conf, in the file's order."""
+    found = re.findall(r"^(?:SwitchName=(\S+) Nodes=(\S+)|BlockName=(\S+)(?: Nodes=(\S+))?)$", text, re.MULTILINE)
+    return {leaf or block: set(expand(hosts or members)) for leaf, hosts, block, members in found}
