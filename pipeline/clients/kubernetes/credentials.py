@@ -1,0 +1,126 @@
+"""Finds the API server and our identity: in-cluster, else `$KUBECONFIG`, else `~/.kube/config`."""
+
+import os
+import re
+import ssl
+from pathlib import Path
+from typing import Any
+
+import anyio
+from msgspec import Struct
+
+from pipeline.errors import UpstreamError
+from pipeline.secrets import protect
+from pipeline.text import one_line
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+# An exec plugin may be waiting for a login that nobody will give.
+LOAD_SECONDS = 60.0
+
+
+class Credentials(Struct, frozen=True):
+    server: str
+    tls: ssl.SSLContext
+    authorization: str
+    namespace: str
+    server_name: str | None = None
+    proxy: str | None = None
+    # The kubelet replaces this file's token well before it expires.
+    token_file: Path | None = None
+
+
+async def load_credentials() -> Credentials:
+    host, token_file = os.environ.get("KUBERNETES_SERVICE_HOST"), SERVICE_ACCOUNT / "token"
+    if host and await anyio.Path(token_file).exists():
+        try:
+            return await anyio.to_thread.run_sync(_in_cluster, host, token_file)
+        except (OSError, ValueError) as error:
+            raise UpstreamError(f"cannot read the pod's service account in {SERVICE_ACCOUNT}: {error}") from error
+    paths = os.environ.get("KUBECONFIG", "").strip() or "~/.kube/config"
+    try:
+        with anyio.fail_after(LOAD_SECONDS):
+            return await _from_kubeconfig(paths)
+    except UpstreamError:
+        raise
+    # The loader checks little, so a malformed file can raise anything.
+    except Exception as error:
+        raise UpstreamError(f"cannot use the kubeconfig {one_line(paths)}: {_without_contents(error)}") from None
+
+
+def bearer(token_file: Path) -> str:
+    return _protected(f"Bearer {token_file.read_text().strip()}")
+
+
+def _in_cluster(host: str, token_file: Path) -> Credentials:
+    # kubernetes-asyncio would read the same three files, at the price of 60 MB for its generated models.
+    address = f"[{host}]" if ":" in host else host
+    namespace = SERVICE_ACCOUNT / "namespace"
+    return Credentials(
+        f"https://{address}:{os.environ.get('KUBERNETES_SERVICE_PORT') or 443}",
+        _tls(str(SERVICE_ACCOUNT / "ca.crt")),
+        bearer(token_file),
+        _own_namespace(namespace.read_text() if namespace.exists() else ""),
+        token_file=token_file,
+    )
+
+
+async def _from_kubeconfig(paths: str) -> Credentials:
+    loader, settings = await anyio.to_thread.run_sync(_read_kubeconfig, paths, abandon_on_cancel=True)
+    await loader.load_and_set(settings)
+    tls = _tls(settings.ssl_ca_cert)
+    if settings.cert_file:
+        tls.load_cert_chain(settings.cert_file, settings.key_file, password=lambda: "")
+    if not settings.verify_ssl:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    return Credentials(
+        (settings.host if "://" in settings.host else f"https://{settings.host}").rstrip("/"),
+        tls,
+        _protected(settings.api_key.get("BearerToken", "").strip()),
+        _own_namespace(loader.current_context["context"].get("namespace") or ""),
+        settings.tls_server_name,
+        settings.proxy,
+    )
+
+
+def _read_kubeconfig(paths: str) -> tuple[Any, Any]:
+    if not any(path and Path(path).expanduser().exists() for path in paths.split(os.pathsep)):
+        raise UpstreamError(
+            f"cannot reach Kubernetes: this is no pod with a service account, and {one_line(paths)} does not exist; "
+            "set KUBECONFIG to a kubeconfig file"
+        )
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    merged = KubeConfigMerger(paths)
+    # As with kubectl, the first file to name a context decides. The library would take the last.
+    context = next(filter(None, (file.get("current-context") for file in merged.config_files.values())), None)
+    if not context:
+        raise ValueError("it has no current-context; choose one with kubectl config use-context")
+    return KubeConfigLoader(merged.config, context, config_base_path=None), Configuration()
+
+
+def _tls(authority: str | None) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=authority)
+    # Python 3.13 turns this on, and many clusters' own authorities do not meet it.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return tls
+
+
+def _own_namespace(found: str) -> str:
+    return os.environ.get("POD_NAMESPACE", "").strip() or found.strip() or "default"
+
+
+def _protected(authorization: str) -> str:
+    protect(authorization.partition(" ")[2])
+    return authorization
+
+
+def _without_contents(error: Exception) -> str:
+    """The parser and the loader quote the file in their errors, tokens and all."""
+    if mark := getattr(error, "problem_mark", None):
+        return f"line {mark.line + 1} is not valid YAML"
+    if isinstance(error, TimeoutError):
+        return f"its credentials did not load within {LOAD_SECONDS:g}s"
+    if isinstance(error, TypeError | AttributeError | KeyError | AssertionError | UnicodeError):
+        return "it is no kubeconfig in UTF-8; check it with kubectl config view"
+    return one_line(re.sub(r"(?s)\{.*\}", "...", str(error))[:300])

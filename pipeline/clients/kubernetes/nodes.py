@@ -1,0 +1,105 @@
+"""The one Node cache. It watches all Nodes and leaves selectors to its readers."""
+
+from collections.abc import Mapping
+from sys import intern
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from pipeline.clients import Clients
+from pipeline.clients.kubernetes.cache import Cache, Caches, shared_cache
+from pipeline.clients.kubernetes.client import kube_client
+from pipeline.clients.kubernetes.resources import NODES, Condition, KubeError, Stored, is_ready
+from pipeline.clients.kubernetes.stream import Scope
+
+# New values by key. `None` removes the key.
+Edits = Mapping[str, str | None]
+
+
+class KubeNode(Struct, frozen=True, gc=False):
+    """What we keep of a Node. Nothing here changes with a heartbeat."""
+
+    name: str
+    uid: str = ""
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    provider_id: str = ""
+    ready: bool = True
+    deleting: bool = False
+
+    def matches(self, selector: Mapping[str, str]) -> bool:
+        return selector.items() <= self.labels.items()
+
+
+class _Spec(Struct, frozen=True, gc=False):
+    provider_id: str = field(name="providerID", default="")
+
+
+class _Status(Struct, frozen=True, gc=False):
+    conditions: list[Condition] | None = None
+
+
+class _Node(Stored, frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class NodeCache(Cache[_Node, KubeNode]):
+    shape = _Node
+
+    def __init__(self, owner: Caches, scope: Scope) -> None:
+        super().__init__(owner, scope)
+        self._writing: dict[str, list[tuple[Edits, Edits]]] = {}
+
+    def slim(self, found: _Node) -> KubeNode:
+        metadata = found.metadata
+        return KubeNode(
+            metadata.name,
+            metadata.uid,
+            metadata.labels,
+            metadata.annotations,
+            found.spec.provider_id,
+            # A Node that no kubelet has reported on is not known to be down.
+            is_ready(found.status.conditions, default=True),
+            metadata.deletion_timestamp is not None,
+        )
+
+    def compact(self, item: KubeNode) -> KubeNode:
+        # Most labels are the same on every Node.
+        labels = {intern(key): intern(value) for key, value in item.labels.items()}
+        return replace(item, labels=labels, annotations={intern(key): text for key, text in item.annotations.items()})
+
+    async def patch(self, name: str, uid: str, labels: Edits, annotations: Edits) -> None:
+        """Edit that very Node. One that was deleted meanwhile, or replaced by another of its name, is left alone."""
+        client = await kube_client(self.clients)
+        edits = {"labels": labels, "annotations": annotations}
+        body = {"metadata": {"uid": uid} | {part: values for part, values in edits.items() if values}}
+        self._writing.setdefault(name, []).append((labels, annotations))
+        try:
+            self.store(await client.request("patch", NODES, name, into=_Node, body=body))
+        except KubeError as error:
+            if error.code != 404 and "metadata.uid" not in error.detail:
+                raise
+        finally:
+            self._writing[name].remove((labels, annotations))
+            if not self._writing[name]:
+                del self._writing[name]
+
+    def with_own_edits(self, old: KubeNode, new: KubeNode) -> KubeNode:
+        """For listeners: `old` with our own part of the change made, so that what still differs is someone else's."""
+        for labels, annotations in self._writing.get(new.name, ()):
+            old = replace(
+                old,
+                labels=_landed(old.labels, labels, new.labels),
+                annotations=_landed(old.annotations, annotations, new.annotations),
+            )
+        return old
+
+
+def _landed(old: Mapping[str, str], edits: Edits, new: Mapping[str, str]) -> dict[str, str]:
+    merged = {**old, **{key: value for key, value in edits.items() if new.get(key) == value}}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+async def node_cache(clients: Clients) -> NodeCache:
+    return await shared_cache(clients, NodeCache, Scope(NODES))

@@ -1,0 +1,116 @@
+"""Engine `k8s`: each Node's switches and accelerator domain, as labels on it."""
+
+from collections.abc import Mapping, Sequence
+
+import anyio
+
+from pipeline.clients.kubernetes.names import label_value
+from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.components import Engine, EngineContext, Plan, Target, Wake
+from pipeline.state import REQUEST_PREFIX
+from pipeline.supervision import compute
+from pipeline.text import counted, some
+from pipeline.topology import Topology
+from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
+from stages.sink.kubernetes.node_patch import NodePatch, node_patch
+from stages.sink.kubernetes.values import Place, places
+from stages.sink.kubernetes.writes import write_all
+
+# The annotation `topocast/<sink name>` lists the keys that the sink wrote on that Node.
+MARK_PREFIX = "topocast/"
+_NODES_PER_TURN = 500
+
+
+class LabelsEngine(Engine[LabelsParams, NodePatch]):
+    uses_kubernetes = True
+
+    def __init__(self, params: LabelsParams, context: EngineContext) -> None:
+        super().__init__(params, context)
+        self.keys = Keys.of(params)
+        self._claimed = frozenset(self.keys.claimed())
+        self._mark = MARK_PREFIX + label_value(context.name)
+        self._placed: tuple[Topology | None, Mapping[str, Place]] = (None, {})
+        # The Nodes that needed no patch at the last look, as they and their places were then.
+        self._settled: dict[str, tuple[KubeNode, Place | None]] = {}
+
+    def targets(self) -> Sequence[Target]:
+        return [Target(f"the Node label {key}", self.params.node_selector) for key in self.keys.claimed()]
+
+    async def places(self, topology: Topology) -> Mapping[str, Place]:
+        known, found = self._placed
+        if known is not topology:
+            found = await compute(lambda: places(topology, padded=self.params.pad_tiers), size=len(topology.nodes))
+            self._placed = topology, found
+        return found
+
+    def labels_for(self, node: KubeNode, place: Place | None) -> dict[str, str]:
+        """The labels that this sink gives a Node."""
+        if not place or not node.matches(self.params.node_selector):
+            return {}
+        source = self.keys.source
+        sourced = node.labels.get(source, "").strip() and source not in self._marked(node)
+        return self.keys.labels(place, with_domain=not sourced)
+
+    async def plan(self, topology: Topology) -> Plan[NodePatch]:
+        placed = await self.places(topology)
+        cache = await node_cache(self.context.clients)
+        await cache.filled()
+        nodes, patches, settled, compared = cache.items.copy(), [], {}, 0
+        for name, node in nodes.items():
+            state = node, placed.get(name)
+            if self._settled.get(name) != state:
+                if (compared := compared + 1) % _NODES_PER_TURN == 0:
+                    await anyio.lowlevel.checkpoint()
+                if patch := self._patch(*state):
+                    patches.append(patch)
+                    continue
+            settled[name] = state
+        self._settled = settled
+        missing = sorted(placed.keys() - nodes.keys())
+        warning = f"Kubernetes has no Node for {counted(len(missing), 'node')} of the topology: {some(missing)}"
+        return Plan(sorted(patches, key=lambda patch: patch.target), warnings=[warning] if missing else ())
+
+    async def apply(self, changes: Sequence[NodePatch]) -> None:
+        await write_all(self.context.clients, changes)
+
+    async def watch(self, wake: Wake) -> None:
+        cache = await node_cache(self.context.clients)
+
+        def changed(old: KubeNode | None, new: KubeNode | None) -> None:
+            if not old or not new or old.uid != new.uid:
+                wake(drift=False)
+                return
+            old = cache.with_own_edits(old, new)
+            inputs = (*self.params.node_selector, self.keys.source)
+            if any(old.labels.get(key) != new.labels.get(key) for key in inputs):
+                wake(drift=False)
+            elif old.annotations.get(self._mark) != new.annotations.get(self._mark) or any(
+                key in self._claimed or is_default_key(key) for key, _ in old.labels.items() ^ new.labels.items()
+            ):
+                wake()
+
+        await cache.follow(changed)
+
+    def explain(self, node: str, topology: Topology) -> str | None:
+        place = places(topology, padded=self.params.pad_tiers).get(node)
+        return ", ".join(f"{key}={value}" for key, value in self.keys.labels(place).items()) if place else None
+
+    def _marked(self, node: KubeNode) -> list[str]:
+        return [key for key in node.annotations.get(self._mark, "").split(",") if key]
+
+    def _patch(self, node: KubeNode, place: Place | None) -> NodePatch | None:
+        wanted, stale = self.labels_for(node, place), self._marked(node)
+        if place and node.matches(self.params.node_selector):
+            defaults = [key for key in node.labels if key not in wanted and is_default_key(key)]
+            stale += [key for key in defaults if key != self.keys.source and not self._left_to_another(node, key)]
+        labels = dict.fromkeys(stale) | wanted
+        return node_patch(node, labels=labels, annotations={self._mark: ",".join(sorted(wanted)) or None})
+
+    def _left_to_another(self, node: KubeNode, key: str) -> bool:
+        """Whether another sink keeps this key, and would put it back. A past request keeps nothing."""
+        return key not in self._claimed and any(
+            mark.startswith(MARK_PREFIX)
+            and not mark.startswith(MARK_PREFIX + REQUEST_PREFIX)
+            and key in keys.split(",")
+            for mark, keys in node.annotations.items()
+        )
