@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import field
+
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.components import Provider, ProviderContext
@@ -27,7 +29,9 @@ class Accelerator(Params, frozen=True):
 class DraParams(Params, frozen=True):
     node_selector: dict[str, str] = {}
     # Untyped, because a null here is an error and not the default.
-    accelerator: Any = {"source": "kubernetes-label", "kubernetesLabel": {"key": CLIQUE_LABEL}}
+    accelerator: Any = field(
+        default_factory=lambda: {"source": "kubernetes-label", "kubernetesLabel": {"key": CLIQUE_LABEL}}
+    )
 
 
 class DraProvider(Provider[DraParams]):
