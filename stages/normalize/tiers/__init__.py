@@ -8,10 +8,12 @@ from pipeline.findings import Fabric
 from pipeline.host_names import match_names
 from pipeline.text import counted
 from pipeline.topology import Problem
-from stages.normalize.tiers.graph import connected, inverted, neighbours_of, spines_with_nodes
+from stages.normalize.tiers.graph import CabledAlike, connected, inverted, neighbours_of, unused_id
 from stages.normalize.tiers.levels import leaf_paths, leaf_tier, rootless, upper_tiers
 from stages.normalize.tiers.problems import Inspection
 from stages.normalize.tiers.rails import Surroundings
+from stages.normalize.tiers.spines import off_spines, spines_with_nodes
+from stages.normalize.tiers.subnets import without_second_fabrics
 
 
 def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
@@ -26,11 +28,13 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     unnamed = {switch: len(adapters) for switch, adapters in cabling.unnamed.items()}
     around = Surroundings(subnet, Counter(subnet.values()), outsiders, unnamed)
 
-    spines = spines_with_nodes({switch: len(nodes) for switch, nodes in served.items()}, neighbours)
-    stand_ins = _move_off_spines(spines, served, links, neighbours)
+    alike: CabledAlike = inverted(links)
+    spines = spines_with_nodes({switch: len(nodes) for switch, nodes in served.items()}, alike, neighbours)
+    alike, stand_ins = off_spines(alike, spines, neighbours)
     subnet.update({leaf: subnet[spine] for leaf, spine in stand_ins.items()})
-    leaves = leaf_tier(served, inverted(_links_by_node(served) if spines else links), around)
-    above = upper_tiers(leaves, neighbours.keys() - served.keys(), neighbours, around)
+    alike, second = without_second_fabrics(alike, around)
+    leaves = leaf_tier(alike, around)
+    above = upper_tiers(leaves, (neighbours.keys() - served.keys() - stand_ins.keys()) | spines, neighbours, around)
     paths = leaf_paths(leaves, above)
     used = set().union(*paths.values())
     groups = {
@@ -41,12 +45,12 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     }
     root_of: dict[str, str] = {}
     for tops in rootless(paths, leaves, around):
-        root = _unused_id(f"{tops[0]}-root", neighbours)
+        root = unused_id(f"{tops[0]}-root", neighbours)
         groups[root] = tuple(sorted({switch for top in tops for switch in groups[top]}))
         root_of.update(dict.fromkeys(tops, root))
     paths = {leaf: (*path, root_of[path[-1]]) if path[-1] in root_of else path for leaf, path in paths.items()}
 
-    inspection = Inspection(cabling, links, neighbours, subnet, stand_ins, spines)
+    inspection = Inspection(cabling, links, neighbours, subnet, stand_ins, spines, second)
     ambiguous = [
         Problem("ambiguous-name", f"{name}: {reason}", (name,)) for name, reason in sorted(matches.ambiguous.items())
     ]
@@ -79,28 +83,6 @@ def _links_by_node(served: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, 
             links[name].append(switch)
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     return {name: shared.setdefault(switches := tuple(links[name]), switches) for name in sorted(links)}
-
-
-def _move_off_spines(
-    spines: set[str], served: dict[str, list[str]], links: Mapping[str, Sequence[str]], neighbours: dict[str, set[str]]
-) -> dict[str, str]:
-    """No scheduler lets a switch have both nodes and switches, so a spine's own nodes get a leaf that stands in for it.
-
-    Returns the spine behind each such leaf.
-    """
-    stand_ins = {}
-    for spine in sorted(spines):
-        if nodes := [name for name in served.pop(spine) if spines.issuperset(links[name])]:
-            leaf = _unused_id(f"{spine}-hosts", neighbours)
-            stand_ins[leaf], served[leaf], neighbours[leaf] = spine, nodes, {spine}
-            neighbours[spine].add(leaf)
-    return stand_ins
-
-
-def _unused_id(wanted: str, taken: Collection[str]) -> str:
-    while wanted in taken:
-        wanted += "_"
-    return wanted
 
 
 def _display_names(groups: Collection[str], names: Mapping[str, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from stages.normalize.tiers.graph import usual
 from stages.normalize.tiers.rails import Candidate, Surroundings
 
 _NUMBERS = re.compile(r"([0-9]+)")
@@ -56,10 +57,10 @@ def elect(candidates: Sequence[Candidate], cohorts: Sequence[Cohort], around: Su
 
 def _standing(index: int, candidate: Candidate, voters: Sequence[Cohort], around: Surroundings) -> tuple[object, ...]:
     """More links per member come first. Among equals, what looks like a storage fabric comes last."""
-    links = sorted(count for cohort in voters for count in [cohort.ballot[index]] * len(cohort.members))
+    links = usual((cohort.ballot[index], len(cohort.members)) for cohort in voters)
     outsiders = min(around.outsiders.get(around.subnet[switch], 0) for switch in candidate.switches)
-    usual = links[len(links) * 3 // 4]
-    return -usual, candidate.straddles, candidate.fragment, outsiders, -len(links), candidate.switches
+    size = sum(len(cohort.members) for cohort in voters)
+    return -links, candidate.straddles, candidate.fragment, outsiders, -size, candidate.switches
 
 
 def _elected(order: Sequence[int], candidates: Sequence[Candidate], voters: Sequence[Sequence[Cohort]]) -> set[int]:

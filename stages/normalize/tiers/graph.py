@@ -1,11 +1,14 @@
 """The switches and the cables between them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from pipeline.cabling import Cabling
 
 T = TypeVar("T")
+
+# The nodes that have each set of links.
+CabledAlike = Mapping[tuple[str, ...], Sequence[str]]
 
 
 def neighbours_of(cabling: Cabling) -> dict[str, set[str]]:
@@ -56,16 +59,24 @@ def inverted(value_of: Mapping[str, T]) -> dict[T, list[str]]:
     return keys
 
 
-def spines_with_nodes(load: Mapping[str, int], neighbours: Mapping[str, set[str]]) -> set[str]:
-    """The switches that carry a few nodes but mainly join fuller ones. `load` counts each switch's node cables."""
-    fuller: dict[str, list[str]] = {}
-    for switch, cables in load.items():
-        if loaded := neighbours[switch] & load.keys():
-            leaves = [peer for peer in loaded if load[peer] > cables]
-            if len(leaves) * 2 > len(loaded) and cables <= len(leaves):
-                fuller[switch] = leaves
-    spines: set[str] = set()
-    for switch in sorted(fuller, key=lambda switch: (-len(fuller[switch]), switch)):
-        if sum(leaf not in spines for leaf in fuller[switch]) > 1:
-            spines.add(switch)
-    return spines
+def unused_id(wanted: str, taken: Collection[str]) -> str:
+    while wanted in taken:
+        wanted += "_"
+    return wanted
+
+
+def recabled(alike: CabledAlike, change: Callable[[tuple[str, ...]], tuple[str, ...]]) -> CabledAlike:
+    changed: dict[tuple[str, ...], list[str]] = {}
+    for links, nodes in alike.items():
+        changed.setdefault(change(links), []).extend(nodes)
+    return changed
+
+
+def usual(values: Iterable[tuple[int, int]]) -> int:
+    """The upper quartile of values that come with their frequency: faults take links away, and seldom add one."""
+    ordered = sorted(values)
+    below = sum(times for _, times in ordered) * 3 // 4
+    for value, times in ordered:
+        if (below := below - times) < 0:
+            return value
+    return 0

@@ -5,15 +5,20 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.topology import MAX_TIERS, SwitchPath
 from stages.normalize.tiers.election import Cohort, Tier, elect
-from stages.normalize.tiers.graph import inverted, sharing
+from stages.normalize.tiers.graph import CabledAlike, inverted, sharing
 from stages.normalize.tiers.rails import Surroundings, find_candidates
 
 Neighbours = Mapping[str, set[str]]
 
 
-def leaf_tier(
-    served: Mapping[str, Sequence[str]], cabled_alike: Mapping[tuple[str, ...], Sequence[str]], around: Surroundings
-) -> Tier:
+def leaf_tier(cabled_alike: CabledAlike, around: Surroundings) -> Tier:
+    wirings: dict[str, list[tuple[str, ...]]] = {}
+    for links in sorted(cabled_alike):
+        for switch in set(links):
+            wirings.setdefault(switch, []).append(links)
+    served: dict[str, frozenset[str]] = {}
+    for alike, switches in inverted({switch: tuple(found) for switch, found in wirings.items()}).items():
+        served.update(dict.fromkeys(switches, frozenset[str]().union(*map(cabled_alike.__getitem__, alike))))
     candidates = find_candidates(served, around, of_nodes=True)
     index_of = {switch: index for index, candidate in enumerate(candidates) for switch in candidate.switches}
     cohorts = [Cohort(nodes, Counter(map(index_of.__getitem__, links))) for links, nodes in cabled_alike.items()]
@@ -50,7 +55,7 @@ def _parents(below: Tier, free: set[str], neighbours: Neighbours, *, first: bool
     dead_ends = {
         parent for parent, groups in served.items() if len(groups) == 1 and free.isdisjoint(neighbours[parent])
     }
-    free -= served.keys()
+    free.difference_update(served)
     leading_on = {parent: groups for parent, groups in served.items() if parent not in dead_ends}
     if not first or not dead_ends:
         return leading_on

@@ -10,7 +10,7 @@ from pipeline.cabling import Cabling
 from pipeline.text import counted, one_line, some
 from pipeline.topology import Problem
 from stages.normalize.tiers.election import Tier
-from stages.normalize.tiers.graph import inverted
+from stages.normalize.tiers.graph import inverted, usual
 
 
 class Inspection(Struct, frozen=True):
@@ -22,6 +22,8 @@ class Inspection(Struct, frozen=True):
     stand_ins: Mapping[str, str]
     # The spines that have a node's cable.
     spines: set[str]
+    # The subnets that are only a second fabric to most of their nodes.
+    second: set[str]
 
     def problems(self, leaves: Tier, above: Sequence[Tier], used: Collection[str]) -> Iterator[Problem]:
         owner = {switch: group for group, switches in leaves.switches.items() for switch in switches}
@@ -31,10 +33,12 @@ class Inspection(Struct, frozen=True):
             if group in self.stand_ins:
                 yield self._on_spine(nodes)
                 continue
+            if self.subnet[group] in self.second:
+                yield self._on_second_fabric(nodes, leaves.switches[group])
+                continue
             alike = inverted({name: self.links[name] for name in nodes})
             at_home = {links: sum(owner.get(switch) == group for switch in links) for links in alike}
-            counts = sorted(chain.from_iterable([at_home[links]] * len(names) for links, names in alike.items()))
-            usual_links[group] = counts[len(counts) * 3 // 4]
+            usual_links[group] = usual((at_home[links], len(names)) for links, names in alike.items())
             short = {links for links, count in at_home.items() if count < usual_links[group]}
             if len(alike) > 1 or len(nodes) == 1:
                 yield from self._odd_nodes(group, alike, short, owner)
@@ -54,6 +58,13 @@ class Inspection(Struct, frozen=True):
             "Check whether this is a service host that the list of nodes should leave out"
         )
         return Problem("node-on-spine", message, tuple(nodes), tuple(spines))
+
+    def _on_second_fabric(self, nodes: Sequence[str], switches: tuple[str, ...]) -> Problem:
+        message = (
+            f"{some(nodes)}: cabled only to {self._named(switches)}, a second fabric such as one for storage, so under "
+            "a root apart. Check the links to the compute fabric, or leave storage servers out of the list of nodes"
+        )
+        return Problem("second-fabric-only", message, tuple(nodes), switches)
 
     def _odd_nodes(
         self,
@@ -104,13 +115,13 @@ class Inspection(Struct, frozen=True):
         parent: Mapping[str, str],
     ) -> Iterator[Problem]:
         for siblings in inverted({group: parent[group] for group in usual_links if group in parent}).values():
-            usual = sorted(usual_links[group] for group in siblings)[len(siblings) // 2]
+            rails = sorted(usual_links[group] for group in siblings)[len(siblings) // 2]
             for group in siblings:
                 # Half as many or fewer is another kind of node, not a fault.
-                if usual / 2 < usual_links[group] < usual:
+                if rails / 2 < usual_links[group] < rails:
                     message = (
                         f"{some(units[group])}: {usual_links[group]} links each, to "
-                        f"{self._named(leaves.switches[group])}, where the nodes of other groups have {usual}. "
+                        f"{self._named(leaves.switches[group])}, where the nodes of other groups have {rails}. "
                         "Check whether a leaf of this group is down or cut off"
                     )
                     yield Problem("missing-leaf", message, tuple(units[group]), leaves.switches[group])

@@ -4,7 +4,7 @@ A member is a node in the first tier, and a group of the tier below in the other
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -44,7 +44,7 @@ class _Bundle(Struct, eq=False):
     rank: int
 
 
-def find_candidates(served: Mapping[str, Sequence[str]], around: Surroundings, *, of_nodes: bool) -> list[Candidate]:
+def find_candidates(served: Mapping[str, Iterable[str]], around: Surroundings, *, of_nodes: bool) -> list[Candidate]:
     """`served` has each switch's members. Each bundle joins at most one larger one, so no stray cable fuses two."""
     alike = inverted({switch: frozenset(members) for switch, members in served.items()})
     ordered = sorted(alike.items(), key=lambda item: (-len(item[0]), -len(item[1]), item[1]))
@@ -103,13 +103,13 @@ class _Comparison:
         fitting = [
             other
             for other, common in shared.items()
-            if common * 2 > size or (common * 2 == len(other.members) and self._are_lone_spines(other, bundle))
+            if common * 2 > size or (common * 2 == len(other.members) and self._may_share_half(other, bundle))
         ]
         return sorted(fitting, key=lambda other: (len(other.members) - 2 * shared[other], other.rank))
 
-    def _are_lone_spines(self, one: _Bundle, other: _Bundle) -> bool:
-        """In a small pod, two missing uplinks leave two spines with only half in common."""
-        return not self._of_nodes and len(one.switches) == 1 == len(other.switches)
+    def _may_share_half(self, one: _Bundle, other: _Bundle) -> bool:
+        """Two lost cables leave a small pod's two spines, or a tiny unit's two leaves, with only half in common."""
+        return len(one.switches) == 1 == len(other.switches) and (not self._of_nodes or len(one.members) == 2)
 
     def is_substantial(self, bundle: _Bundle) -> bool:
         """Whether it could be a group in its own right, and not just what is left of a damaged rail."""

@@ -1,0 +1,103 @@
+"""Where nodes are on several subnets, tells the planes of one fabric from a second fabric, such as one for storage."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+
+from stages.normalize.tiers.graph import CabledAlike, connected, inverted, recabled, usual
+from stages.normalize.tiers.levels import leaf_tier
+from stages.normalize.tiers.rails import Surroundings
+
+# How much of two subnets' grouping must be the same. One of four nodes can be in the wrong leaf of a plane.
+_PLANES_AGREE = 0.7
+# A compute fabric has a manager or two beside its nodes; a storage fabric has its servers.
+_MANAGERS = 2
+_SUBNETS_PER_NODE = 16
+
+
+def without_second_fabrics(alike: CabledAlike, around: Surroundings) -> tuple[CabledAlike, set[str]]:
+    """Drop the links to a second fabric of each node that is on a first one. Also returns such fabrics' subnets."""
+    if all(len({around.subnet[switch] for switch in links}) == 1 for links in alike):
+        return alike, set()
+    by_subnet = _split(alike, around.subnet)
+    homes = {subnet: leaf_tier(part, around).group_of for subnet, part in by_subnet.items()}
+    family = _families(alike, by_subnet, homes, around)
+    family_of = {switch: family[around.subnet[switch]] for links in alike for switch in links}
+    by_family = _split(alike, family_of)
+    sizes = {name: sum(map(len, part.values())) for name, part in by_family.items()}
+    shared: Counter[tuple[str, str]] = Counter()
+    for links, nodes in alike.items():
+        shared.update(dict.fromkeys(_pairs(map(family_of.__getitem__, links)), len(nodes)))
+
+    def standing(name: str, subnets: Sequence[str]) -> tuple[object, ...]:
+        groups = max(len(set(homes[subnet].values())) for subnet in subnets)
+        outsiders = max(around.outsiders.get(subnet, 0) for subnet in subnets)
+        servers = max(outsiders - _MANAGERS, 0)
+        return -_usual_links(by_family[name]), groups == 1, servers, -groups, outsiders, sizes[name], name
+
+    rank = {name: standing(name, subnets) for name, subnets in inverted(family).items()}
+    superiors: dict[str, set[str]] = {}
+    for pair, nodes_on_both in shared.items():
+        if nodes_on_both * 2 > min(sizes[name] for name in pair):
+            first, second = sorted(pair, key=rank.__getitem__)
+            superiors.setdefault(second, set()).add(first)
+
+    def remaining(links: tuple[str, ...]) -> tuple[str, ...]:
+        present = {family_of[switch] for switch in links}
+        return tuple(switch for switch in links if present.isdisjoint(superiors.get(family_of[switch], ())))
+
+    return recabled(alike, remaining), {subnet for subnet, name in family.items() if name in superiors}
+
+
+def _families(
+    alike: CabledAlike,
+    by_subnet: Mapping[str, CabledAlike],
+    homes: Mapping[str, Mapping[str, str]],
+    around: Surroundings,
+) -> dict[str, str]:
+    """For each subnet, the first of those that are planes with it: built alike, and grouping the nodes alike."""
+    tables: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
+    for links, nodes in alike.items():
+        for one, other in _pairs(map(around.subnet.__getitem__, links)):
+            tables.setdefault((one, other), Counter())[homes[one][nodes[0]], homes[other][nodes[0]]] += len(nodes)
+    links_each = {subnet: _usual_links(part) for subnet, part in by_subnet.items()}
+    planes: dict[str, set[str]] = {subnet: set() for subnet in by_subnet}
+    for (one, other), table in tables.items():
+        small, large = sorted((around.switches[one], around.switches[other]))
+        agreement = _agreement(table)
+        built_alike = links_each[one] == links_each[other] and small * 3 >= large * 2
+        used_alike = len({around.outsiders.get(subnet, 0) > _MANAGERS for subnet in (one, other)}) == 1
+        if (agreement >= _PLANES_AGREE and built_alike and used_alike) or (
+            agreement == 1 and (built_alike or small > 1)
+        ):
+            planes[one].add(other)
+            planes[other].add(one)
+    return connected(sorted(planes), planes.__getitem__)
+
+
+def _agreement(table: Counter[tuple[str, str]]) -> float:
+    """The share of nodes whose group on either side tells their group on the other."""
+    best: tuple[dict[str, int], dict[str, int]] = {}, {}
+    for groups, nodes in table.items():
+        for side, group in zip(best, groups, strict=True):
+            side[group] = max(side.get(group, 0), nodes)
+    return min(sum(side.values()) for side in best) / table.total()
+
+
+def _split(alike: CabledAlike, part_of: Mapping[str, str]) -> dict[str, dict[tuple[str, ...], list[str]]]:
+    parts: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    for links, nodes in alike.items():
+        within: dict[str, list[str]] = {}
+        for switch in links:
+            within.setdefault(part_of[switch], []).append(switch)
+        for part, switches in within.items():
+            parts.setdefault(part, {}).setdefault(tuple(switches), []).extend(nodes)
+    return parts
+
+
+def _pairs(names: Iterable[str]) -> Iterable[tuple[str, str]]:
+    return combinations(sorted(set(names))[:_SUBNETS_PER_NODE], 2)
+
+
+def _usual_links(alike: CabledAlike) -> int:
+    return usual((len(links), len(nodes)) for links, nodes in alike.items())
