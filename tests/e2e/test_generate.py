@@ -1,0 +1,60 @@
+import re
+
+import pytest
+
+from pipeline.hostlist import expand
+from tests.rig.provision import outside_file
+from tests.support.models import model
+from tests.support.program import DATA, save, topocast
+
+MODEL = model("n[1-4]", "n[5-8]")
+TREE = "SwitchName=spine Switches=leaf[1-2]\nSwitchName=leaf1 Nodes=n[1-4]\nSwitchName=leaf2 Nodes=n[5-8]\n"
+
+
+def test_a_real_capture_with_unnamed_adapters_and_missing_uplinks_gives_its_racks():
+    capture = outside_file("fabrics/public/topograph-example.txt")
+    hosts = set(re.findall(r'"([\w-]+-dgx-[\w-]+) ', capture.read_text()))
+    tree = topocast("generate", capture, "--nodes", ",".join(hosts)).stdout
+    assert sorted(len(expand(nodes)) for nodes in re.findall(r"Nodes=(.*)", tree)) == [10, 11, 14, 15, 16, 17, 18, 18]
+
+
+def test_input_is_told_apart_by_content_and_may_be_piped():
+    assert topocast("generate", "-", stdin=MODEL.encode("utf-16")).stdout == TREE
+    capture = (DATA / "fabrics/single-switch/ibnetdiscover.txt").read_bytes()
+    assert topocast("generate", "-", stdin=capture).stdout.startswith("SwitchName=S-")
+    request = "# as YAML\n---\nprovider: {name: test}\nengine: {name: slurm}\n"
+    assert topocast("generate", "-", stdin=request).stdout.startswith("SwitchName=S1 ")
+
+
+def test_nodes_limits_a_model_and_an_unknown_one_is_a_warning():
+    done = topocast("generate", "-", "--nodes", "n[2-3]", "--format", "block", stdin=MODEL)
+    assert done.stdout == "# block001=nvl1\nBlockName=block001 Nodes=n[2-3]\nBlockSizes=2\n"
+    assert "n9: the model has no such host" in topocast("generate", "-", "--nodes", "n[8-9]", stdin=MODEL).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "message"),
+    [
+        ("", 2, "is empty"),
+        ("just some words", 2, "is not a request, a model or ibnetdiscover output"),
+        ("sinks: []", 2, "is a config"),
+        ('{"provider": {"name": "test"}}', 2, "no engine given"),
+        (
+            "{engine: {name: graph}, provider: {name: test, params: {topologyResponseCode: 503, errorMessage: x}}}",
+            1,
+            "x",
+        ),
+    ],
+)
+def test_an_error_is_a_sentence_and_an_exit_code(tmp_path, text, code, message):
+    done = topocast("generate", save(tmp_path / "input", text))
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (code, "", 1)
+    assert message in done.stderr
+
+
+def test_one_off_commands_load_no_server_or_client_library():
+    imported = topocast("generate", "-", stdin=MODEL, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "msgspec" in imported
+    assert not re.findall(
+        r"\| +(aiohttp|kubernetes_asyncio|opentelemetry|prometheus_client|structlog|rich)\n", imported
+    )
