@@ -1,7 +1,7 @@
 """From cables to tiers. `docs/tiers.md` states the rule."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 
 from pipeline.cabling import Cabling
 from pipeline.findings import Fabric
@@ -17,24 +17,25 @@ from stages.normalize.tiers.subnets import without_second_fabrics
 
 
 def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
-    matches = match_names(set().union(*cabling.hosts.values()), node_names)
-    served = _nodes_by_switch(cabling, matches.nodes)
-    links = _links_by_node(served)
+    # The rail leaves of a healthy unit list the same hosts, which then need to be looked at only once.
+    twins = inverted({switch: tuple(hosts) for switch, hosts in cabling.hosts.items()})
+    matches = match_names(set().union(*twins), node_names)
+    links, load = _links_and_load(twins, matches.nodes)
     neighbours = neighbours_of(cabling)
     subnet = connected(sorted(neighbours), neighbours.__getitem__)
     outsiders: Counter[str] = Counter()
     for switch, hosts in cabling.hosts.items():
-        outsiders[subnet[switch]] += len(hosts) - len(served.get(switch, ()))
+        outsiders[subnet[switch]] += len(hosts) - load.get(switch, 0)
     unnamed = {switch: len(adapters) for switch, adapters in cabling.unnamed.items()}
     around = Surroundings(subnet, Counter(subnet.values()), outsiders, unnamed)
 
     alike: CabledAlike = inverted(links)
-    spines = spines_with_nodes({switch: len(nodes) for switch, nodes in served.items()}, alike, neighbours)
+    spines = spines_with_nodes(load, alike, neighbours)
     alike, stand_ins = off_spines(alike, spines, neighbours)
     subnet.update({leaf: subnet[spine] for leaf, spine in stand_ins.items()})
     alike, second = without_second_fabrics(alike, around)
     leaves = leaf_tier(alike, around)
-    above = upper_tiers(leaves, (neighbours.keys() - served.keys() - stand_ins.keys()) | spines, neighbours, around)
+    above = upper_tiers(leaves, (neighbours.keys() - load.keys() - stand_ins.keys()) | spines, neighbours, around)
     paths = leaf_paths(leaves, above)
     used = set().union(*paths.values())
     groups = {
@@ -70,19 +71,19 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     )
 
 
-def _nodes_by_switch(cabling: Cabling, node_of: Mapping[str, str]) -> dict[str, list[str]]:
-    served = {switch: [*filter(None, map(node_of.get, hosts))] for switch, hosts in cabling.hosts.items()}
-    return {switch: nodes for switch, nodes in served.items() if nodes}
-
-
-def _links_by_node(served: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
-    """Each node's switches, sorted. Nodes that are cabled alike share one tuple."""
-    links: dict[str, list[str]] = {name: [] for name in set().union(*served.values())}
-    for switch in sorted(served):
-        for name in served[switch]:
-            links[name].append(switch)
+def _links_and_load(
+    twins: Mapping[tuple[str, ...], list[str]], node_of: Mapping[str, str]
+) -> tuple[dict[str, tuple[str, ...]], dict[str, int]]:
+    """Each node's switches, sorted, and each switch's number of cables to nodes."""
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    load: dict[str, int] = {}
+    for hosts, switches in twins.items():
+        if nodes := [*filter(None, map(node_of.get, hosts))]:
+            load.update(dict.fromkeys(switches, len(nodes)))
+            for name in nodes:
+                found[name] += switches
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
-    return {name: shared.setdefault(switches := tuple(links[name]), switches) for name in sorted(links)}
+    return {name: shared.setdefault(links := tuple(sorted(found[name])), links) for name in sorted(found)}, load
 
 
 def _display_names(groups: Collection[str], names: Mapping[str, str]) -> dict[str, str]:

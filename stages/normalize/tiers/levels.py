@@ -67,9 +67,9 @@ def _ballot(switches: Sequence[str], index_of: Mapping[str, int], neighbours: Ne
     """Each switch of a group has one vote, so a storage leaf with many spines cannot outvote the rails."""
     ballot: Counter[int] = Counter()
     for switch in switches:
-        reached = [index_of[peer] for peer in neighbours[switch] if peer in index_of]
+        reached = [index for index in map(index_of.get, neighbours[switch]) if index is not None]
         for index in set(reached):
-            ballot[index] += round(100 * reached.count(index) / len(reached))
+            ballot[index] += 100 * reached.count(index) // len(reached)
     return ballot
 
 

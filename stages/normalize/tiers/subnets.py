@@ -17,7 +17,9 @@ _SUBNETS_PER_NODE = 16
 
 def without_second_fabrics(alike: CabledAlike, around: Surroundings) -> tuple[CabledAlike, set[str]]:
     """Drop the links to a second fabric of each node that is on a first one. Also returns such fabrics' subnets."""
-    if all(len({around.subnet[switch] for switch in links}) == 1 for links in alike):
+    # Where no switch has two kinds of cabling, all subnets group the nodes alike.
+    unanimous = sum(len(set(links)) for links in alike) == len(set().union(*alike))
+    if unanimous or all(len({around.subnet[switch] for switch in links}) == 1 for links in alike):
         return alike, set()
     by_subnet = _split(alike, around.subnet)
     homes = {subnet: leaf_tier(part, around).group_of for subnet, part in by_subnet.items()}

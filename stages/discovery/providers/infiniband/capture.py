@@ -19,7 +19,8 @@ _AGAIN = "run ibnetdiscover again and save all of its output"
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}\x07?)")
 _PREFIX = re.compile(rb"[ \t]*+([A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}+):(?: |$)")
 _PREFIXED_RECORD = re.compile(rb"^[ \t]*+[A-Za-z0-9_.@-]++: +(?:vendid=|Switch|# Topology file)", re.MULTILINE)
-_TIMEOUT = re.compile(rb"bad status|timed out|failed")
+# Every warning of a lost packet, and the last word of a run that failed, has one of these.
+_GAP_MARKERS = (b"(DR path slid", b"Connection timed out", b"iberror: failed")
 _RECORD_LINE = re.compile(
     rb"\[\d|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
 )
@@ -106,13 +107,9 @@ def _line_at(data: bytes, at: int) -> bytes:
 
 def _gap(text: bytes) -> str:
     """The first warning which says that a part of the fabric did not answer."""
-    for marker in (b"(DR path", b"ibwarn: ", b"iberror: "):
-        at = text.find(marker)
-        while at >= 0:
-            if _TIMEOUT.search(line := _line_at(text, at)):
-                return f"a part of the fabric did not answer: {quoted(line.decode(errors='replace'), 160)}"
-            end_of_line = text.find(b"\n", at)
-            at = text.find(marker, end_of_line) if end_of_line >= 0 else -1
+    for marker in _GAP_MARKERS:
+        if (at := text.find(marker)) >= 0:
+            return f"a part of the fabric did not answer: {quoted(_line_at(text, at).decode(errors='replace'), 160)}"
     return ""
 
 

@@ -6,7 +6,6 @@ No pattern relies on tabs, which copying tends to lose.
 
 import re
 from collections.abc import Iterator
-from sys import intern
 
 from msgspec import Struct
 
@@ -21,8 +20,9 @@ _SWITCH = re.compile(rf'Switch[ \t]*+\d++[ \t]*+"(S-{_GUID})"(?:[^"\n]*+"(.*)")?
 _ADAPTER = re.compile(rf'Ca[ \t]*+\d++[ \t]*+"H-({_GUID})"(?:[^"\n]*+"(.*)")?')
 _ADAPTER_START = re.compile(r'Ca[ \t]*+\d++[ \t]*+"H-')
 _ROUTER_START = re.compile(r'Rt[ \t]*+\d++[ \t]*+"R-')
-_TO_ADAPTER = re.compile(r'"H-([0-9a-f]{1,16}+"\[[0-9]{1,3}+)\][^"\n]*+(?:"(.*)")?')
-_TO_SWITCH = re.compile(rf'"(S-{_GUID})"\[')
+# These two do nearly all the work. A search for a rare first letter is twice as fast as one for a quote.
+_TO_ADAPTER = re.compile(r'H-(?<="H-)([0-9a-f]{1,16}+"\[[0-9]{1,3}+)\][^"\n]*+"?([^"\n]*+)')
+_TO_SWITCH = re.compile(r'S-(?<="S-)[^"]*+(?="\[)')
 _ADAPTER_PORT = re.compile(rf'\n[ \t]*+\[([0-9]{{1,3}})\][^"\n]*+"(S-{_GUID})"\[')
 
 
@@ -44,8 +44,8 @@ def read_records(data: bytes, start: int, end: int) -> Records:
             if text.find("R", header.end(), stop) >= 0:
                 stop = _before(_ROUTER_START, text, header.end(), stop)
             adapters = dict(_TO_ADAPTER.findall(text, header.end(), stop))
-            peers = tuple(map(intern, set(_TO_SWITCH.findall(text, header.end(), stop))))
-            scan.add(intern(header[1]), Switch(header[2] or "", adapters, peers))
+            peers = tuple(set(_TO_SWITCH.findall(text, header.end(), stop)))
+            scan.add(header[1], Switch(header[2] or "", adapters, peers))
     unrecorded = set[str]().union(*(switch.peers for switch in scan.switches.values())) - scan.switches.keys()
     if adapter_records != sum(len(switch.adapters) for switch in scan.switches.values()):
         unrecorded |= _check_adapters(_pieces(data, start, end), scan)
