@@ -39,6 +39,8 @@ class Run(Struct, frozen=True):
     span: SpanRef
     # If it failed: whether another try follows soon enough to be worth waiting for.
     retrying: bool = False
+    # On the monotonic clock, for metrics.
+    began: float = 0.0
 
 
 class Observation(Struct, frozen=True):

@@ -41,6 +41,8 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     dry_run: bool = False
     # The newest revision that the target holds in full.
     revision: int = 0
+    # When the oldest revision that it lacks was published.
+    behind_since: float | None = None
     # What its last plan changed, or in a dry run would change: how many things, and the first few.
     changes: int = 0
     planned: tuple[str, ...] = ()
@@ -58,6 +60,10 @@ class Revision(Struct, frozen=True):
 
 class Board:
     def __init__(self) -> None:
+        self.updates: Fanout[None] = Fanout()
+        self.reset()
+
+    def reset(self) -> None:
         self.sources: dict[str, Health] = {}
         self.discovery = DiscoveryHealth()
         self.sinks: dict[str, SinkHealth] = {}
@@ -68,7 +74,6 @@ class Board:
         self.nodes = 0
         self.hold: Hold | None = None
         self.recent: deque[Revision] = deque(maxlen=RECENT_CHANGES)
-        self.updates: Fanout[None] = Fanout()
 
     @property
     def revision(self) -> int:

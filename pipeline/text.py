@@ -22,6 +22,21 @@ def quoted(value: object, limit: int = 80) -> str:
     return f'"{text}"' if len(text) <= limit else f'"{text[:limit]}..."'
 
 
+def escape_like_go(json_text: str) -> str:
+    """Go's JSON writer escapes a few more characters, and some of our bytes are to match Topograph's."""
+    for character in "<>&\u2028\u2029":
+        json_text = json_text.replace(character, f"\\u{ord(character):04x}")
+    return json_text
+
+
+def fnv1a_64(data: bytes) -> int:
+    """The hash that Topograph uses for request IDs and long label values."""
+    value = 0xCBF29CE484222325
+    for byte in data:
+        value = ((value ^ byte) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
+    return value
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

@@ -8,11 +8,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from pipeline.clients import Clients
 from pipeline.clients.files import read_bytes
 from pipeline.errors import InputError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
 from pipeline.reading.params import convert
 from pipeline.secrets import protect_credentials
+from pipeline.state import FileBackend, StateStore
 from topocast.settings import Settings
 
 DEFAULT_PATHS = (Path("/etc/topocast/config.yaml"), Path("/etc/topograph/topograph-config.yaml"))
@@ -30,6 +32,13 @@ class Config(Struct, frozen=True):
 
     def resolve(self, name: str) -> Path:
         return self.path.absolute().parent / name
+
+    def state_store(self, clients: Clients, *, read_only: bool = False) -> StateStore:
+        if name := self.settings.state_config_map:
+            from topocast.state_config_map import ConfigMapBackend
+
+            return StateStore(ConfigMapBackend(clients, name), read_only=read_only)
+        return StateStore(FileBackend(self.state_path()), read_only=read_only)
 
     def state_path(self) -> Path:
         if self.settings.state_file:

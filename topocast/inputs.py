@@ -16,7 +16,7 @@ from pipeline.reading.params import convert
 from pipeline.telemetry.logs import log
 from stages.discovery.inventory.fixed import NodeGroup
 from topocast.config import blamed_on
-from topocast.request import ProviderRequest, Request
+from topocast.requests.body import ProviderRequest, Request
 
 MAX_INPUT_BYTES = 256 << 20
 _SNIFFED_BYTES = 1 << 18

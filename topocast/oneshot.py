@@ -16,7 +16,7 @@ from stages.sink import Sink
 from topocast.config import Config
 from topocast.feed import Feed
 from topocast.inputs import Input
-from topocast.request import EngineRequest
+from topocast.requests.body import EngineRequest
 from topocast.settings import Settings
 from topocast.wiring import Blueprint, Wiring
 

@@ -1,57 +1,57 @@
-"""The life of a serving process: start, run, and stop in time."""
+"""The life of a serving process: start, run, reload, and stop in time."""
 
-import os
 import signal
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
 
-from pipeline.clients import Clients
-from pipeline.state import FileBackend, StateStore
+from pipeline.clients import Clients, open_clients
+from pipeline.errors import Failure, TopocastError, sole_error
 from pipeline.telemetry import metrics
 from pipeline.telemetry.logs import log
 from topocast import __version__
-from topocast.config import Config
+from topocast.config import Config, apply_environment
 from topocast.http.app import listening
+from topocast.process import notify_systemd
+from topocast.reload import follow_config, report_reload
 from topocast.service import Service
-
-# Supervisors allow 5 s. Files are replaced atomically, so leaving by force tears none.
-_FORCED_EXIT_SECONDS = 4.5
-
-
-async def stopped_by_signals(work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` until it returns, or SIGTERM or SIGINT arrives."""
-
-    async def stop_on_signal() -> None:
-        async for number in signals:
-            log.info("stopping", signal=signal.Signals(number).name)
-            last_resort = threading.Timer(_FORCED_EXIT_SECONDS, os._exit, [0])
-            last_resort.daemon = True
-            last_resort.start()
-            tasks.cancel_scope.cancel()
-
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(stop_on_signal)
-            await work()
-            tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager
 async def serving(config: Config, clients: Clients) -> AsyncIterator[tuple[Service, str]]:
     """Run the pipeline and the HTTP server for the length of the block, which is given the server's URL."""
     metrics.expose()
-    service = Service(config, clients, StateStore(FileBackend(config.state_path())))
+    service = Service(config, clients, config.state_store(clients))
     async with listening(service) as url, anyio.create_task_group() as tasks:
         log.info("serving", url=url, version=__version__, config=str(config.path))
         tasks.start_soon(service.warm_up)
-        tasks.start_soon(service.run)
+        if config.settings.leader_election.lease:
+            from topocast.election import take_turns
+
+            tasks.start_soon(take_turns, service, url)
+        else:
+            tasks.start_soon(service.run)
         yield service, url
         tasks.cancel_scope.cancel()
 
 
-async def serve(config: Config, clients: Clients) -> None:
-    async with serving(config, clients):
-        await anyio.sleep_forever()
+async def serve(config: Config) -> None:
+    working: Config | None = None
+    refusal: Failure | None = None
+    with anyio.open_signal_receiver(signal.SIGHUP) as hangups:
+        while True:
+            apply_environment(config.settings)
+            started = False
+            try:
+                async with open_clients() as clients, serving(config, clients) as (service, _):
+                    started = True
+                    notify_systemd("READY=1")
+                    if working:
+                        report_reload(service, refusal)
+                    config, working, refusal = await follow_config(service, hangups), service.config, None
+            except ExceptionGroup as group:
+                # Only trying it shows whether a new address can be listened on.
+                if started or not working or refusal or not isinstance(error := sole_error(group), TopocastError):
+                    raise
+                config, refusal = working, Failure.of(error)

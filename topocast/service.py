@@ -1,33 +1,66 @@
-"""The feeds of one process."""
+"""What one process does under its config: the feeds, and the jobs that requests start."""
 
 import anyio
+from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.state import StateStore
-from pipeline.status import Board
-from pipeline.stored_snapshot import FEED
+from pipeline.status import Board, Health
 from pipeline.supervision import keep_running
 from pipeline.telemetry.logs import log
 from topocast.config import Config
-from topocast.feed import Feed
-from topocast.wiring import Wiring
+from topocast.feeds import Feeds
+from topocast.http.security import Security, load_security
+from topocast.requests.jobs import Jobs
+from topocast.requests.orders import CONFIG_FEED, OrderDesk
+from topocast.requests.results import Results
+from topocast.wiring import Blueprint, Wiring
 
-CONFIG_FEED = "config"
+_STATE_RETRY_SECONDS = 15.0
+
+
+class _Wired(Struct, frozen=True):
+    config: Config
+    security: Security
+    standing: Blueprint | None
+    desk: OrderDesk
 
 
 class Service:
     def __init__(self, config: Config, clients: Clients, store: StateStore) -> None:
         """Raises `InputError` if the config cannot be wired."""
-        self.config, self.clients, self.store = config, clients, store
-        wiring = Wiring(config, clients, store)
-        self._blueprint = wiring.configured_feed()
-        for warning in wiring.unknown_keys:
-            log.warning(f"{config.path}: {warning}")
+        self.clients, self.store = clients, store
+        self._wired = self._wire(config)
         self.board = Board()
-        self.feed = self._blueprint and Feed(self._blueprint, config.settings, self.board)
-        self.ready = not (self._blueprint and self._blueprint.uses_kubernetes)
+        self.results = Results()
+        self.config_health = Health()
+        self.config_health.set("ok")
+        # Both are `None` on a standby, and for a moment at start and on a reload.
+        self.feeds: Feeds | None = None
+        self.jobs: Jobs | None = None
+        self.ready = not self._uses_kubernetes()
+        self.is_leader = not config.settings.leader_election.lease
+        # Where the leader is, as far as this standby knows.
+        self.leader_url: str | None = None
+        self.lease_error: str | None = None
+        self._generation = anyio.CancelScope()
+
+    @property
+    def config(self) -> Config:
+        return self._wired.config
+
+    @property
+    def security(self) -> Security:
+        return self._wired.security
+
+    def reconfigure(self, config: Config) -> None:
+        """Switch to `config`, keeping caches, state and waiting requests. If it is bad, raise and change nothing."""
+        self._wired = self._wire(config)
+        self._generation.cancel()
 
     async def warm_up(self) -> None:
+        """Fill the caches. A standby does so too, and takes over without a list."""
+
         async def fill_caches() -> None:
             from pipeline.clients.kubernetes.nodes import node_cache
 
@@ -38,10 +71,51 @@ class Service:
             self.ready = True
 
     async def run(self) -> None:
+        """Discover and write until cancelled. Only the leader runs this."""
         await self.store.load()
+        try:
+            while True:
+                with anyio.CancelScope() as self._generation:
+                    await self._run_feeds(self._wired)
+        finally:
+            self.board.reset()
+
+    async def _run_feeds(self, wired: _Wired) -> None:
+        settings = wired.config.settings
+        self.board.sources.clear()
+        self.board.sinks.clear()
         async with anyio.create_task_group() as tasks:
-            if self.feed:
-                self.feed.differ.remember_in(self.store.memory(FEED, CONFIG_FEED))
-                await tasks.start(self.feed.run)
-                self.feed.trigger("start", "the pipeline started", immediate=True)
-            await anyio.sleep_forever()
+            try:
+                self.feeds = Feeds(tasks, settings, self.store, self.board)
+                if wired.standing:
+                    feed = self.feeds.join(CONFIG_FEED, wired.standing, remembers=True)
+                    feed.trigger("start", "the pipeline started", immediate=True)
+                self.jobs = Jobs(tasks, wired.desk, self.feeds, self.results, quiet=settings.request_aggregation_delay)
+                self.jobs.resume()
+                self.board.touch()
+                while True:
+                    await anyio.sleep(_STATE_RETRY_SECONDS)
+                    await self.store.flush()
+            finally:
+                self.feeds = self.jobs = None
+
+    async def running_jobs(self) -> Jobs:
+        """The jobs, once the feeds are running."""
+        with self.board.updates.subscribe() as updates:
+            while self.jobs is None:
+                await updates.receive()
+        return self.jobs
+
+    def _wire(self, config: Config) -> _Wired:
+        wiring = Wiring(config, self.clients, self.store)
+        standing = wiring.configured_feed()
+        wired = _Wired(config, load_security(config), standing, OrderDesk(config, self.clients, self.store, standing))
+        for warning in wiring.unknown_keys:
+            log.warning(f"{config.path}: {warning}")
+        for sink in standing.sinks if standing else ():
+            if not sink.engine.targets() and hasattr(sink.engine.params, "topology_config_path"):
+                log.warning("a sink has nowhere to write; give it a topologyConfigPath", sink=sink.name)
+        return wired
+
+    def _uses_kubernetes(self) -> bool:
+        return bool(self._wired.standing and self._wired.standing.uses_kubernetes)

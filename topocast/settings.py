@@ -120,6 +120,10 @@ class Settings(Params, frozen=True):
     def all_provider_params(self) -> dict[str, Any]:
         return with_defaults({} if isinstance(self.provider, str) else self.provider.params, self.provider_params)
 
+    def params_for(self, provider: str) -> dict[str, Any]:
+        """The defaults for a request. `providerParams` apply whichever provider it names, as in Topograph."""
+        return self.all_provider_params if provider == self.provider_name else self.provider_params
+
     @property
     def max_delay(self) -> float:
         return self.max_aggregation_delay or 4 * self.request_aggregation_delay

@@ -1,6 +1,7 @@
 """From names and parameters to components. Nothing here touches the outside, so `validate` runs all of it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from typing import Any, Literal
@@ -23,7 +24,7 @@ from stages.sink import Sink
 from stages.sink.registry import ENGINES
 from stages.source.registry import SOURCES
 from topocast.config import Config, blamed_on
-from topocast.request import EngineRequest
+from topocast.requests.body import EngineRequest
 from topocast.settings import SinkSettings, SourceSettings
 
 InventoryKind = Literal["fixed", "provider", "kubernetes", "slurm"]
@@ -58,14 +59,38 @@ class Wiring:
         settings = self._settings
         with blamed_on(self._config.path):
             self._check_defaults()
-            if not settings.sinks:
-                return None
-            return self.feed()
+            if settings.sinks:
+                return self.feed()
+            self.default_feed()
+            self._sources(settings.sources or [], NodeKeys())
+            if settings.engine:
+                with suppress(InputError):
+                    convert(
+                        settings.engine_params,
+                        ENGINES.load(settings.engine).params_type(),
+                        "engineParams",
+                        self.unknown_keys,
+                    )
+            return None
 
-    def feed(self) -> Blueprint:
+    def default_feed(self) -> Blueprint | None:
+        """A passive config's feed. It has none if it leaves the provider, or a required parameter, to requests."""
+        settings = self._settings
+        if not settings.provider_name:
+            return None
+        try:
+            kubernetes = bool(settings.engine) and ENGINES.load(settings.engine).uses_kubernetes
+            return self.lone_feed(self._own_provider(), settings.nodes, kubernetes=kubernetes)
+        except InputError:
+            return None
+
+    def _own_provider(self) -> Provider[Any]:
         settings = self._settings
         where = "providerParams" if isinstance(settings.provider, str) else "provider.params"
-        provider = self.provider(settings.provider_name, settings.all_provider_params, where, self._config.credentials)
+        return self.provider(settings.provider_name, settings.all_provider_params, where, self._config.credentials)
+
+    def feed(self) -> Blueprint:
+        settings, provider = self._settings, self._own_provider()
         sinks = self._sinks()
         reads = provider.node_keys() | NodeKeys(frozenset(provider.node_selector()))
         reads |= identity_keys(settings.node_metadata)
@@ -204,6 +229,6 @@ def _fitting_sources(provider: Provider[Any], inventory: InventoryKind) -> list[
     sources = [SourceSettings(kind, dict(params)) for kind, params in provider.default_sources()]
     if inventory == "kubernetes" or provider.uses_kubernetes:
         sources.append(SourceSettings("nodes"))
-    if inventory == "slurm" and "slurm" in SOURCES:
+    if inventory == "slurm":
         sources.append(SourceSettings("slurm"))
     return [*sources, SourceSettings("interval")]

@@ -1,6 +1,7 @@
 """Stage 3: list the cluster's nodes, then ask the provider where they are."""
 
 import math
+import time
 from typing import Any
 
 import anyio
@@ -45,7 +46,7 @@ async def discover(
                 return
             if waiting.cancelled_caught:
                 batch = _retry_of(batch)
-            started = tick()
+            started, began = tick(), time.monotonic()
             inventory, findings = await _observe(batch, provider, list_nodes, timeout)
             retrying, delay = False, math.inf
             if isinstance(findings, Failure):
@@ -53,7 +54,7 @@ async def discover(
                 retrying = findings.transient and not findings.retried and failures < JOB_ATTEMPTS
                 if retrying or persistent:
                     delay = backoff(failures) if findings.transient else RETRY_PERMANENT_AFTER
-            await outbox.send(Observation(Run(started, batch.span, retrying), findings, inventory))
+            await outbox.send(Observation(Run(started, batch.span, retrying, began), findings, inventory))
 
 
 def _retry_of(failed: Batch) -> Batch:

@@ -125,6 +125,8 @@ class SinkActor:
     async def _look(self, outcome: Outcome, snapshot: Snapshot, *, traced: bool) -> None:
         repairing = snapshot.revision == self._health.revision and not self._input_changed and not self._failures
         self._input_changed = False
+        if snapshot.revision != self._health.revision:
+            self._health.behind_since = self._health.behind_since or snapshot.published
         result = await self.sink.deliver(snapshot.topology, outcome.run.span if traced else None)
         now, trace_id = anyio.current_time(), outcome.run.span.trace_id
         if isinstance(result, Failure):
@@ -182,5 +184,5 @@ class SinkActor:
                 "a sink wrote", sink=self.sink.name, revision=revision, changes=len(plan.changes), trace_id=trace_id
             )
             health.changes = len(plan.changes)
-        health.revision = revision
+        health.revision, health.behind_since = revision, None
         health.set("ok")

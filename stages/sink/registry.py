@@ -11,6 +11,11 @@ ENGINES: Registry[Engine[Any, Any]] = Registry(
     {
         "graph": "graph:GraphEngine",
         "k8s": "labels:LabelsEngine",
+        "kai": "kai:KaiEngine",
+        "kueue": "kueue:KueueEngine",
+        "nfd": "nfd:NfdEngine",
+        "slinky": "slinky:SlinkyEngine",
         "slurm": "slurm:SlurmEngine",
+        "volcano": "volcano:VolcanoEngine",
     },
 )

@@ -12,5 +12,7 @@ SOURCES: Registry[Source[Any]] = Registry(
         "file": "file:FileSource",
         "interval": "interval:IntervalSource",
         "nodes": "nodes:NodesSource",
+        "pods": "pods:PodsSource",
+        "slurm": "slurm:SlurmSource",
     },
 )

@@ -11,7 +11,13 @@ COMMANDS = {
     "serve": "Run the pipeline and the HTTP API.",
     "demo": "Watch the pipeline follow a made-up cluster as it is rewired.",
     "generate": "Print the topology for a request, a model or a capture.",
+    "show": "Show the fabric, its problems, or where one node is and why.",
+    "plan": "Print what each sink would change, and write nothing.",
+    "diff": "List the nodes that came, went and moved between two inputs.",
+    "accept": "Publish a change that the loss guard is holding.",
     "validate": "Check a config without connecting to anything.",
+    "broker": "Run the per-node agent.",
+    "nodes": "Print KWOK Node manifests for a model.",
 }
 
 
@@ -44,3 +50,8 @@ def main() -> None:
     if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version", "-version"):
         arguments = ["serve", *arguments]
     cli(arguments, prog_name="topocast")
+
+
+def topograph() -> None:
+    """The `topograph` command, which is `topocast serve`."""
+    import_module("topocast.cli.serve").command(prog_name="topograph")

@@ -17,7 +17,7 @@ from topocast.cli.common import nodes_option, reported_errors, run_with_clients
 from topocast.config import blamed_on
 from topocast.inputs import Input, read_input
 from topocast.oneshot import InputRun
-from topocast.request import EngineRequest
+from topocast.requests.body import EngineRequest
 from topocast.settings import Settings
 
 

@@ -1,26 +1,31 @@
 """`topocast serve`: the pipeline and the HTTP API, until SIGTERM."""
 
-import logging
 from pathlib import Path
 
+import anyio
 import click
 
-from topocast.cli.common import config_option, reported_errors, run_with_clients
+from pipeline.telemetry.tracing import tracing
+from topocast import __version__
+from topocast.cli.common import config_option, reported_errors
+from topocast.cli.daemon import DaemonCommand, log_level, verbosity_option
 from topocast.config import apply_environment, find_config, load_config
+from topocast.process import stopped_by_signals
 
 
-@click.command("serve")
+@click.command("serve", cls=DaemonCommand)
 @config_option
-@click.option("-v", "verbosity", type=int, default=3, help="0 logs only warnings; 4 and above, details too.")
+@verbosity_option
 def command(config_path: Path | None, verbosity: int) -> None:
-    """Keep every sink of the config current, and answer HTTP requests."""
-    from topocast.server import serve, stopped_by_signals
-
+    """Keep every sink of the config current, and answer HTTP requests. A changed config, or SIGHUP, reloads it."""
     with reported_errors(serving=True, level=log_level(verbosity)):
         config = load_config(find_config(config_path))
         apply_environment(config.settings)
-        run_with_clients(lambda clients: stopped_by_signals(lambda: serve(config, clients)))
 
+        async def run() -> None:
+            from topocast.server import serve
 
-def log_level(verbosity: int) -> int:
-    return logging.WARNING if verbosity <= 0 else logging.DEBUG if verbosity >= 4 else logging.INFO
+            await serve(config)
+
+        with tracing(__version__):
+            anyio.run(stopped_by_signals, run)

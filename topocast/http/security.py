@@ -16,12 +16,27 @@ _MAX_FILE_BYTES = 1 << 20
 class Security(Struct, frozen=True):
     tls: ssl.SSLContext | None = None
     token: str | None = None
+    # For a standby's calls to the leader.
+    peer_tls: ssl.SSLContext | None = None
 
 
 def load_security(config: Config) -> Security:
     http = config.settings.http
     with blamed_on(config.path):
-        return Security(_tls(config) if http.ssl else None, _token(config) if http.token_file else None)
+        token = _token(config) if http.token_file else None
+        return Security(_tls(config), token, _peer_tls(config)) if http.ssl else Security(token=token)
+
+
+def _peer_tls(config: Config) -> ssl.SSLContext:
+    """No certificate names a pod's address. Replicas share one, so that alone is trusted."""
+    certificate = config.resolve(config.settings.ssl.cert)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    leaf, end, _ = certificate.read_text(errors="ignore").partition(ssl.PEM_FOOTER)
+    context.load_verify_locations(cadata=leaf[leaf.index(ssl.PEM_HEADER) :] + end)
+    context.load_cert_chain(certificate, config.resolve(config.settings.ssl.key), password="")
+    return context
 
 
 def _token(config: Config) -> str:

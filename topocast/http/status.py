@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from topocast import __version__
+from topocast.http.common import SERVICE, as_json
 from topocast.service import Service
-
-SERVICE = web.AppKey("service", Service)
 
 routes = web.RouteTableDef()
 
@@ -27,7 +25,7 @@ async def readiness(request: web.Request) -> web.Response:
 
 @routes.get("/v1/status")
 async def status(request: web.Request) -> web.Response:
-    return web.Response(body=msgspec.json.encode(status_of(request.app[SERVICE])), content_type="application/json")
+    return as_json(status_of(request.app[SERVICE]))
 
 
 def status_of(service: Service) -> dict[str, Any]:
@@ -40,5 +38,6 @@ def status_of(service: Service) -> dict[str, Any]:
         "sources": board.sources,
         "discovery": board.discovery,
         "sinks": board.sinks,
+        "config": service.config_health,
         "state": {"error": service.store.error},
     }

@@ -4,11 +4,9 @@ from collections.abc import Mapping
 
 import msgspec
 
+from pipeline.text import escape_like_go
 from pipeline.topology import Topology
 from stages.sink.file_engine import FileEngine, FileParams
-
-# Topograph's JSON writer escapes these, and the bytes are to match.
-_ESCAPES = {character: f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
 
 class _Instance(msgspec.Struct, omit_defaults=True, gc=False):
@@ -29,10 +27,7 @@ class GraphEngine(FileEngine[FileParams]):
         if topology.requested is not None:
             instances = [instance for instance in instances if instance.id in topology.requested]
         instances.sort(key=lambda instance: instance.id)
-        text = msgspec.json.encode({"instances": instances}).decode()
-        for character, escape in _ESCAPES.items():
-            text = text.replace(character, escape)
-        return text
+        return escape_like_go(msgspec.json.encode({"instances": instances}).decode())
 
     def explain(self, node: str, topology: Topology) -> str | None:
         placed = topology.nodes.get(node)

@@ -7,7 +7,7 @@ from pipeline.components import Provider, ProviderContext
 from pipeline.errors import InputError, TopocastError
 from pipeline.findings import Domains, Fabric, Findings
 from pipeline.inventory import Identity, Inventory
-from pipeline.reading.params import Params
+from pipeline.reading.params import Params, convert
 from pipeline.supervision import compute
 from pipeline.topology import SwitchPath
 from stages.discovery.providers.model.format import EMBEDDED_MODELS, HostGroup, read_model
@@ -26,6 +26,24 @@ class ModelParams(Params, frozen=True):
     description: str = ""
 
 
+class _Submission(Params, frozen=True):
+    generate_response_code: int = 202
+    error_message: str = ""
+
+
+def faked_submission(params: Mapping[str, Any] | None) -> None:
+    """Raise the error that the parameters ask `POST /v1/generate` itself to answer with, if any."""
+    asked = convert(params, _Submission, "provider.params")
+    if asked.generate_response_code != 202:
+        raise _faked(asked.generate_response_code, asked.error_message)
+
+
+def _faked(code: int, message: str) -> TopocastError:
+    if code == 202 or 400 <= code <= 599:
+        return TopocastError(message, status=code)
+    return InputError("Unsupported response code.")
+
+
 class ModelProvider(Provider[ModelParams]):
     lists_nodes = True
 
@@ -38,10 +56,8 @@ class ModelProvider(Provider[ModelParams]):
         return [("file", {"path": str(self._file.path)})] if self._file and self._file.path else []
 
     async def discover(self, inventory: Inventory | None) -> Findings:
-        if (code := self.params.topology_response_code) != 200:
-            if code != 202 and not 400 <= code <= 599:
-                raise InputError("Unsupported response code.")
-            raise TopocastError(self.params.error_message, status=code)
+        if self.params.topology_response_code != 200:
+            raise _faked(self.params.topology_response_code, self.params.error_message)
         if self._file is None:
             return _default_tree()
         groups = await read_model(self._file)

@@ -36,7 +36,9 @@ class Request(Params, frozen=True):
             if name not in registry:
                 raise InputError(f"unsupported {registry.kind} {one_line(name)}")
         return Request(
-            ProviderRequest(provider, self.provider.creds, _merged(self.provider.params, settings.all_provider_params)),
+            ProviderRequest(
+                provider, self.provider.creds, _merged(self.provider.params, settings.params_for(provider))
+            ),
             EngineRequest(engine, _merged(self.engine.params, settings.engine_params)),
             self.nodes,
         )

@@ -1,0 +1,117 @@
+"""Two replicas on the real API server."""
+
+import base64
+import hashlib
+import signal
+
+import pytest
+
+from pipeline.clients import open_clients
+from pipeline.messages import Snapshot
+from pipeline.state import StateStore
+from pipeline.stored_snapshot import StoredSnapshot
+from pipeline.topology import DOMAIN_LABEL, Node, Topology
+from tests.support.models import file_sink
+from tests.support.program import eventually
+from topocast.state_config_map import KEY, ConfigMapBackend
+
+CLIQUE = "nvidia.com/gpu.clique"
+STATE = "/api/v1/namespaces/default/configmaps/state"
+CONFIG = {
+    "provider": "dra",
+    "leaderElection": {"lease": "topocast"},
+    "stateConfigMap": "state",
+    "sinks": [
+        {"name": "labels", "engine": "k8s"},
+        file_sink("blocks", "slurm", "topology.conf", plugin="topology/block", stableBlocks=True),
+    ],
+}
+
+
+def leads(server):
+    return "topocast_leader 1.0" in server.call("/metrics")[1]
+
+
+@pytest.fixture
+def replicas(cluster, serve):
+    cluster.create_nodes({f"n{n}": {CLIQUE: f"m.{n // 2}"} for n in range(4)})
+    servers = []
+    for name in ("first", "second"):
+        user = cluster.new_user()
+        server = serve(CONFIG, env={"KUBECONFIG": str(cluster.kubeconfig_for(user, "default"))}, name=name)
+        server.user = user
+        server.settled()
+        servers.append(server)
+    return servers
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP])
+def test_the_standby_takes_over_and_writers_never_overlap(cluster, replicas, tmp_path, ending):
+    leader, standby = replicas
+    assert (leads(leader), leads(standby)) == (True, False)
+    eventually(lambda: standby.call("/readyz")[0] == 200)
+    # This domain sorts first, so without the saved state it would take the first block's name.
+    cluster.create_node("n4", {CLIQUE: "a.0"})
+    leader.settled(2)
+    blocks = (tmp_path / "topology.conf").read_text()
+    assert "BlockName=block003 Nodes=n4\n" in blocks
+    mark = cluster.mark()
+    leader.process.send_signal(ending)
+    eventually(lambda: leads(standby))
+    assert (standby.settled()["revision"], (tmp_path / "topology.conf").read_text()) == (2, blocks)
+    cluster.patch_node("n0", {CLIQUE: "m.1"})
+    leader.process.send_signal(signal.SIGCONT)
+    eventually(lambda: cluster.labels("n0")[DOMAIN_LABEL] == "m.1")
+    if ending == signal.SIGSTOP:
+        eventually(lambda: not leads(leader) and leader.status()["revision"] == 3)
+    assert not cluster.audit(mark, verb="list", resource="nodes", user=standby.user)
+    writes = cluster.audit(user=(leader.user, standby.user), verb=("create", "update", "patch"), code=(200, 201))
+    writers = [event.user for event in writes]
+    assert writers == sorted(writers, key=lambda user: user == standby.user)
+
+
+def test_a_client_gets_its_answer_from_either_replica(replicas):
+    leader, standby = replicas
+    code, uid = standby.call("/v1/generate", {"engine": {"name": "graph"}})
+    assert code == 202
+    answer = eventually(lambda: (reply := leader.call(f"/v1/topology?uid={uid}"))[0] == 200 and reply)
+    assert standby.call(f"/v1/topology?uid={uid}") == answer
+    assert '"id":"n3"' in answer[1]
+
+
+def test_with_no_holder_a_replica_is_ready_and_says_why_it_cannot_answer(cluster, serve):
+    _, kubeconfig = cluster.service_account("no-lease", "default")
+    server = serve({"leaderElection": {"lease": "topocast"}}, env={"KUBECONFIG": str(kubeconfig)})
+    eventually(lambda: "grant topocast the verb get on leases" in server.call("/v1/status")[1])
+    assert (server.call("/v1/status")[0], server.call("/readyz")[0]) == (503, 200)
+
+
+async def opened(clients):
+    store = StateStore(ConfigMapBackend(clients, "state"))
+    await store.load()
+    return store
+
+
+async def test_twenty_thousand_nodes_fit_in_the_config_map(cluster):
+    def noise(*seed):
+        return hashlib.sha256(repr(seed).encode()).hexdigest()
+
+    nodes = {}
+    for n in range(20_000):
+        domain = f"{noise('domain', n // 18)[:36]}.{n // 18}"
+        path = tuple(f"nn-{noise(tier, n // size)[:17]}" for tier, size in enumerate((16, 256, 4096)))
+        name = f"ip-10-{'-'.join(str(byte) for byte in bytes.fromhex(noise('ip', n)[:6]))}.us-east-1.compute.internal"
+        nodes[name] = Node(f"i-{noise(n)[:17]}", "us-east-1", path, domain, labels={DOMAIN_LABEL: domain})
+    snapshot = Snapshot(1, Topology(nodes))
+    async with open_clients() as clients:
+        await (await opened(clients)).memory("feed", "config").remember(StoredSnapshot.of(snapshot))
+        assert (await opened(clients)).memory("feed", "config").recall(StoredSnapshot).restore() == snapshot
+
+
+async def test_damaged_state_is_set_aside_in_the_config_map(cluster):
+    junk = base64.b64encode(b"junk").decode()
+    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "state"}, "binaryData": {KEY: junk}})
+    async with open_clients() as clients:
+        await (await opened(clients)).memory("sink", "a").remember(1)
+        assert (await opened(clients)).memory("sink", "a").recall(int) == 1
+    assert [value for key, value in cluster.find(STATE)["binaryData"].items() if key != KEY] == [junk]

@@ -1,0 +1,1 @@
+"""Topograph's requests: their form and ID, what a caller may ask for, and the jobs that answer them."""
