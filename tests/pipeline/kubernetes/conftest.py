@@ -1,0 +1,1 @@
+from tests.support.kube import faulty_proxy, open_clients_fixture  # noqa: F401

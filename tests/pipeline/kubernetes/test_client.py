@@ -1,0 +1,97 @@
+import shutil
+
+import pytest
+
+from pipeline.clients.kubernetes import credentials
+from pipeline.clients.kubernetes.client import kube_client
+from pipeline.clients.kubernetes.resources import NODES, KubeError, Resource, Stored
+from pipeline.errors import InputError, TopocastError
+from tests.support.kube import write_kubeconfig
+
+LOOPBACK = {"server": "https://127.0.0.1:9"}
+
+
+async def node_name(clients, name="a"):
+    client = await kube_client(clients)
+    return (await client.request("get", NODES, name, into=Stored)).metadata.name
+
+
+async def test_a_pod_uses_its_service_account_and_picks_up_a_rotated_token(cluster, clients, tmp_path, monkeypatch):
+    cluster.create_node("a")
+    shutil.copy(cluster.plane.certificate, tmp_path / "ca.crt")
+    (tmp_path / "namespace").write_text("fabric\n")
+    (tmp_path / "token").write_text("an-expired-token")
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.plane.port))
+    with pytest.raises(KubeError, match="HTTP 401"):
+        await node_name(clients)
+    (tmp_path / "token").write_text(cluster.plane.tokens[cluster.user] + "\n")
+    assert await node_name(clients) == "a"
+    assert (await kube_client(clients)).namespace == "fabric"
+
+
+async def test_a_kubeconfigs_token_file_is_read_again_on_401(cluster, clients, tmp_path, monkeypatch):
+    cluster.create_node("a")
+    server = {"server": cluster.url, "certificate-authority": str(cluster.plane.certificate)}
+    (tmp_path / "token").write_text("an-expired-token")
+    monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "config", server, {"tokenFile": "token"})))
+    await kube_client(clients)
+    (tmp_path / "token").write_text(cluster.plane.tokens[cluster.user] + "\n")
+    assert await node_name(clients) == "a"
+
+
+async def test_429_is_sat_out_unless_the_request_is_unpaced(cluster, proxy, clients):
+    cluster.create_node("a")
+    client = await kube_client(clients)
+    proxy.faults["patch"] = [429]
+    assert (await client.request("patch", NODES, "a", into=Stored, body={})).metadata.name == "a"
+    proxy.faults["patch"] = [429]
+    with pytest.raises(KubeError, match="HTTP 429"):
+        await client.request("patch", NODES, "a", into=Stored, body={}, paced=False)
+    assert proxy.seen == ["patch"] * 3
+
+
+async def test_a_missing_crd_is_named(cluster, clients):
+    client = await kube_client(clients)
+    with pytest.raises(KubeError, match=r"cannot list widgets\.example\.com.*install the CRD widgets\.example\.com"):
+        await client.request("list", Resource("example.com/v1", "widgets", "Widget"), into=Stored)
+
+
+@pytest.mark.parametrize("name", ["..", "a/status", "a%2Fstatus"])
+def test_a_name_never_adds_a_path_segment(name):
+    with pytest.raises(InputError):
+        NODES.path(name)
+
+
+async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, monkeypatch):
+    first = write_kubeconfig(tmp_path / "first", LOOPBACK, namespace="mine")
+    (tmp_path / "second").write_text("current-context: other\n")
+    monkeypatch.setenv("KUBECONFIG", f"{first}:{tmp_path / 'absent'}:{tmp_path / 'second'}")
+    assert (await credentials.load_credentials()).namespace == "mine"
+    monkeypatch.setenv("POD_NAMESPACE", "given")
+    assert (await credentials.load_credentials()).namespace == "given"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (None, "set KUBECONFIG"),
+        ("", "no kubeconfig"),
+        ("users: [{name: a, user: {token: hunter22}\n", "not valid YAML"),
+        ("users: [{name: a, user: {token: hunter22}}]\n", "no current-context"),
+        (
+            "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: a}}]\n"
+            "users: [{name: a, token: hunter22}]\n",
+            "cannot use the kubeconfig",
+        ),
+    ],
+)
+async def test_a_bad_kubeconfig_is_explained_without_its_secrets(tmp_path, monkeypatch, text, expected):
+    if text is not None:
+        (tmp_path / "config").write_text(text)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    with pytest.raises(TopocastError, match=expected) as raised:
+        await credentials.load_credentials()
+    assert "hunter22" not in str(raised.value)
+    assert raised.value.status == 502

@@ -1,0 +1,143 @@
+import pytest
+
+from pipeline.clients.kubernetes.nodes import node_cache
+from pipeline.errors import InputError
+from pipeline.topology import Topology, Unplaced
+from stages.sink.kubernetes.values import places
+from tests.support.components import make_sink, wiring
+from tests.support.kube import CLIQUE, DOMAIN, SUB_DOMAIN, deliver, running, tier, until, wired
+
+
+async def seen(clients, check):
+    cache = await node_cache(clients)
+    await until(lambda: check(cache.items))
+
+
+async def test_labels_are_written_once_with_their_mark(cluster, clients):
+    cluster.create_nodes({"a": {"theirs": "x", tier(7): "stale"}, "b": {}, "c": {tier(0): "not-ours"}})
+    sink, topology = make_sink("k8s", name="labels", clients=clients), wired(a="l1 s1/d1/r1", b="l2 s1", ghost="l2 s1")
+    plan = await deliver(sink, topology)
+    assert cluster.all_labels() == {
+        "a": {"theirs": "x", tier(0): "l1", tier(1): "s1", DOMAIN: "d1", SUB_DOMAIN: "r1"},
+        "b": {tier(0): "l2", tier(1): "s1"},
+        "c": {tier(0): "not-ours"},
+    }
+    assert cluster.annotations("b") == {"topocast/labels": f"{tier(0)},{tier(1)}"}
+    assert "ghost" in plan.warnings[0]
+    assert f"- label {tier(7)}=stale" in plan.changes[0].describe()
+    assert not (await deliver(sink, topology)).changes
+    assert sorted(event.name for event in cluster.writes()) == ["a", "b"]
+
+
+async def test_our_labels_leave_with_the_node_and_with_the_config(cluster, clients):
+    cluster.create_nodes({name: {"pool": "gpu"} for name in "abc"})
+    params = {"nodeSelector": {"pool": "gpu"}, "fabricLabels": ["x/leaf"], "acceleratorLabel": "x/domain"}
+    await deliver(make_sink("k8s", params, clients=clients), wired(a="l s/d", b="l s/d", c="l s/d"))
+    assert cluster.labels("a") == {"pool": "gpu", "x/leaf": "l", "x/domain": "d"}
+    cluster.patch_node("a", {"pool": "cpu"})
+    await seen(clients, lambda nodes: nodes["a"].labels["pool"] == "cpu")
+    topology = Topology(wired(a="l s/d", c="l s/d").nodes, {"b": Unplaced("gone")}, no_topology=True)
+    await deliver(make_sink("k8s", params | {"fabricLabels": ["y/leaf"]}, clients=clients), topology)
+    assert cluster.all_labels() == {
+        "a": {"pool": "cpu"},
+        "b": {"pool": "gpu"},
+        "c": {"pool": "gpu", "y/leaf": "l", "x/domain": "d"},
+    }
+    assert cluster.annotations("a") == cluster.annotations("b") == {}
+
+
+async def test_a_source_label_takes_the_domains_place(cluster, clients):
+    cluster.create_nodes({"a": {CLIQUE: "c1", DOMAIN: "old", SUB_DOMAIN: "old"}, "b": {CLIQUE: ""}})
+    sink = make_sink("k8s", {"acceleratorDomainSourceLabel": CLIQUE}, clients=clients)
+    await deliver(sink, wired(a="l/d/r", b="l/d"))
+    assert cluster.all_labels() == {"a": {CLIQUE: "c1", tier(0): "l"}, "b": {CLIQUE: "", tier(0): "l", DOMAIN: "d"}}
+
+
+async def test_the_old_keys_can_be_kept_beside_the_new_without_a_fight(cluster, clients):
+    cluster.create_node("a")
+    sinks = [{"name": "new", "engine": "k8s"}, {"name": "old", "engine": "k8s", "params": {"preset": "topograph-0.5"}}]
+    feed, topology = wiring(clients, provider="test", sinks=sinks).feed(), wired(a="l s c top/d/r")
+    for sink in feed.sinks:
+        await deliver(sink, topology)
+    assert [(await deliver(sink, topology)).changes for sink in feed.sinks] == [[], []]
+    old = {key.partition("/")[2]: value for key, value in cluster.labels("a").items() if key.startswith("network.")}
+    assert old == {"leaf": "l", "spine": "s", "core": "c", "accelerator": "d"}
+    assert cluster.labels("a")[tier(3)] == "top"
+
+
+async def test_a_node_deleted_or_replaced_in_mid_run_is_left_alone(cluster, clients):
+    cluster.create_nodes({name: {} for name in "abc"})
+    engine = make_sink("k8s", clients=clients).engine
+    plan = await engine.plan(wired(a="l", b="l", c="l"))
+    cluster.delete_node("a")
+    cluster.delete_node("b")
+    cluster.create_node("b")
+    await engine.apply(plan.changes)
+    assert cluster.all_labels() == {"b": {}, "c": {tier(0): "l"}}
+
+
+async def test_drift_wakes_the_sink_and_its_own_writes_do_not(cluster, clients):
+    cluster.create_node("a")
+    sink, wakes = make_sink("k8s", clients=clients), []
+    async with running(sink.engine.watch, lambda drift=True: wakes.append(drift)):
+        await deliver(sink, wired(a="l"))
+        cluster.patch_node("a", {"unrelated": "x"})
+        cluster.patch_node("a", {tier(0): None})
+        cluster.create_node("b")
+        await seen(clients, lambda nodes: "b" in nodes)
+    assert wakes == [True, False]
+
+
+async def test_a_failed_patch_is_made_by_the_next_try(cluster, proxy, clients):
+    cluster.create_nodes({"a": {}, "b": {}})
+    sink, topology = make_sink("k8s", clients=clients), wired(a="l", b="l")
+    proxy.faults["patch"] = [500]
+    failure = await sink.deliver(topology)
+    assert failure.transient
+    assert "1 of 2 writes were not made" in failure.message
+    assert len((await deliver(sink, topology)).changes) == 1
+
+
+def test_padding_gives_every_switch_one_tier():
+    found = places(wired(a="l1 s1 core", b="l2 core", c="s1 core", d="island", e="/domain"), padded=True)
+    assert {name: " ".join(place.tiers) for name, place in found.items()} == {
+        "a": "l1 s1 core",
+        "b": "l2 l2 core",
+        "c": "s1 s1 core",
+        "d": "island island island",
+        "e": "",
+    }
+
+
+def test_no_group_is_named_like_a_host():
+    found = places(wired(a="b/a", b="b/a"))["a"]
+    assert {*found.tiers, found.domain}.isdisjoint({"a", "b"})
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        ({"fabricLabels": ["a", "bad key"]}, r"fabricLabels\[1\]"),
+        ({"fabricLabels": [""]}, r"fabricLabels\[0\]"),
+        ({"fabricLabels": ["a", "a"]}, "more than once"),
+        ({"fabricLabels": [SUB_DOMAIN]}, "more than once"),
+        ({"acceleratorLabel": tier(0)}, "more than once"),
+        ({"acceleratorLabel": "Example.com/a"}, "acceleratorLabel"),
+        ({"acceleratorLabel": "a", "acceleratorDomainSourceLabel": "b"}, "keep one"),
+        ({"fabricLabels": ["a"], "acceleratorDomainSourceLabel": "a"}, "more than once"),
+        ({"nodeSelector": {"a": "b c"}}, "nodeSelector"),
+    ],
+)
+def test_bad_parameters(params, expected):
+    with pytest.raises(InputError, match=expected):
+        make_sink("k8s", params)
+
+
+def test_two_sinks_share_keys_only_on_different_nodes():
+    def feed(*pools):
+        sinks = [{"name": f"s{i}", "engine": "k8s", "params": {"nodeSelector": p}} for i, p in enumerate(pools)]
+        return wiring(provider="test", sinks=sinks).feed()
+
+    assert len(feed({"pool": "a"}, {"pool": "b"}).sinks) == 2
+    with pytest.raises(InputError, match="both write the Node label"):
+        feed({"pool": "a"}, {})
