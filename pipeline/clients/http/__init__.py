@@ -1,0 +1,24 @@
+"""The HTTP client of every REST provider. It owns timeouts, size limits, retries, paging and tokens."""
+
+from pipeline.clients.http.api import Api, HttpError
+from pipeline.clients.http.auth import Auth, Login, StaticAuth, Token, basic, bearer
+from pipeline.clients.http.paging import Page, all_pages
+from pipeline.clients.http.transport import Reply, Tls
+from pipeline.clients.http.urls import check_url, segment
+
+__all__ = [
+    "Api",
+    "Auth",
+    "HttpError",
+    "Login",
+    "Page",
+    "Reply",
+    "StaticAuth",
+    "Tls",
+    "Token",
+    "all_pages",
+    "basic",
+    "bearer",
+    "check_url",
+    "segment",
+]
