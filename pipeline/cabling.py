@@ -22,6 +22,8 @@ class Cabling(Struct, frozen=True):
     descriptions: Mapping[str, str] = {}
     # By switch ID, a few words on each adapter that carries no host's name.
     unnamed: Mapping[str, Sequence[str]] = {}
-    # Why the provider could not look at a node.
+    # By node, the leaf to place it with, whatever its cables say.
+    pins: Mapping[str, str] = {}
+    # What to say of a node if it gets no path, such as that it did not answer.
     reasons: Mapping[str, str] = {}
     problems: Sequence[Problem] = ()

@@ -20,12 +20,17 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     # The rail leaves of a healthy unit list the same hosts, which then need to be looked at only once.
     twins = inverted({switch: tuple(hosts) for switch, hosts in cabling.hosts.items()})
     matches = match_names(set().union(*twins), node_names)
-    links, load = _links_and_load(twins, matches.nodes)
+    pins = {name: switch for name, switch in cabling.pins.items() if name in node_names}
+    unpinned = {host: name for host, name in matches.nodes.items() if name not in pins} if pins else matches.nodes
+    links, load = _links_and_load(twins, unpinned)
     neighbours = neighbours_of(cabling)
     subnet = connected(sorted(neighbours), neighbours.__getitem__)
     outsiders: Counter[str] = Counter()
     for switch, hosts in cabling.hosts.items():
         outsiders[subnet[switch]] += len(hosts) - load.get(switch, 0)
+    if pins:
+        links |= _pinned_links(pins, links)
+        load = dict.fromkeys(pins.values(), 1) | load
     unnamed = {switch: len(adapters) for switch, adapters in cabling.unnamed.items()}
     around = Surroundings(subnet, Counter(subnet.values()), outsiders, unnamed)
 
@@ -53,7 +58,9 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
 
     inspection = Inspection(cabling, links, neighbours, subnet, stand_ins, spines, second)
     ambiguous = [
-        Problem("ambiguous-name", f"{name}: {reason}", (name,)) for name, reason in sorted(matches.ambiguous.items())
+        Problem("ambiguous-name", f"{name}: {reason}", (name,))
+        for name, reason in sorted(matches.ambiguous.items())
+        if name not in pins
     ]
     absent = _why_absent(sum(unnamed.values()))
     return Fabric(
@@ -66,7 +73,7 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
         },
         partial=cabling.partial,
         groups=groups,
-        links=links,
+        links=links | {name: (switch,) for name, switch in pins.items()},
         problems=(*cabling.problems, *ambiguous, *inspection.problems(leaves, above, used)),
     )
 
@@ -84,6 +91,15 @@ def _links_and_load(
                 found[name] += switches
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     return {name: shared.setdefault(links := tuple(sorted(found[name])), links) for name in sorted(found)}, load
+
+
+def _pinned_links(pins: Mapping[str, str], links: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """A pinned node counts as cabled like most nodes on its leaf, so that it changes no group."""
+    commonest: dict[str, tuple[str, ...]] = {}
+    for wiring, _ in Counter(links.values()).most_common():
+        for switch in wiring:
+            commonest.setdefault(switch, wiring)
+    return {name: commonest.get(switch, (switch,)) for name, switch in sorted(pins.items())}
 
 
 def _display_names(groups: Collection[str], names: Mapping[str, str]) -> dict[str, str]:

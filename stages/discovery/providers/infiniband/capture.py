@@ -6,52 +6,61 @@ from itertools import pairwise
 
 from pipeline.errors import InputError
 from pipeline.reading.encoding import decode_text, encoding_of
+from pipeline.supervision import compute
 from pipeline.text import counted, one_line, quoted
+from stages.discovery.providers.infiniband.ports import read_ports
 from stages.discovery.providers.infiniband.records import read_records
-from stages.discovery.providers.infiniband.scan import Scan, merge_scans
+from stages.discovery.providers.infiniband.scan import Run, Scan, merge_scans
 
 MAX_CAPTURE_BYTES = 256 << 20
 
 _HEADER = b"Topology file"
 _HEAD_BYTES = 1 << 16
+# A host with one adapter takes about this much of a capture.
+_BYTES_PER_NODE = 300
 _AGAIN = "run ibnetdiscover again and save all of its output"
 
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}\x07?)")
 _PREFIX = re.compile(rb"[ \t]*+([A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}+):(?: |$)")
-_PREFIXED_RECORD = re.compile(rb"^[ \t]*+[A-Za-z0-9_.@-]++: +(?:vendid=|Switch|# Topology file)", re.MULTILINE)
+_PREFIXED_RECORD = re.compile(rb"^[ \t]*+[A-Za-z0-9_.@-]++: +(?:vendid=|Switch|CA |SW |# Topology file)", re.MULTILINE)
 # Every warning of a lost packet, and the last word of a run that failed, has one of these.
 _GAP_MARKERS = (b"(DR path slid", b"Connection timed out", b"iberror: failed")
 _RECORD_LINE = re.compile(
     rb"\[\d|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
 )
 _WHOLE_PORT_LINE = re.compile(rb'\[.*"\s*lid\s*\d+\s*\S+?(?:DR|DR10|\?|[Uu]nknown|\))(?:\s.*)?')
+_PORT_LIST_LINE = re.compile(rb"(?:CA|SW|RT)(?:\s+\d|$)")
+_WHOLE_PORT_LIST_LINE = re.compile(rb"[^'(]*+(?:'.*'|\(.*'\s*+\))")
+
+
+async def read_capture(data: bytes, name: str) -> Scan:
+    """`parse_capture`, off the event loop if the text is long."""
+    return await compute(lambda: parse_capture(data, name), size=len(data) // _BYTES_PER_NODE)
 
 
 def parse_capture(data: bytes, name: str) -> Scan:
     """`name` says in messages where the text came from. Raises `InputError` if it is empty or was cut off."""
     data = _plain(data, name)
-    runs: list[Scan] = []
+    runs: list[Run] = []
     failed: dict[str, str] = {}
-    broken: list[tuple[Scan, set[str]]] = []
     streams, starts = _streams(data)
     for host, text in streams.items():
         gap = _gap(text)
         bounds = [0, *(_run_starts(text) if starts is None else starts)[1:], len(text)]
         found = [read_records(text, start, end) for start, end in pairwise(bounds)]
-        for records in found:
-            records.scan.partial = gap and f"{name}: {gap}"
-            if records.unrecorded:
-                broken.append((records.scan, records.unrecorded))
-            elif records.scan.switches:
-                runs.append(records.scan)
-        if gap and not any(records.scan.switches for records in found):
+        if b"'" in text:
+            found.append(read_ports(_whole_lines(text)))
+        found = [run for run in found if run.scan.switches or run.unrecorded]
+        for run in found:
+            run.scan.partial = gap and f"{name}: {host and host + ': '}{gap}"
+        runs += found
+        if gap and not found:
             failed[host] = gap
         elif len(streams) == 1:
-            _check_ending(text, name)
-    _check_broken(broken, runs, data, name)
+            _check_ending(text if data.endswith(b"\n") else text.rstrip(b"\n"), name)
     if not runs:
         raise InputError(_why_empty(data, name, failed))
-    scan = merge_scans(runs)
+    scan = merge_scans(_whole_runs(runs, data, name))
     scan.partial = scan.partial or _unexcused(failed, scan, name)
     return scan
 
@@ -131,8 +140,11 @@ def _check_ending(text: bytes, name: str) -> None:
     tail = text[-_HEAD_BYTES:].rstrip()
     last = tail.rpartition(b"\n")[2].strip()
     ended = b"\n" in text[-_HEAD_BYTES:][len(tail) :]
+    whole: object
     if _RECORD_LINE.match(last):
         whole = last.startswith(b"[") and (ended or _WHOLE_PORT_LINE.fullmatch(last) or b" lid " not in tail)
+    elif _PORT_LIST_LINE.match(last):
+        whole = _WHOLE_PORT_LIST_LINE.fullmatch(last)
     else:
         whole = _HEADER not in tail or b'"' in tail.rpartition(_HEADER)[2]
     if not whole:
@@ -140,17 +152,20 @@ def _check_ending(text: bytes, name: str) -> None:
         raise InputError(f"{name}, line {line}: the capture is cut off in the middle of a record; {_AGAIN}")
 
 
-def _check_broken(broken: list[tuple[Scan, set[str]]], runs: list[Scan], data: bytes, name: str) -> None:
+def _whole_runs(runs: list[Run], data: bytes, name: str) -> list[Scan]:
     """A run that was cut off does no harm if whole ones cover the same switches."""
-    covered = set[str]().union(*(scan.switches for scan in runs))
-    for scan, unrecorded in broken:
-        if not covered.issuperset(scan.switches) or not scan.switches:
-            device = min(unrecorded)
-            line = data.count(b"\n", 0, max(data.find(f'"{device}"['.encode()), 0)) + 1
+    whole = [run.scan for run in runs if not run.unrecorded]
+    covered = set[str]().union(*(scan.switches for scan in whole))
+    for run in runs:
+        if run.unrecorded and not (run.scan.switches and covered.issuperset(run.scan.switches)):
+            device = min(run.unrecorded)
+            mention = f"{device} (" if device.startswith("0x") else f'"{device}"['
+            line = data.count(b"\n", 0, max(data.find(mention.encode()), 0)) + 1
             raise InputError(
-                f"{name}, line {line}: the capture is cut off: this port leads to {device}, which has no record "
-                f"({counted(len(unrecorded), 'device')} without one); {_AGAIN}"
+                f"{name}, line {line}: the capture is cut off: a port leads to {one_line(device[:40])}, whose own "
+                f"entry is missing ({counted(len(run.unrecorded), 'device')} in all); {_AGAIN}"
             )
+    return whole
 
 
 def _why_empty(data: bytes, name: str, failed: dict[str, str]) -> str:

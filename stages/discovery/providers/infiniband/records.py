@@ -7,9 +7,7 @@ No pattern relies on tabs, which copying tends to lose.
 import re
 from collections.abc import Iterator
 
-from msgspec import Struct
-
-from stages.discovery.providers.infiniband.scan import Scan, Switch, port_key
+from stages.discovery.providers.infiniband.scan import Run, Scan, Switch, port_key
 
 # Text is worked on in pieces of about this size, so that no single call keeps other threads waiting.
 _PIECE_BYTES = 1 << 18
@@ -26,13 +24,7 @@ _TO_SWITCH = re.compile(r'S-(?<="S-)[^"]*+(?="\[)')
 _ADAPTER_PORT = re.compile(rf'\n[ \t]*+\[([0-9]{{1,3}})\][^"\n]*+"(S-{_GUID})"\[')
 
 
-class Records(Struct, frozen=True):
-    scan: Scan
-    # The devices that a port leads to but that have no record, as the text names them.
-    unrecorded: set[str]
-
-
-def read_records(data: bytes, start: int, end: int) -> Records:
+def read_records(data: bytes, start: int, end: int) -> Run:
     """The one run between `start` and `end`."""
     scan, adapter_records = Scan(), 0
     for text in _pieces(data, start, end):
@@ -47,9 +39,9 @@ def read_records(data: bytes, start: int, end: int) -> Records:
             peers = tuple(set(_TO_SWITCH.findall(text, header.end(), stop)))
             scan.add(header[1], Switch(header[2] or "", adapters, peers))
     unrecorded = set[str]().union(*(switch.peers for switch in scan.switches.values())) - scan.switches.keys()
-    if adapter_records != sum(len(switch.adapters) for switch in scan.switches.values()):
+    if adapter_records != scan.size():
         unrecorded |= _check_adapters(_pieces(data, start, end), scan)
-    return Records(scan, unrecorded)
+    return Run(scan, unrecorded)
 
 
 def _check_adapters(pieces: Iterator[str], scan: Scan) -> set[str]:

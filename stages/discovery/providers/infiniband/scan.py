@@ -22,14 +22,18 @@ class Switch(Struct, gc=False):
     # The description of each adapter that is cabled to it.
     adapters: dict[PortKey, str]
     # The IDs of the switches that it is cabled to.
-    peers: tuple[str, ...]
+    peers: tuple[str, ...] = ()
 
 
 class Scan(Struct):
-    # By ID: `S-` and the GUID.
+    # By ID: `S-` and the GUID as 16 lower-case hex digits.
     switches: dict[str, Switch] = {}
     # Why it may have missed something. Empty when it is complete.
     partial: str = ""
+
+    def size(self) -> int:
+        """Its number of adapter ports, for `compute`."""
+        return sum(len(switch.adapters) for switch in self.switches.values())
 
     def add(self, switch_id: str, switch: Switch) -> None:
         """A switch that was seen before has the cables of both sightings."""
@@ -37,6 +41,14 @@ class Scan(Struct):
             peers = tuple({*known.peers, *switch.peers})
             switch = Switch(switch.description or known.description, known.adapters | switch.adapters, peers)
         self.switches[switch_id] = switch
+
+
+class Run(Struct, frozen=True):
+    """One run as a reader found it."""
+
+    scan: Scan
+    # The devices that a port leads to but that are not listed themselves, as the text spells them.
+    unrecorded: set[str]
 
 
 def merge_scans(scans: Iterable[Scan]) -> Scan:

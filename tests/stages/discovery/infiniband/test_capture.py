@@ -11,6 +11,7 @@ from tests.support.fabrics import FACTORY, Layout, guid, switch_id, tiers_of
 
 LAYOUT = Layout.railed([[2, 2]], rails=2, spines=1, per_rail=False)
 CAPTURE = LAYOUT.capture()
+PORTS = LAYOUT.port_list()
 OTHER = Layout.railed([[2]], rails=1, prefix="cpu").capture()
 TIMEOUT = (
     "src/query_smp.c:199; umad (DR path slid 0; dlid 0; 0,1,34 Attr 0x11:0) bad status 110; Connection timed out\n"
@@ -71,6 +72,12 @@ SAVED = {
     "pdsh, one run cut short": prefixed("gpu001", CAPTURE) + prefixed("gpu002", CAPTURE[:900]),
     "pdsh, one run with timeouts": prefixed("gpu001", TIMEOUT + CAPTURE) + prefixed("gpu002", CAPTURE),
     "pdsh, one host failed": prefixed("gpu001", CAPTURE) + prefixed("gpu002", FAILED),
+    "-p": PORTS,
+    "-p, twice, with crlf": (PORTS + LAYOUT.port_list(seed=1)).replace("\n", "\r\n"),
+    "-p, spaces squeezed": re.sub(" +", " ", PORTS),
+    "-p, an empty port": PORTS + "SW     2 11 0x000b8cffff004939 4x SDR            ' spare '\n",
+    "-p, pdsh": interleaved(prefixed("gpu001", PORTS), prefixed("gpu002", PORTS)),
+    "both formats": CAPTURE + PORTS,
     "a port line garbled": CAPTURE.replace('[2]\t"H-', '[2]\t"ibwarn: attached\nH-', 1),
 }
 
@@ -126,7 +133,7 @@ def test_timeouts_and_failed_runs_make_a_scan_partial(text):
         (CAPTURE[:-20], f"line {CAPTURE.count(chr(10))}: the capture is cut off in the middle of a record"),
         (
             CAPTURE.rpartition("\nvendid")[0],
-            r"line \d+: the capture is cut off: this port leads to H-\w+, which has no",
+            r"line \d+: the capture is cut off: a port leads to H-\w+, whose own",
         ),
         (CAPTURE.rpartition("\nvendid")[0] + OTHER, "cut off"),
         (CAPTURE + OTHER[:58], "cut off"),
@@ -139,14 +146,14 @@ def test_an_empty_or_cut_off_capture_is_refused(text, message):
         parse(text)
 
 
-@pytest.mark.parametrize("text", [CAPTURE], ids=["default"])
+@pytest.mark.parametrize("text", [CAPTURE, PORTS, prefixed("a", CAPTURE)], ids=["default", "ports", "pdsh"])
 def test_a_cut_is_noticed_wherever_it_falls(text):
     for length in range(len(text) - 1):
         with pytest.raises(InputError):
             parse(text[:length])
 
 
-@pytest.mark.parametrize("text", [CAPTURE, SAVED["pdsh"]], ids=["default", "pdsh"])
+@pytest.mark.parametrize("text", [CAPTURE, SAVED["pdsh"], PORTS], ids=["default", "pdsh", "ports"])
 def test_no_damage_raises_anything_but_an_input_error(text):
     rng, outcomes = random.Random(7), set()
     scraps = [b"", b'"', b"\n", b"\r", b"[", b"]", b"'", b"\0", b"\xff\xfe", b"\x1b[", b"9" * 5000, b": ", b"\xd9\xa3"]
