@@ -22,7 +22,7 @@ async def stopped_by_signals(work: Callable[[], Awaitable[None]]) -> None:
         async for number in signals:
             log.info("stopping", signal=signal.Signals(number).name)
             notify_systemd("STOPPING=1")
-            last_resort = threading.Timer(_FORCED_EXIT_SECONDS, os._exit, [0])
+            last_resort = threading.Timer(_FORCED_EXIT_SECONDS, _leave_by_force)
             last_resort.daemon = True
             last_resort.start()
             tasks.cancel_scope.cancel()
@@ -32,6 +32,11 @@ async def stopped_by_signals(work: Callable[[], Awaitable[None]]) -> None:
             tasks.start_soon(stop_on_signal)
             await work()
             tasks.cancel_scope.cancel()
+
+
+def _leave_by_force() -> None:
+    log.warning("something did not stop in time, and is left behind")
+    os._exit(0)
 
 
 def notify_systemd(state: str) -> None:

@@ -17,6 +17,8 @@ from topocast.process import notify_systemd
 from topocast.reload import follow_config, report_reload
 from topocast.service import Service
 
+MAX_THREADS = 256
+
 
 @asynccontextmanager
 async def serving(config: Config, clients: Clients) -> AsyncIterator[tuple[Service, str]]:
@@ -37,6 +39,8 @@ async def serving(config: Config, clients: Clients) -> AsyncIterator[tuple[Servi
 
 
 async def serve(config: Config) -> None:
+    # Each watched file holds a thread, and must not leave none for reading and writing.
+    anyio.to_thread.current_default_thread_limiter().total_tokens = MAX_THREADS
     working: Config | None = None
     refusal: Failure | None = None
     with anyio.open_signal_receiver(signal.SIGHUP) as hangups:

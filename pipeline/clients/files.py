@@ -141,6 +141,8 @@ async def watch_file(path: Path, notify: Callable[[], None]) -> None:
 
     # Taken before the first pause, so that nothing can slip between this and a reader that starts after us.
     seen = _signature(path)
+    # Cancelling alone would not interrupt the thread that waits for events.
+    stop = anyio.Event()
     own_thread = anyio.CapacityLimiter(1)
 
     async def look() -> None:
@@ -154,12 +156,16 @@ async def watch_file(path: Path, notify: Callable[[], None]) -> None:
         while True:
             # The folder is watched, as the file itself is replaced.
             with suppress(OSError, RuntimeError):
-                async for _ in awatch(path.parent, watch_filter=None, recursive=False, debounce=200, step=25):
+                events = awatch(path.parent, watch_filter=None, recursive=False, debounce=200, step=25, stop_event=stop)
+                async for _ in events:
                     await look()
             await anyio.sleep(_POLL_SECONDS)
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(follow_events)
-        while True:
-            await anyio.sleep(_POLL_SECONDS)
-            await look()
+        try:
+            while True:
+                await anyio.sleep(_POLL_SECONDS)
+                await look()
+        finally:
+            stop.set()

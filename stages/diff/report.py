@@ -27,7 +27,8 @@ def report(board: Board, cause: Candidate | Acceptance, before: Snapshot | None,
     counted = cause.listed if isinstance(cause, Candidate) and outcome.failure else None
     members, others = (counted.members, counted.skipped) if counted else (board.topology.nodes, board.topology.unplaced)
     board.nodes = len(members) + len(others)
-    if (snapshot := outcome.snapshot) and (before is None or before.revision != snapshot.revision):
+    # A feed with no memory tracks no changes, and publishes nothing.
+    if (snapshot := outcome.snapshot) and (before.revision != snapshot.revision if before else snapshot.changes):
         board.recent.append(Revision(snapshot.revision, snapshot.changes, snapshot.published, snapshot.trace_id))
         _log_revision(snapshot, before.topology if before else Topology())
     board.touch()

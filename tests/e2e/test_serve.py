@@ -28,7 +28,7 @@ def test_every_sink_follows_a_change_and_an_edited_file_is_put_back(serve, tmp_p
     eventually(lambda: (tmp_path / "tree.conf").read_text() == good)
     assert server.status()["discovery"]["runs"] == runs
     assert server.stop() == 0
-    assert all("event" in json.loads(line) for line in server.log.splitlines())
+    assert {json.loads(line)["level"] for line in server.log.splitlines()} == {"info"}
 
 
 def test_a_failing_sink_shows_in_status_and_catches_up(serve, tmp_path, cluster_model):
