@@ -169,7 +169,7 @@ class Cache(Generic[R, T]):
         except KubeError as error:
             if error.code != 410:
                 self._note(Failure.of(error), lasting=error.code in (401, 403, 404))
-        return client.pause_left
+        return client.pace.pause_left()
 
     def _note(self, failure: Failure, *, lasting: bool) -> None:
         if not self._outage:

@@ -36,7 +36,7 @@ _REQUESTS = Metric(
 class KubeClient:
     def __init__(self, session: "aiohttp.ClientSession", credentials: Credentials, pace: Pace) -> None:
         self.session = session
-        self._credentials, self._pace = credentials, pace
+        self._credentials, self.pace = credentials, pace
         self._loaded_at, self._loading = anyio.current_time(), anyio.Lock()
 
     @property
@@ -64,7 +64,7 @@ class KubeClient:
         headers = {"Content-Type": "application/merge-patch+json" if verb == "patch" else "application/json"}
         data = None if body is None else msgspec.json.encode(body)
         for _ in range(MAX_THROTTLED_TRIES):
-            async with self._pace.slot() if paced else nullcontext():
+            async with self.pace.slot() if paced else nullcontext():
                 with self.failures_of(action, timeout):
                     async with await self._send(_METHODS[verb], resource.path(name), query, headers, data) as reply:
                         content = await _read(reply)
@@ -117,10 +117,6 @@ class KubeClient:
                         receive(lines)
                     if len(rest) > MAX_EVENT_BYTES:
                         raise ValueError(f"an event is larger than {MAX_EVENT_BYTES >> 20} MiB")
-
-    @property
-    def pause_left(self) -> float:
-        return self._pace.pause_left()
 
     @contextmanager
     def failures_of(self, action: str, timeout: float | None = None) -> Iterator[None]:
@@ -190,7 +186,7 @@ class KubeClient:
         wait = reply.headers.get("Retry-After", "").strip()
         if reply.status != 429 and not (wait and reply.status >= 500):
             return False
-        self._pace.pause(float(wait) if wait.isdecimal() else 1.0)
+        self.pace.pause(float(wait) if wait.isdecimal() else 1.0)
         return True
 
 

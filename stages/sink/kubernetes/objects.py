@@ -1,0 +1,167 @@
+"""Brings ConfigMaps and custom resources to what an engine wants, with no write where they are so already."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import anyio
+from msgspec import Struct
+
+from pipeline.clients import Clients
+from pipeline.clients.kubernetes.names import label_value
+from pipeline.clients.kubernetes.nodes import Edits
+from pipeline.clients.kubernetes.objects import KubeObject, ObjectCache, object_cache
+from pipeline.clients.kubernetes.resources import KubeError, Resource
+from pipeline.clients.kubernetes.stream import Scope
+from pipeline.components import Context, Wake
+from pipeline.text import printable
+from stages.sink.kubernetes.node_patch import differences
+from stages.sink.kubernetes.writes import Write
+
+OWNER_LABEL = "topocast/sink"
+_OBJECTS_PER_TURN = 500
+
+
+class Wanted(Struct, frozen=True, kw_only=True, gc=False):
+    """Keys of labels, annotations and data that it does not name are left alone. A `spec` is ours as a whole."""
+
+    name: str
+    labels: Edits = {}
+    annotations: Edits = {}
+    data: Edits = {}
+    spec: Mapping[str, Any] | None = None
+    # Annotations that go with a write but are no reason for one, such as its time.
+    stamps: Mapping[str, str] = {}
+    # Whether several sinks may want it alike. The first one's mark then stays.
+    shared: bool = False
+
+
+class Objects:
+    """One sink's view of a resource: the object called `name`, those that match the selector `labels`, or all."""
+
+    def __init__(self, context: Context, resource: Resource, *, name: str = "", labels: str = "") -> None:
+        self.resource, self.mark = resource, label_value(context.name)
+        self._clients, self._scope = context.clients, Scope(resource, labels, f"metadata.name={name}" if name else "")
+        # What each wish became on the server, which may drop a field that it does not know, or add a default.
+        self._granted: dict[str, tuple[Wanted, KubeObject]] = {}
+
+    async def cache(self) -> ObjectCache:
+        return await object_cache(self._clients, self._scope)
+
+    async def live(self) -> dict[str, KubeObject]:
+        cache = await self.cache()
+        await cache.filled()
+        self._granted = {name: pair for name, pair in self._granted.items() if name in cache.items}
+        return cache.items.copy()
+
+    async def watch(self, wake: Wake) -> None:
+        await (await self.cache()).follow(lambda old, new: wake())
+
+    async def plan(self, wanted: Collection[Wanted], *, prune: bool = False) -> list[Write]:
+        """The writes that give us `wanted`. With `prune`, this sink's other objects are deleted after them."""
+        live = await self.live()
+        writes: list[Write] = []
+        for count, one in enumerate(wanted, 1):
+            if write := self.put(one, live.get(one.name)):
+                writes.append(write)
+            if count % _OBJECTS_PER_TURN == 0:
+                await anyio.lowlevel.checkpoint()
+        stale = self.stale(live, (one.name for one in wanted)) if prune else []
+        return [*writes, *(self.delete(found, step=1) for found in stale)]
+
+    def put(
+        self, wanted: Wanted, live: KubeObject | None, *, step: int = 0, needs: frozenset[str] = frozenset()
+    ) -> "Put | None":
+        """One that is being deleted is left to go. The watch then wakes the sink, which creates it again."""
+        if live and (live.deleting or self._granted.get(wanted.name) == (wanted, live)):
+            return None
+        if live and not self.edits(wanted, live):
+            self._granted[wanted.name] = wanted, live
+            return None
+        return Put(self.target(wanted.name), objects=self, wanted=wanted, live=live, step=step, needs=needs)
+
+    def delete(self, live: KubeObject, *, step: int = 0) -> "Delete":
+        return Delete(self.target(live.name), objects=self, live=live, step=step)
+
+    def owns(self, live: KubeObject) -> bool:
+        return live.labels.get(OWNER_LABEL) == self.mark
+
+    def stale(self, live: Mapping[str, KubeObject], wanted: Iterable[str]) -> list[KubeObject]:
+        others = (live[name] for name in sorted(live.keys() - set(wanted)))
+        return [found for found in others if self.owns(found) and not found.deleting]
+
+    def target(self, name: str) -> str:
+        namespace = self.resource.namespace
+        return f"{self.resource.kind} {namespace}/{name}" if namespace else f"{self.resource.kind} {name}"
+
+    def edits(self, wanted: Wanted, live: KubeObject | None) -> dict[str, Any]:
+        """The merge patch from `live` to `wanted`, which is the whole content if there is no `live`."""
+        live = live or KubeObject("", "", {}, {}, {}, {}, deleting=False)
+        mark = live.labels.get(OWNER_LABEL, self.mark) if wanted.shared else self.mark
+        labels = differences(live.labels, {**wanted.labels, OWNER_LABEL: mark})
+        annotations, data = differences(live.annotations, wanted.annotations), differences(live.data, wanted.data)
+        spec = {} if wanted.spec is None else _merge_patch(live.spec, wanted.spec)
+        if not (labels or annotations or data or spec):
+            return {}
+        metadata = _filled(labels=labels, annotations={**annotations, **wanted.stamps})
+        return _filled(metadata=metadata, data=data, spec=spec)
+
+    async def write(self, wanted: Wanted, live: KubeObject | None) -> None:
+        cache = await self.cache()
+        try:
+            written = await self._send(cache, wanted, live)
+        except KubeError as error:
+            if error.code != (404 if live else 409):
+                raise
+            # It went meanwhile. Or it is there after all, hidden from our watch because a label was removed.
+            written = await self._send(cache, wanted, None if live else await cache.fetch(wanted.name))
+        self._granted[wanted.name] = wanted, written
+
+    async def _send(self, cache: ObjectCache, wanted: Wanted, live: KubeObject | None) -> KubeObject:
+        edits = self.edits(wanted, live)
+        if live is None:
+            return await cache.create(wanted.name, edits)
+        return await cache.patch(live, edits) if edits else live
+
+
+class Put(Write, frozen=True, kw_only=True):
+    objects: Objects
+    wanted: Wanted
+    live: KubeObject | None
+
+    def describe(self) -> str:
+        from difflib import unified_diff
+
+        edits = self.objects.edits(self.wanted, self.live)
+        lines = [f"{'patch' if self.live else 'create'} {self.target}"]
+        for key, text in edits.pop("data", {}).items():
+            old = self.live.data.get(key, "") if self.live else ""
+            lines += unified_diff(old.splitlines(), (text or "").splitlines(), key, key, lineterm="")
+        lines += (f"{part}: {json.dumps(content, ensure_ascii=False)}" for part, content in edits.items())
+        return printable("\n".join(lines))
+
+    async def make(self, clients: Clients) -> None:
+        await self.objects.write(self.wanted, self.live)
+
+
+class Delete(Write, frozen=True, kw_only=True):
+    objects: Objects
+    live: KubeObject
+
+    def describe(self) -> str:
+        return f"delete {self.target}"
+
+    async def make(self, clients: Clients) -> None:
+        await (await self.objects.cache()).delete(self.live)
+
+
+def _filled(**parts: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: part for name, part in parts.items() if part}
+
+
+def _merge_patch(live: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    patch: dict[str, Any] = {key: None for key in live if key not in wanted}
+    for key, value in wanted.items():
+        if (old := live.get(key)) != value:
+            patch[key] = _merge_patch(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
+    return patch
