@@ -1,0 +1,184 @@
+"""What the providers of rented clusters share. Each adds its vendor's request, reply structs and mapping."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
+
+from msgspec import DecodeError, Meta, Struct
+from msgspec.structs import replace
+
+from pipeline.components import Provider
+from pipeline.errors import InputError, UpstreamError
+from pipeline.findings import Findings
+from pipeline.inventory import LOCAL_REGION, Identity, Inventory, NodeKeys
+from pipeline.reading.params import Params, convert
+from pipeline.supervision import compute
+from pipeline.text import one_line, quoted
+from stages.discovery.providers.cloud.hosts import KnownHosts, known_hosts
+from stages.discovery.providers.cloud.metadata import WORD, MetadataService, check_url
+from stages.discovery.providers.cloud.records import Record, findings_of, first_of_each
+
+if TYPE_CHECKING:
+    from pipeline.clients.kubernetes.nodes import KubeNode
+
+REGION_LABEL = "topology.kubernetes.io/region"
+ZONE_LABEL = "topology.kubernetes.io/zone"
+
+
+class CloudParams(Params, frozen=True):
+    trim_tiers: Annotated[int, Meta(ge=0, le=2)] = 0
+
+
+class MetadataParams(CloudParams, frozen=True):
+    imds_url: str = ""
+
+    def __post_init__(self) -> None:
+        check_url(self.imds_url, "imdsUrl")
+
+
+class PageSizes(Struct, frozen=True):
+    default: int = 100
+    most: int = 1000
+    least: int = 1
+
+
+P = TypeVar("P", bound=CloudParams)
+M = TypeVar("M", bound=MetadataParams)
+T = TypeVar("T")
+
+
+class CloudProvider(Provider[P]):
+    page_sizes: ClassVar[PageSizes] = PageSizes()
+    # Whether each region is asked apart. If not, `fetch` is called once, with no region.
+    regional: ClassVar[bool] = True
+    # What a region must look like. `None` takes any, and none.
+    region_pattern: ClassVar[str | None] = WORD
+    has_domains: ClassVar[bool] = True
+    # Whether Slurm files call the switches `switch.TIER.NUMBER`.
+    numbers_switches: ClassVar[bool] = False
+    # Ends the reason of a node that has no path.
+    advice: ClassVar[str] = "check that it is running and attached to the cluster network"
+    # The scheme of a Node's `providerID`, whose last segment is the instance. Empty if that is not known to be so.
+    provider_id_scheme: ClassVar[str] = ""
+    region_label: ClassVar[str] = REGION_LABEL
+
+    @abstractmethod
+    async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
+        """The records of `instances`, which maps IDs to node names. More, or repeated ones, do no harm."""
+
+    @property
+    def page_size(self) -> int:
+        sizes = self.page_sizes
+        return max(sizes.least, min(self.context.page_size or sizes.default, sizes.most))
+
+    @property
+    def trim_tiers(self) -> int:
+        return self.params.trim_tiers
+
+    def read_credentials(self, shape: type[T]) -> T:
+        return convert(dict(self.context.credentials or {}), shape, "credentials", secret=True)
+
+    async def discover(self, inventory: Inventory | None) -> Findings:
+        assert inventory is not None
+        return await self.findings(inventory.members, await self.records(inventory.members))
+
+    async def records(self, members: Mapping[str, Identity]) -> dict[str, Record]:
+        """By node name. If any region fails, all have."""
+        for region in {identity.region for identity in members.values()}:
+            self._check_region(region)
+        regions: dict[str, dict[str, str]] = {}
+        for name, identity in members.items():
+            regions.setdefault(identity.region if self.regional else "", {})[name] = identity.instance
+        records: dict[str, Record] = {}
+        for region, nodes in sorted(regions.items()):
+            found = first_of_each(await self.fetch(region, {instance: name for name, instance in nodes.items()}))
+            records |= {name: found[instance] for name, instance in nodes.items() if instance in found}
+        return records
+
+    async def findings(self, members: Mapping[str, Identity], records: Mapping[str, Record]) -> Findings:
+        step = partial(
+            findings_of,
+            members,
+            records,
+            trim_tiers=self.trim_tiers,
+            advice=self.advice,
+            has_domains=self.has_domains,
+            numbered=self.numbers_switches,
+        )
+        return await compute(step, size=len(members))
+
+    def _check_region(self, region: str) -> None:
+        if self.region_pattern and not re.fullmatch(self.region_pattern, region):
+            fault = f"{quoted(region)} is no region" if region else "must specify region"
+            raise InputError(f"nodes: {fault}; give each group the region that {self.context.name} knows it by")
+
+    def node_keys(self) -> NodeKeys:
+        return NodeKeys(labels=frozenset({self.region_label}))
+
+    def identify_node(self, node: "KubeNode") -> Identity | str:
+        otherwise = "run the broker, or set nodeMetadata"
+        if not self.provider_id_scheme:
+            return f"the Node lacks the instance and region annotations; {otherwise}"
+        scheme, _, rest = node.provider_id.partition("://")
+        instance = rest.rpartition("/")[2]
+        if scheme != self.provider_id_scheme or not re.fullmatch(WORD, instance):
+            wanted = f"{self.provider_id_scheme}://..."
+            return f"the Node's providerID is {quoted(node.provider_id)}, not {wanted}; {otherwise}"
+        region = self.region_of(node) or ("" if self.regional else LOCAL_REGION)
+        if not re.fullmatch(self.region_pattern or WORD, region):
+            return f"the Node has no region in the label {self.region_label}; set it, {otherwise}"
+        return Identity(instance, region)
+
+    def region_of(self, node: "KubeNode") -> str:
+        return node.labels.get(self.region_label, "")
+
+    async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
+        raise InputError(f"{self.context.name} cannot tell which instance a Slurm node is; list them under nodes")
+
+
+class MetadataProvider(CloudProvider[M]):
+    """A cloud whose machines can ask a metadata service who they are."""
+
+    operator_params: ClassVar[tuple[str, ...]] = ("imdsUrl",)
+    metadata: ClassVar[MetadataService]
+    # Set once this feed's inventory has come from Slurm.
+    _hosts: KnownHosts | None = None
+
+    @abstractmethod
+    def identity_in(self, documents: Sequence[str]) -> Identity:
+        """Read the documents of `metadata.paths`. Raises `ValueError` or `DecodeError` if they hold something else."""
+
+    @property
+    def metadata_service(self) -> MetadataService:
+        return self.metadata.at(self.params.imds_url)
+
+    def _identity_or_reason(self, documents: Sequence[str]) -> Identity | str:
+        try:
+            return self.identity_in(documents)
+        except (ValueError, DecodeError) as error:
+            return one_line(f"the metadata service gave no identity ({error}); check imdsUrl, and for a proxy")
+
+    async def own_identity(self) -> Identity:
+        found = self._identity_or_reason(await self.metadata_service.read())
+        if isinstance(found, str):
+            raise UpstreamError(found)
+        return found
+
+    async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
+        self._hosts = await self.context.clients.shared(known_hosts, self.context.name, self.metadata_service.url)
+        return await self._hosts.identify(names, self.metadata_service, self._identity_or_reason)
+
+    async def discover(self, inventory: Inventory | None) -> Findings:
+        if not self._hosts or inventory is None:
+            return await super().discover(inventory)
+        members, records = inventory.members, await self.records(inventory.members)
+        # A node that has lost its place may be another instance by now.
+        self._hosts.note_placed({name for name, record in records.items() if record.path})
+        now = await self._hosts.ask_about_lost(self.metadata_service, self._identity_or_reason)
+        if replaced := {name: identity for name, identity in now.items() if members.get(name, identity) != identity}:
+            members = {**members, **replaced}
+            records = {name: records[name] for name in records if name not in replaced} | await self.records(replaced)
+            self._hosts.note_placed({name for name, record in records.items() if record.path})
+        return replace(await self.findings(members, records), silent=frozenset(inventory.skipped))
