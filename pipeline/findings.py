@@ -22,6 +22,7 @@ class Fabric(Struct, frozen=True):
     groups: Mapping[str, tuple[str, ...]] = {}
     links: Mapping[str, Sequence[str]] = {}
     problems: Sequence[Problem] = ()
+    descriptions: Mapping[str, str] = {}
 
 
 class Domains(Struct, frozen=True):

@@ -61,6 +61,8 @@ class Topology(Struct, frozen=True, omit_defaults=True):
     # By node, the real switch at the end of each of its cables.
     links: Mapping[str, Sequence[str]] = {}
     problems: Sequence[Problem] = ()
+    # What people call each real switch.
+    descriptions: Mapping[str, str] = {}
 
     def pathless(self) -> list[str]:
         """The nodes that belong under `no-topology`."""

@@ -42,7 +42,7 @@ class Feed:
         observations, to_normalize = anyio.create_memory_object_stream[Observation](0)
         stages = [
             *(
-                partial(run_source, name, source, self._triggers.clone(), budget=self._budget, board=self.board)
+                partial(run_source, name, source, self._triggers, budget=self._budget, board=self.board)
                 for name, source in blueprint.sources.items()
             ),
             partial(

@@ -38,7 +38,10 @@ class Input(Struct, frozen=True):
 
 def read_input(argument: str, nodes: str | None = None) -> Input:
     """`nodes` is a host list that limits a model or capture."""
-    name, data = _read(argument)
+    return input_from(argument, *read_argument(argument), nodes)
+
+
+def input_from(argument: str, name: str, data: bytes, nodes: str | None) -> Input:
     kind = _kind_of(data, name)
     if kind == "request":
         if nodes is not None:
@@ -57,7 +60,7 @@ def read_input(argument: str, nodes: str | None = None) -> Input:
     return Input(name, kind, Request(provider, nodes=groups), FileAccess(Path(), {name: data}))
 
 
-def _read(argument: str) -> tuple[str, bytes]:
+def read_argument(argument: str) -> tuple[str, bytes]:
     """Unlike a file that a config names, this may be a pipe."""
     name = "standard input" if argument == "-" else argument
     try:
@@ -84,6 +87,8 @@ def _kind_of(data: bytes, name: str) -> Literal["request", "model", "capture"]:
         return "model"
     if keys & {"sinks", "sources", "http", "requestaggregationdelay"}:
         raise InputError(f"{name} is a config; give it with -c to topocast serve, plan or show")
+    if "revision" in keys:
+        raise InputError(f"{name} is a saved snapshot, which only show and diff read")
     if keys & {"provider", "engine", "nodes"}:
         return "request"
     raise InputError(f"{name} is not a request, a model or ibnetdiscover output")

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 
 from pipeline.clients.files import watch_file
-from pipeline.errors import Failure
+from pipeline.errors import Failure, InputError
 from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
 from topocast.config import Config, apply_environment, load_config
@@ -17,11 +17,15 @@ from topocast.service import Service
 _SETTLE_SECONDS = 0.3
 
 
-async def follow_config(service: Service, hangups: AsyncIterator[signal.Signals]) -> Config:
+async def follow_config(service: Service, hangups: AsyncIterator[signal.Signals], last_read: Config) -> Config:
     """Reload on each change. Returns a good config that the server has to be set up afresh for."""
     watched = _files_of(service.config)
+    # Starting takes a while, and no watch was running then.
+    missed = _differs_on_disk(last_read)
     while True:
-        await _next_change(watched, hangups)
+        if not missed:
+            await _next_change(watched, hangups)
+        missed = False
         latest = service.config
 
         async def reload() -> Config | None:
@@ -62,6 +66,13 @@ async def _next_change(paths: set[Path], hangups: AsyncIterator[signal.Signals])
             tasks.start_soon(watch_file, path, changed)
         async for _ in hangups:
             changed()
+
+
+def _differs_on_disk(config: Config) -> bool:
+    try:
+        return load_config(config.path) != config
+    except InputError:
+        return True
 
 
 def _files_of(config: Config) -> set[Path]:

@@ -43,6 +43,7 @@ async def serve(config: Config) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = MAX_THREADS
     working: Config | None = None
     refusal: Failure | None = None
+    last_read = config
     with anyio.open_signal_receiver(signal.SIGHUP) as hangups:
         while True:
             apply_environment(config.settings)
@@ -53,7 +54,8 @@ async def serve(config: Config) -> None:
                     notify_systemd("READY=1")
                     if working:
                         report_reload(service, refusal)
-                    config, working, refusal = await follow_config(service, hangups), service.config, None
+                    config = last_read = await follow_config(service, hangups, last_read)
+                    working, refusal = service.config, None
             except ExceptionGroup as group:
                 # Only trying it shows whether a new address can be listened on.
                 if started or not working or refusal or not isinstance(error := sole_error(group), TopocastError):

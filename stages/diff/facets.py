@@ -38,7 +38,9 @@ def merge_facets(old: Topology, seen: Topology, candidate: Candidate) -> tuple[T
         return seen, degraded
     seen = place_in_known_groups(old, seen) if fabric.state == "partial" else keep_names(old, seen)
     if fabric.state == "failed":
-        seen = replace(seen, switch_names=old.switch_names, groups=old.groups, links=old.links)
+        seen = replace(
+            seen, switch_names=old.switch_names, groups=old.groups, links=old.links, descriptions=old.descriptions
+        )
     # Only an independent inventory can say that a node is gone while the provider cannot see.
     present = old.nodes.keys()
     known = present & (seen.nodes.keys() | seen.unplaced.keys()) if candidate.listed and degraded else present

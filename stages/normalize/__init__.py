@@ -107,5 +107,6 @@ def _topology(
         requested=requested,
         groups=fabric.groups,
         links=fabric.links,
+        descriptions=fabric.descriptions,
         problems=(*fabric.problems, *domains.problems),
     )

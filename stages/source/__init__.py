@@ -33,7 +33,8 @@ async def run_source(
 
     def notify(reason: str) -> None:
         # A full channel already holds triggers that have yet to start a discovery, so this one would add nothing.
-        with suppress(anyio.WouldBlock):
+        # A closed one means that the feed has stopped.
+        with suppress(anyio.WouldBlock, anyio.ClosedResourceError, anyio.BrokenResourceError):
             outbox.send_nowait(make_trigger(source.context.name, reason, budget))
 
     def report(failure: Failure | None) -> None:
@@ -42,5 +43,4 @@ async def run_source(
         if not failure:
             notify(f"source {name} is back and may have missed changes")
 
-    with outbox:
-        await keep_running(lambda: source.watch(notify), what=f"source {name}", report=report)
+    await keep_running(lambda: source.watch(notify), what=f"source {name}", report=report)
