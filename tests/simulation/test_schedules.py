@@ -1,0 +1,167 @@
+"""The whole service in virtual time, under any order of changes and faults.
+
+`TOPOCAST_SCHEDULES=10000 scripts/test tests/simulation` runs the long set.
+"""
+
+import logging
+import os
+from pathlib import Path
+
+import anyio
+import looptime
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline.clients import Clients
+from pipeline.reading.params import convert
+from pipeline.state import StateStore
+from pipeline.telemetry.logs import log
+from stages.discovery.inventory import slurm
+from stages.discovery.registry import PROVIDERS
+from stages.sink.registry import ENGINES
+from stages.source.registry import SOURCES
+from tests.simulation import world as simulated
+from tests.simulation.world import CORE, DOMAINS, LEAVES, PROVIDER_FAULTS, SINK_FAULTS, SPARE, World
+from topocast.config import Config
+from topocast.requests.body import Request
+from topocast.requests.identity import request_id
+from topocast.service import Service
+from topocast.settings import Settings
+
+SCHEDULES = int(os.environ.get("TOPOCAST_SCHEDULES", "200"))
+RESCAN, MAX_DELAY, DISCOVERY_TIMEOUT, SINK_TIMEOUT = 120, 20, 60, 40
+# The bound that docs/guarantees.md states.
+SETTLING = RESCAN + MAX_DELAY + DISCOVERY_TIMEOUT + SINK_TIMEOUT + 30
+SINKS = ["a", "b", "c"]
+
+one_of = st.sampled_from
+STEPS = st.one_of(
+    st.tuples(st.just("place"), one_of(CORE[1:]), one_of(LEAVES), one_of([*DOMAINS, None])),
+    st.tuples(st.just("place"), one_of(SPARE), one_of([*LEAVES, None]), one_of([*DOMAINS, None])),
+    st.tuples(st.just("remove"), one_of(SPARE)),
+    st.tuples(st.just("set_domains"), one_of([*DOMAINS, None])),
+    st.tuples(st.just("break_provider"), one_of([*PROVIDER_FAULTS, None])),
+    st.tuples(st.just("break_sink"), one_of([*SINKS, "asked"]), one_of([*SINK_FAULTS, None])),
+    st.tuples(st.just("drift"), one_of(SINKS)),
+    st.tuples(st.just("request"), one_of(["", "a", "asked"])),
+    st.tuples(st.just("reload"), st.integers(1, len(SINKS))),
+    st.tuples(one_of(["restart", "accept"])),
+)
+SCHEDULE = st.lists(st.tuples(STEPS, one_of([0, 0.05, 1, 4, 7, 30, 130])), min_size=10, max_size=40)
+
+
+def config_with(sinks):
+    document = {
+        "requestAggregationDelay": "5s",
+        "maxAggregationDelay": f"{MAX_DELAY}s",
+        "discoveryTimeout": f"{DISCOVERY_TIMEOUT}s",
+        "provider": "scanner",
+        "engine": "copy",
+        "sources": [{"kind": "events"}, {"kind": "interval", "params": {"every": f"{RESCAN}s"}}],
+        "sinks": [{"name": n, "engine": "copy", "params": {"target": n}, "timeout": f"{SINK_TIMEOUT}s"} for n in sinks],
+    }
+    return Config(convert(document, Settings), Path("config.yaml"))
+
+
+class Operator:
+    """Each public method is a step of a schedule."""
+
+    def __init__(self, world, tasks):
+        self.world, self.tasks, self.sinks = world, tasks, SINKS[:2]
+        self.life, self.ended, self.asked = None, None, set()
+
+    async def restart(self):
+        if self.life:
+            self.life.cancel()
+            await self.ended.wait()
+        self.life, self.ended, self.asked = anyio.CancelScope(), anyio.Event(), set()
+        self.service = Service(config_with(self.sinks), Clients(), StateStore(self.world))
+
+        async def live():
+            with self.life:
+                await self.service.run()
+            self.ended.set()
+
+        self.tasks.start_soon(live)
+        await self.service.running_jobs()
+
+    async def reload(self, sinks):
+        self.sinks = SINKS[:sinks]
+        self.service.reconfigure(config_with(self.sinks))
+
+    async def place(self, node, leaf, domain):
+        self.world.change({node: (leaf, domain)})
+
+    async def remove(self, node):
+        self.world.change({node: None})
+
+    async def set_domains(self, domain):
+        self.world.change({name: (self.world.truth[name][0], domain) for name in CORE[1:]})
+
+    async def break_provider(self, fault):
+        self.world.provider_fault = fault
+        self.world.change({})
+
+    async def break_sink(self, target, fault):
+        self.world.sink_faults[target] = fault
+
+    async def drift(self, target):
+        if target in self.sinks:
+            self.world.targets[target] = "edited"
+            self.world.wakers.get(target, lambda: None)()
+
+    async def request(self, target):
+        request = convert({"engine": {"params": {"target": target}}}, Request).completed(self.service.config.settings)
+        self.asked.add(uid := request_id(request))
+        (await self.service.running_jobs()).submit(uid, request)
+
+    async def accept(self):
+        """As an operator would, only after checking that the last scan was sound."""
+        await anyio.sleep(0.01)
+        if (hold := self.service.board.hold) and self.world.last_scan_fault in (None, "slow"):
+            assert await self.service.feeds.running["config"].accept(hold.id)
+
+
+async def play(schedule):
+    world = World()
+    world.max_delay = MAX_DELAY
+    async with anyio.create_task_group() as tasks:
+        operator = Operator(world, tasks)
+        await operator.restart()
+        await anyio.sleep(1)
+        for (step, *arguments), pause in schedule:
+            await getattr(operator, step)(*arguments)
+            await anyio.sleep(pause)
+            world.check_freshness()
+            assert not world.violations
+        world.provider_fault, world.sink_faults = None, {}
+        await anyio.sleep(SETTLING)
+        await operator.accept()
+        await anyio.sleep(1)
+        assert {name: world.targets.get(name) for name in operator.sinks} == dict.fromkeys(
+            operator.sinks, world.placed()
+        )
+        board = operator.service.board
+        assert {board.discovery.state, *(sink.state for sink in board.sinks.values())} == {"ok"}
+        # A request's own sink has the default deadline, and may have hung once.
+        await anyio.sleep(600 if operator.service.results.pending else 0)
+        assert all(operator.service.results.read(uid, max_wait=0).status != 202 for uid in operator.asked)
+        assert not world.violations
+        tasks.cancel_scope.cancel()
+
+
+@pytest.fixture
+def simulated_components(monkeypatch):
+    for registry, name in ((SOURCES, "Events"), (PROVIDERS, "Scanner"), (ENGINES, "Copy")):
+        monkeypatch.setitem(registry._built_in, name.lower(), f"{simulated.__name__}:{name}")
+    monkeypatch.setattr(slurm, "slurm_nodes", lambda provider: World.current.list_nodes(provider))
+    monkeypatch.setattr(log, "_level", logging.CRITICAL)
+
+
+@pytest.mark.timeout(300 + SCHEDULES)
+@settings(max_examples=SCHEDULES)
+@given(SCHEDULE)
+def test_no_target_is_ever_given_a_bad_topology_and_all_reach_the_truth(simulated_components, schedule):
+    loop = {"loop_factory": lambda: looptime.new_event_loop(idle_timeout=5, noop_cycles=0)}
+    anyio.run(play, schedule, backend_options=loop)

@@ -1,0 +1,141 @@
+"""A cluster in memory, with components that look at it and can be made to fail. It also knows what is true."""
+
+import math
+
+import anyio
+
+from pipeline.cabling import Cabling
+from pipeline.components import Change, Engine, Plan, Provider, Source, Target
+from pipeline.errors import Failure, InputError, TopocastError, UpstreamError
+from pipeline.findings import Domains, Findings
+from pipeline.reading.params import Params
+from tests.support.simulated import listing
+
+# These never leave and are never unplugged, so a scan that misses most of them is always past the guard.
+CORE = [f"core{number:02d}" for number in range(12)]
+SPARE = [f"spare{number}" for number in range(6)]
+LEAVES = [f"leaf{number}" for number in range(4)]
+DOMAINS = [f"nvl{number}" for number in range(3)]
+PROVIDER_FAULTS = ["outage", "refusal", "bug", "hang", "slow", "empty", "halved", "partial", "no-fabric", "no-domains"]
+SINK_FAULTS = ["error", "bug", "hang", "slow"]
+SLOW_SECONDS = 25
+
+
+class World:
+    current = None
+
+    def __init__(self):
+        World.current = self
+        # Each node's leaf and domain. Either may be None.
+        self.truth = {name: (LEAVES[index % 4], DOMAINS[index % 3]) for index, name in enumerate(CORE)}
+        self.history = [{}, dict(self.truth)]
+        self.provider_fault = self.last_scan_fault = None
+        self.sink_faults, self.targets, self.wakers = {}, {}, {}
+        # By target, node and facet: the oldest moment in the history that what was last written could be from.
+        self.floors = {}
+        self.violations = []
+        self.notify = None
+        self.scanning = 0
+        # When the oldest trigger came that no discovery has started after, and when the last discovery ended.
+        self.waiting_since, self.scan_ended = None, 0
+        self.max_delay = 0
+        self.state = None
+
+    def change(self, places):
+        self.truth = {name: place for name, place in (self.truth | places).items() if place is not None}
+        self.history.append(dict(self.truth))
+        if self.notify:
+            self.notify("changed")
+            self.waiting_since = anyio.current_time() if self.waiting_since is None else self.waiting_since
+
+    def placed(self):
+        return {name: place for name, place in self.truth.items() if any(place)}
+
+    def check_freshness(self):
+        if self.waiting_since is not None and not self.scanning:
+            due = max(self.waiting_since + self.max_delay, self.scan_ended)
+            if anyio.current_time() > due + 0.01:
+                self.violations.append(f"no discovery by {due} for the trigger at {self.waiting_since}")
+
+    def check_good(self, target, places):
+        """Every fact was once true, absences too, and none is older than what the target was given before."""
+        for name in CORE + SPARE:
+            for facet in (0, 1):
+                value, floor = places.get(name, (None, None))[facet], self.floors.get((target, name, facet), 0)
+                moments = range(floor, len(self.history))
+                moment = next((m for m in moments if self.history[m].get(name, (None, None))[facet] == value), None)
+                if moment is None or (name in CORE and facet == 0 and value is None):
+                    self.violations.append(f"{target} was given {value} for {name}")
+                else:
+                    self.floors[target, name, facet] = moment
+
+    async def list_nodes(self, _provider):
+        return listing(self.truth)
+
+    async def read(self):
+        return self.state
+
+    async def write(self, data):
+        self.state = data
+
+
+class Events(Source):
+    async def watch(self, notify):
+        World.current.notify = notify
+
+
+class Scanner(Provider):
+    async def discover(self, inventory):
+        world = World.current
+        world.check_freshness()
+        truth, fault, world.waiting_since = dict(world.truth), world.provider_fault, None
+        world.scanning += 1
+        try:
+            await anyio.sleep({"hang": math.inf, "slow": SLOW_SECONDS}.get(fault, 0))
+        finally:
+            world.scanning -= 1
+            world.scan_ended, world.last_scan_fault = anyio.current_time(), fault
+        if error := {"outage": UpstreamError("down"), "refusal": InputError("no"), "bug": KeyError("bug")}.get(fault):
+            raise error
+        visible = {"empty": [], "halved": CORE[:2], "partial": list(truth)[::2]}.get(fault, truth)
+        hosts = {leaf: [name for name in visible if truth[name][0] == leaf] for leaf in LEAVES}
+        partial = "timeouts" if fault == "partial" else ""
+        cabling = Cabling(hosts, {leaf: ["spine0", "spine1"] for leaf in LEAVES}, partial=partial)
+        domains = Domains({name: truth[name][1] for name in visible if truth[name][1]}, partial=partial)
+        return Findings(
+            Failure("x") if fault == "no-fabric" else cabling, Failure("y") if fault == "no-domains" else domains
+        )
+
+
+class CopyParams(Params, frozen=True):
+    target: str = ""
+
+
+class Overwrite(Change, frozen=True):
+    places: dict
+
+
+class Copy(Engine[CopyParams, Overwrite]):
+    def targets(self):
+        return [Target(self.params.target)] if self.params.target else []
+
+    async def plan(self, topology):
+        places = {name: (node.path[0] if node.path else None, node.domain) for name, node in topology.nodes.items()}
+        if not self.params.target:
+            World.current.check_good("an answer", places)
+            World.current.floors = {key: floor for key, floor in World.current.floors.items() if key[0] != "an answer"}
+            return Plan()
+        same = World.current.targets.get(self.params.target) == places
+        return Plan([] if same else [Overwrite(self.params.target, places)])
+
+    async def apply(self, changes):
+        world, (change,) = World.current, changes
+        fault = world.sink_faults.get(change.target)
+        await anyio.sleep({"hang": math.inf, "slow": SLOW_SECONDS}.get(fault, 0))
+        if error := {"error": TopocastError("refused"), "bug": KeyError("bug")}.get(fault):
+            raise error
+        world.check_good(change.target, change.places)
+        world.targets[change.target] = change.places
+
+    async def watch(self, wake):
+        World.current.wakers[self.params.target] = wake
