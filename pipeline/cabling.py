@@ -27,3 +27,5 @@ class Cabling(Struct, frozen=True):
     # What to say of a node if it gets no path, such as that it did not answer.
     reasons: Mapping[str, str] = {}
     problems: Sequence[Problem] = ()
+    # How many of the outermost tiers to leave out. A leaf always stays.
+    trim_tiers: int = 0

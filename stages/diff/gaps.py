@@ -1,7 +1,6 @@
 """A scan with gaps can say which leaf a node is on, but not which switches belong together."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -35,33 +34,9 @@ class Forest:
 
 def place_in_known_groups(old: Topology, seen: Topology) -> Topology:
     """`seen`, with every switch that `old` knows left in its group and under its parent."""
-    forest = Forest(node.path for node in old.nodes.values())
-    group_of = {switch: group for group, switches in old.groups.items() for switch in switches}
-    translated: dict[SwitchPath, SwitchPath] = {}
-
-    def known_group(switches: Iterable[str], tie: str | None = None) -> str | None:
-        votes = Counter(group for switch in switches if (group := group_of.get(switch, switch)) in forest)
-        return min(votes, key=lambda group: (-votes[group], group != tie, group), default=None)
-
-    def path_of(name: str, node: Node) -> SwitchPath:
-        was = old.nodes[name].path if name in old.nodes else ()
-        if leaf := known_group(seen.links.get(name, node.path[:1]), tie=was[0] if was else None):
-            # Fewer cables than before may be only the stray ones: a storage link, or one in the wrong leaf.
-            stray = was and set(seen.links.get(name, node.path[:1])) <= set(old.links.get(name, ()))
-            return was if stray else forest.graft((leaf,))
-        if (
-            was
-            and node.path[0] in seen.groups
-            and not set(seen.links.get(name, ())).isdisjoint(old.links.get(name, ()))
-        ):
-            return was
-        if node.path not in translated:
-            above = (known_group(seen.groups.get(group, (group,))) or group for group in node.path[1:])
-            translated[node.path] = forest.graft((node.path[0], *above))
-        return translated[node.path]
-
+    placer = _Placer(old, seen)
     nodes = {
-        name: replace(node, path=path_of(name, node)) if node.path else node
+        name: replace(node, path=placer.path_of(name, node.path)) if node.path else node
         for name, node in sorted(seen.nodes.items())
     }
     used = {switch for path in {node.path for node in nodes.values()} for switch in path}
@@ -71,10 +46,80 @@ def place_in_known_groups(old: Topology, seen: Topology) -> Topology:
         switch_names={
             switch: name for switch, name in {**seen.switch_names, **old.switch_names}.items() if switch in used
         },
-        groups={group: switches for group, switches in {**seen.groups, **old.groups}.items() if group in used},
+        groups={group: switches for group, switches in {**placer.groups, **old.groups}.items() if group in used},
         # The fuller evidence is kept, as the next partial scan is judged by it.
         links={**seen.links, **{name: old.links[name] for name in old.links if _stayed(name, old, nodes)}},
     )
+
+
+class _Placer:
+    def __init__(self, old: Topology, seen: Topology) -> None:
+        self._old, self._seen = old, seen
+        self.groups = dict(seen.groups)
+        paths = sorted({node.path for node in old.nodes.values() if node.path})
+        self._forest = Forest(paths)
+        # Kept apart, since a scan with gaps can take a leaf for a spine, and a spine can have nodes.
+        self._leaf_of = self._by_switch(path[0] for path in paths)
+        self._upper_of = self._by_switch(group for path in paths for group in path[1:])
+        self._answered = set[str]().union(*set(map(tuple, seen.links.values())))
+        self._joined: dict[SwitchPath, SwitchPath] = {}
+
+    def _by_switch(self, groups: Iterable[str]) -> dict[str, str]:
+        group_of: dict[str, str] = {}
+        for group in dict.fromkeys(groups):
+            for switch in self._old.groups.get(group, (group,)):
+                group_of.setdefault(switch, group)
+        return group_of
+
+    def path_of(self, name: str, path: SwitchPath) -> SwitchPath:
+        was = self._old.nodes[name].path if name in self._old.nodes else ()
+        switches = self._seen.groups.get(path[0], path[:1])
+        links = [switch for switch in self._seen.links.get(name, path[:1]) if switch in switches]
+        leaf = _commonest(links, self._leaf_of) or _commonest(switches, self._leaf_of)
+        if was and name in self._seen.links and not self._has_moved(name, was[0], links):
+            return was
+        return self._forest.graft((leaf,)) if leaf else self._join(path)
+
+    def _has_moved(self, name: str, home: str, links: Sequence[str]) -> bool:
+        """Whether it has, whatever the switches that did not answer would say."""
+        leaves = self._old.groups.get(home, (home,))
+        before = self._old.links.get(name)
+        own = [switch for switch in before or leaves if switch in leaves]
+        elsewhere = sum(switch not in leaves for switch in links)
+        remaining = sum(switch in leaves for switch in self._seen.links[name])
+        hidden = sum(switch not in self._answered for switch in own)
+        # Cables that it always had, to a storage switch or a wrong leaf, are no news.
+        if before and set(links) <= set(before):
+            return False
+        # After a restart those are forgotten, and a new leaf cannot be told from a storage switch.
+        if not before and hidden and not _commonest(links, self._leaf_of):
+            return False
+        return elsewhere > remaining + hidden or (not remaining and elsewhere >= len(own))
+
+    def _known_above(self, group: str) -> str | None:
+        return _commonest(self._seen.groups.get(group, (group,)), self._upper_of)
+
+    def _join(self, path: SwitchPath) -> SwitchPath:
+        """The path of a new leaf: its own, up to the first group that is known."""
+        if path not in self._joined:
+            leaf = path[0]
+            while leaf in self._forest:
+                leaf += "-hosts"
+            if leaf != path[0] and path[0] in self.groups:
+                self.groups[leaf] = self.groups[path[0]]
+            above = [
+                known or group
+                for group in path[1:]
+                if (known := self._known_above(group))
+                or (group not in self._old.groups and not _commonest(self.groups.get(group, (group,)), self._leaf_of))
+            ]
+            self._joined[path] = self._forest.graft((leaf, *above))
+        return self._joined[path]
+
+
+def _commonest(switches: Iterable[str], group_of: Mapping[str, str]) -> str | None:
+    groups = [group_of[switch] for switch in switches if switch in group_of]
+    return max(sorted(set(groups)), key=groups.count, default=None)
 
 
 def _stayed(name: str, old: Topology, nodes: dict[str, Node]) -> bool:

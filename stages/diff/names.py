@@ -28,7 +28,7 @@ def _renames(old: Topology, new: Topology) -> dict[str, str]:
     # A lone switch under its own ID bears the provider's name, not ours, and keeps it.
     chosen = {group: group for group, switches in new.groups.items() if switches == (group,) == old.groups.get(group)}
     taken = set(chosen)
-    for was, now in _heirs(old, new):
+    for was, now in (*_heirs(old, new), *_successors(old, new)):
         ours = old.groups[was] != (was,) or len(new.groups[now]) > 1
         if ours and now not in chosen and was not in taken:
             chosen[now] = was
@@ -54,6 +54,14 @@ def _heirs(old: Topology, new: Topology) -> list[tuple[str, str]]:
                 remaining[was] += nodes
     heirs = [pair for pair, nodes in shared.items() if nodes * 2 >= remaining[pair[0]]]
     return sorted(heirs, key=lambda pair: (-shared[pair], pair[0] not in new.groups[pair[1]], pair))
+
+
+def _successors(old: Topology, new: Topology) -> list[tuple[str, str]]:
+    """Where no node is left to go by, each old leaf group with the new one that has most of its switches."""
+    leaves = [{node.path[0] for node in side.nodes.values() if node.path} & side.groups.keys() for side in (old, new)]
+    owner = {switch: group for group in sorted(leaves[1]) for switch in new.groups[group]}
+    shared = Counter((was, owner[switch]) for was in leaves[0] for switch in old.groups[was] if switch in owner)
+    return sorted(pair for pair, switches in shared.items() if switches * 2 > len(old.groups[pair[0]]))
 
 
 def _display_names(shown: dict[str, str], old: Topology, inherited: set[str]) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """From cables to tiers. `docs/tiers.md` states the rule."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from pipeline.cabling import Cabling
 from pipeline.findings import Fabric
 from pipeline.host_names import match_names
 from pipeline.text import counted
-from pipeline.topology import Problem
+from pipeline.topology import Problem, SwitchPath
+from stages.normalize.tiers.election import Tier
 from stages.normalize.tiers.graph import CabledAlike, connected, inverted, neighbours_of, unused_id
 from stages.normalize.tiers.levels import leaf_paths, leaf_tier, rootless, upper_tiers
 from stages.normalize.tiers.problems import Inspection
@@ -41,20 +42,7 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     alike, second = without_second_fabrics(alike, around)
     leaves = leaf_tier(alike, around)
     above = upper_tiers(leaves, (neighbours.keys() - load.keys() - stand_ins.keys()) | spines, neighbours, around)
-    paths = leaf_paths(leaves, above)
-    used = set().union(*paths.values())
-    groups = {
-        group: tuple(sorted({stand_ins.get(switch, switch) for switch in switches}))
-        for tier in (leaves, *above)
-        for group, switches in sorted(tier.switches.items())
-        if group in used
-    }
-    root_of: dict[str, str] = {}
-    for tops in rootless(paths, leaves, around):
-        root = unused_id(f"{tops[0]}-root", neighbours)
-        groups[root] = tuple(sorted({switch for top in tops for switch in groups[top]}))
-        root_of.update(dict.fromkeys(tops, root))
-    paths = {leaf: (*path, root_of[path[-1]]) if path[-1] in root_of else path for leaf, path in paths.items()}
+    paths, groups = _paths_and_groups(leaves, above, around, stand_ins, cabling.trim_tiers)
 
     inspection = Inspection(cabling, links, neighbours, subnet, stand_ins, spines, second)
     ambiguous = [
@@ -72,10 +60,30 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
             if name not in links
         },
         partial=cabling.partial,
+        descriptions=cabling.descriptions,
         groups=groups,
         links=links | {name: (switch,) for name, switch in pins.items()},
-        problems=(*cabling.problems, *ambiguous, *inspection.problems(leaves, above, used)),
+        problems=(*cabling.problems, *ambiguous, *inspection.problems(leaves, above, groups)),
     )
+
+
+def _paths_and_groups(
+    leaves: Tier, above: Sequence[Tier], around: Surroundings, stand_ins: Mapping[str, str], trim: int
+) -> tuple[dict[str, SwitchPath], dict[str, tuple[str, ...]]]:
+    """Each leaf group's path, and the real switches of each group in one."""
+    paths = leaf_paths(leaves, above)
+    groups = {group: switches for tier in (leaves, *above) for group, switches in tier.switches.items()}
+    roots: dict[str, SwitchPath] = {}
+    for tops in rootless(paths, leaves, around):
+        root = unused_id(f"{tops[0]}-root", around.subnet)
+        groups[root] = tuple(switch for top in tops for switch in groups[top])
+        roots.update(dict.fromkeys(tops, (root,)))
+    paths = {leaf: path + roots.get(path[-1], ()) for leaf, path in paths.items()}
+    paths = {leaf: path[: max(len(path) - trim, 1)] for leaf, path in paths.items()}
+    return paths, {
+        group: tuple(sorted({stand_ins.get(switch, switch) for switch in groups[group]}))
+        for group in sorted(set[str]().union(*paths.values()))
+    }
 
 
 def _links_and_load(

@@ -31,7 +31,7 @@ def upper_tiers(leaves: Tier, free: set[str], neighbours: Neighbours, around: Su
     # One tier is kept back for a root that no switch stands for.
     while len(tiers[-1].switches) > 1 and len(tiers) < MAX_TIERS - 1:
         below = tiers[-1]
-        served = _parents(below, free, neighbours, first=len(tiers) == 1)
+        served, spare = _parents(below, free, neighbours, first=len(tiers) == 1)
         if not served:
             break
         candidates = find_candidates(served, around, of_nodes=False)
@@ -41,12 +41,19 @@ def upper_tiers(leaves: Tier, free: set[str], neighbours: Neighbours, around: Su
         ]
         tier = _join_tops(elect(candidates, cohorts, around), served, free, neighbours, around)
         _adopt_orphans(below, tier, neighbours)
+        for group, spines in inverted({spine: tier.group_of[child] for spine, child in spare.items()}).items():
+            tier.switches[group] = tuple(sorted((*tier.switches[group], *spines)))
         tiers.append(tier)
     return tiers[1:]
 
 
-def _parents(below: Tier, free: set[str], neighbours: Neighbours, *, first: bool) -> dict[str, list[str]]:
-    """Take the next level out of `free`, and say which groups each of its switches serves."""
+def _parents(
+    below: Tier, free: set[str], neighbours: Neighbours, *, first: bool
+) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Take the next level out of `free`, and say which groups each of its switches serves.
+
+    Spines that have lost all leaves but one come apart, each with that leaf, as they have no say in the grouping.
+    """
     served: dict[str, list[str]] = {}
     for group, switches in below.switches.items():
         for parent in set().union(*map(neighbours.__getitem__, switches)) & free:
@@ -58,9 +65,10 @@ def _parents(below: Tier, free: set[str], neighbours: Neighbours, *, first: bool
     free.difference_update(served)
     leading_on = {parent: groups for parent, groups in served.items() if parent not in dead_ends}
     if not first or not dead_ends:
-        return leading_on
-    provided_for = set().union(*leading_on.values())
-    return leading_on | {parent: served[parent] for parent in dead_ends if served[parent][0] not in provided_for}
+        return leading_on, {}
+    provided_for = set[str]().union(*leading_on.values())
+    spare = {parent: served[parent][0] for parent in dead_ends if served[parent][0] in provided_for}
+    return leading_on | {parent: served[parent] for parent in dead_ends if parent not in spare}, spare
 
 
 def _ballot(switches: Sequence[str], index_of: Mapping[str, int], neighbours: Neighbours) -> Counter[int]:

@@ -132,7 +132,7 @@ class Inspection(Struct, frozen=True):
             adapters = sorted(adapter for switch in switches for adapter in unnamed[switch])
             message = (
                 f"{self._named(switches)}: no host name on {counted(len(adapters), 'adapter')}: {some(adapters, 3)}. "
-                "Check that rdma-ndd runs on those hosts and that their host names are set, or list them in a nodeNameMap"
+                "Check that those hosts have their names set and run rdma-ndd, or list the adapters in a nodeNameMap"
             )
             yield Problem("unnamed-adapter", one_line(message), switches=tuple(switches))
 

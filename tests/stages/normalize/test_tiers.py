@@ -193,6 +193,20 @@ def test_a_dead_leaf_is_reported():
     assert kinds(assert_recovered(layout)) == [("missing-leaf", "gpu003", "gpu004")]
 
 
+@pytest.mark.parametrize(("trim", "left"), [(1, 2), (5, 1)])
+def test_outer_tiers_can_be_trimmed(trim, left):
+    layout = Layout.railed([[2, 2], [2, 2]])
+    fabric = build_tiers(replace(layout.cabling(), trim_tiers=trim), layout.hosts)
+    assert tiers_of(fabric.paths) == layout.tiers[:left]
+    assert fabric.groups.keys() == set().union(*fabric.paths.values())
+
+
+def test_a_spine_with_one_leaf_left_is_still_reported():
+    layout = Layout.railed([[2, 2]], rails=1)
+    cable = layout.cables.pop()
+    assert [problem.switches for problem in assert_recovered(layout).problems] == [cable]
+
+
 def test_display_names_pass_through_unless_two_groups_share_one():
     cabling = Cabling({"1": ["a"], "2": ["b"], "3": ["c"]}, switch_names={"1": "x", "2": "x", "3": "y", "4": "z"})
     assert build_tiers(cabling, "abc").switch_names == {"3": "y"}

@@ -14,6 +14,18 @@ from stages.discovery.providers.infiniband.scan import Run, Scan, merge_scans
 
 MAX_CAPTURE_BYTES = 256 << 20
 
+# What mail and wiki programs make of pasted text.
+TYPESET = {
+    "\xa0": " ",
+    "\u2018": "'",
+    "\u2019": "'",
+    "\u201c": '"',
+    "\u201d": '"',
+    "\u2013": "-",
+    "\u2014": "-",
+    "\ufeff": "",
+}
+
 _HEADER = b"Topology file"
 _HEAD_BYTES = 1 << 16
 # A host with one adapter takes about this much of a capture.
@@ -43,6 +55,7 @@ def parse_capture(data: bytes, name: str) -> Scan:
     data = _plain(data, name)
     runs: list[Run] = []
     failed: dict[str, str] = {}
+    reports: list[bytes] = []
     streams, starts = _streams(data)
     for host, text in streams.items():
         gap = _gap(text)
@@ -56,8 +69,11 @@ def parse_capture(data: bytes, name: str) -> Scan:
         runs += found
         if gap and not found:
             failed[host] = gap
-        elif len(streams) == 1:
-            _check_ending(text if data.endswith(b"\n") else text.rstrip(b"\n"), name)
+        elif found or len(streams) == 1:
+            reports.append(text)
+    # Among several hosts' reports, another can make up for one that was cut off.
+    if len(reports) == 1:
+        _check_ending(reports[0], data, name)
     if not runs:
         raise InputError(_why_empty(data, name, failed))
     scan = merge_scans(_whole_runs(runs, data, name))
@@ -71,6 +87,9 @@ def _plain(data: bytes, name: str) -> bytes:
         data = decode_text(data, name, errors="replace").encode()
     if b"\r" in data and data.count(b"\r", 0, _HEAD_BYTES) > 2 * data.count(b"\n", 0, _HEAD_BYTES) + 1:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not data.isascii():
+        for typeset, plain in TYPESET.items():
+            data = data.replace(typeset.encode(), plain.encode())
     if b"\x1b" in data:
         data = b"".join(_ESCAPES.sub(b"", piece) for piece in _whole_lines(data))
     return data
@@ -135,11 +154,11 @@ def _short(description: str) -> str:
     return description.partition(" ")[0].partition(".")[0].lower()
 
 
-def _check_ending(text: bytes, name: str) -> None:
+def _check_ending(text: bytes, data: bytes, name: str) -> None:
     """A cut that costs no whole record still shows in the last line."""
     tail = text[-_HEAD_BYTES:].rstrip()
-    last = tail.rpartition(b"\n")[2].strip()
-    ended = b"\n" in text[-_HEAD_BYTES:][len(tail) :]
+    last = tail.rpartition(b"\n")[2].strip()[:1000]
+    ended = data[-_HEAD_BYTES:].rstrip(b" \t").endswith((b"\n", b"\r"))
     whole: object
     if _RECORD_LINE.match(last):
         whole = last.startswith(b"[") and (ended or _WHOLE_PORT_LINE.fullmatch(last) or b" lid " not in tail)
@@ -148,7 +167,7 @@ def _check_ending(text: bytes, name: str) -> None:
     else:
         whole = _HEADER not in tail or b'"' in tail.rpartition(_HEADER)[2]
     if not whole:
-        line = text.rstrip().count(b"\n") + 1
+        line = data.count(b"\n", 0, max(data.rfind(last), 0)) + 1
         raise InputError(f"{name}, line {line}: the capture is cut off in the middle of a record; {_AGAIN}")
 
 

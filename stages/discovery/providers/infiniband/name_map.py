@@ -5,19 +5,21 @@ import re
 from pipeline.errors import InputError
 from pipeline.reading.encoding import decode_text
 from pipeline.text import quoted
+from stages.discovery.providers.infiniband.capture import TYPESET
 
 MAX_NAME_MAP_BYTES = 64 << 20
 
 _ENTRY = re.compile(
-    r"""(?:0[xX]([0-9a-fA-F]{1,16})|([0-9a-fA-F]{16}))\s++(?:"([^"]*+)"|([^"'#\u201c\u201d,;]++))\s*+(?:#.*)?"""
+    r"""(?:0[xX]([0-9a-fA-F]{1,16})|([0-9a-fA-F]{16}))\s++(?:"([^"]*+)"|([^"'#,;]++))\s*+(?:#.*)?"""
 ).fullmatch
 
 
 def parse_name_map(data: bytes, name: str) -> dict[int, str]:
     descriptions: dict[int, str] = {}
     # Comments are often in some other encoding, and do no harm.
-    for number, raw in enumerate(decode_text(data, name, errors="replace").split("\n"), 1):
-        if not (line := raw.strip().lstrip("\ufeff")) or line.startswith("#"):
+    text = decode_text(data, name, errors="replace").translate(str.maketrans(TYPESET))
+    for number, raw in enumerate(text.split("\n"), 1):
+        if not (line := raw.strip()) or line.startswith("#"):
             continue
         entry = _ENTRY(line)
         if not entry or not (description := " ".join((entry[3] or entry[4] or "").split())):

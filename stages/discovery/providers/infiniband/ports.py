@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from stages.discovery.providers.infiniband.scan import PortKey, Run, Scan, Switch, port_key
 
 _END = r"(CA|SW|RT)[ \t]++[0-9]++[ \t]++([0-9]{1,3})[ \t]++0x([0-9a-f]{16})"
-_CABLE = re.compile(rf"{_END}[^'\n-]*+-[ \t]*+{_END}[^'\n]*+'(.{{0,200}}?)'[ \t]*+-[ \t]*+'(.{{0,200}})'[ \t]*+\)")
+_CABLE = re.compile(
+    rf"{_END}[^'\n-]{{0,80}}+-[ \t]*+{_END}[^'\n]{{0,80}}+'(.{{0,200}}?)'[ \t]*+-[ \t]*+'(.{{0,200}})'[ \t]*+\)"
+)
 
 
 def read_ports(pieces: Iterable[bytes]) -> Run:

@@ -77,6 +77,7 @@ SAVED = {
     "-p, spaces squeezed": re.sub(" +", " ", PORTS),
     "-p, an empty port": PORTS + "SW     2 11 0x000b8cffff004939 4x SDR            ' spare '\n",
     "-p, pdsh": interleaved(prefixed("gpu001", PORTS), prefixed("gpu002", PORTS)),
+    "-p, through a wiki": PORTS.replace(" - ", "\xa0\u2013 ").replace("'", "\u2019"),
     "both formats": CAPTURE + PORTS,
     "a port line garbled": CAPTURE.replace('[2]\t"H-', '[2]\t"ibwarn: attached\nH-', 1),
 }
