@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pipeline.cabling import Cabling
 from pipeline.errors import Failure
-from pipeline.inventory import Inventory
+from pipeline.inventory import Identity, Inventory
 from pipeline.topology import Problem, SwitchPath
 
 
@@ -48,3 +48,5 @@ class Findings(Struct, frozen=True):
     labels: Mapping[str, Mapping[str, str]] = {}
     # A model is published as written: whole, whichever nodes were asked for, and with no labels added.
     verbatim: bool = False
+    # Nodes that turned out to be another instance than the inventory said.
+    identities: Mapping[str, Identity] = {}

@@ -1,5 +1,6 @@
 """A command's INPUT: a request, a model or a capture, told apart by content."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -65,10 +66,11 @@ def read_argument(argument: str) -> tuple[str, bytes]:
     name = "standard input" if argument == "-" else argument
     try:
         with sys.stdin.buffer if argument == "-" else Path(argument).open("rb") as file:
-            data = file.read(MAX_INPUT_BYTES + 1)
+            too_large = os.fstat(file.fileno()).st_size > MAX_INPUT_BYTES
+            data = b"" if too_large else file.read(MAX_INPUT_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from error
-    if len(data) > MAX_INPUT_BYTES:
+    if too_large or len(data) > MAX_INPUT_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_INPUT_BYTES >> 20} MiB")
     return name, data
 

@@ -6,6 +6,7 @@ and `params.convert` gives it the type that its field has.
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -20,6 +21,9 @@ MAX_VALUES = 1_000_000
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TYPED = re.compile(r"true|false|True|False|TRUE|FALSE|-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{1,18})?").fullmatch
+# No JSON string spans lines, so a whole line like these is never data.
+_REMARK = re.compile(r"^[ \t]*+(?://.*|#.*|---[ \t]*$)", re.MULTILINE)
+_JSON_START = re.compile(r"(?:\s++|//.*+|#.*+|---)*+\{").match
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -43,12 +47,10 @@ def load_document(data: bytes, name: str) -> Any:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB")
     text = decode_text(data, name)
-    if text.lstrip().startswith("{"):
+    if _JSON_START(text):
         # JSON is not quite YAML: it may be indented with tabs. If this fails, YAML's message has the line.
-        try:
+        with suppress(InputError):
             return load_json(text)
-        except InputError:
-            pass
     try:
         return _YamlBuilder(text).build()
     except yaml.MarkedYAMLError as error:
@@ -62,7 +64,7 @@ def load_json(text: str) -> Any:
     if text.count(",") + text.count("[") + text.count("{") > MAX_VALUES:
         raise InputError(f"it holds more than {MAX_VALUES:,} values")
     try:
-        value = json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
+        value = json.loads(_REMARK.sub("", text), object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
         if _SURROGATE_ESCAPE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
     except RecursionError as error:
@@ -98,6 +100,11 @@ def _explain(error: yaml.MarkedYAMLError, text: str, name: str) -> str:
     message = f"{name}, line {number + 1}: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line != number:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
+    if line.startswith("```"):
+        return f"{message}; remove the Markdown fence"
+    if pasted := re.search("[\u00a0\u201c\u201d]", text):
+        at = text.count("\n", 0, pasted.start()) + 1
+        return f"{message}; line {at} has a non-breaking space or a curly quote, so retype it"
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return f"{message}; indent with spaces, not tabs"
     if error.context and "flow" in error.context and re.search(r"\w\[", line):

@@ -64,7 +64,8 @@ def candidate_of(observation: Observation) -> Candidate:
         domains=_facet(findings.domains),
         listed=given if inventory is given else None,
         silent=findings.silent | inventory.offline,
-        from_file=findings.inventory is not None,
+        # A simulator has its own list too, but stands for a cloud.
+        from_file=findings.verbatim or (findings.inventory is not None and not findings.no_topology),
     )
 
 
@@ -85,7 +86,8 @@ def _topology(
     nodes: dict[str, Node] = {}
     unplaced = dict(inventory.skipped)
     shared_labels: dict[tuple[int, str, str | None], Mapping[str, str]] = {}
-    for name, identity in inventory.members.items():
+    corrected = {name: identity for name, identity in findings.identities.items() if name in inventory.members}
+    for name, identity in ({**inventory.members, **corrected} if corrected else inventory.members).items():
         path, domain = fabric.paths.get(name, ()), domains.domains.get(name) or None
         if not path and not domain:
             reasons = "; ".join(filter(None, (fabric.reasons.get(name), domains.reasons.get(name), failed)))

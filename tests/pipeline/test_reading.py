@@ -40,6 +40,7 @@ def read(data):
         f"# note\n---\n{CLEAN}---\n",
         CLEAN.replace("name", "NAME").replace("sizes", "Sizes"),
         '{\n\t"name": "007",\n\t"sizes": ["2", 4.0],\n\t"labels": {"no": "1e3"},\n\t"mode": null\n}',
+        '---\n// why\n{\n\t# so\n\t"name": "007", "sizes": [2, 4], "labels": {"no": "1e3"}\n}',
         "base: &b {name: 007, sizes: [1]}\n<<: *b\nsizes: [2, 4]\nlabels: {no: 1e3}",
     ],
 )
@@ -61,6 +62,8 @@ def bomb():
         ("sizes: [n[1-4]]", "put a host list in quotes"),
         (b"name: a\nlabels: {a: \xe9}", "line 2: this is not UTF-8 text"),
         ("a: 1\nb: \x01", "line 2: a control character"),
+        ("```yaml\nname: a", "remove the Markdown fence"),
+        ("name:\u00a0a\nsizes: [1]", "line 1 has a non-breaking space"),
         ("name: *x", "no anchor"),
         (bomb(), "more than 1,000,000 values"),
         ("[" * 100_000, "line 1: .*nest"),

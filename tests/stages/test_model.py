@@ -35,6 +35,7 @@ def test_names_that_yaml_would_convert_stay_as_typed():
         ("switches: {a: }\nblocks: [{switch: a}]", "has no hosts"),
         ("switches: {a: }", "declares no hosts"),
         ("blocks: [{nodes: ['a[1-400000]']}, {nodes: ['b[1-400000]']}]", "too many hosts"),
+        (f"blocks: [{{nodes: ['a[1-9999]'], labels: {{a: {'x' * 30_000}}}}}]", "inherit over 256 MiB"),
     ],
 )
 def test_a_bad_model_is_refused_with_the_cause(text, message):

@@ -19,6 +19,9 @@ EMBEDDED_MODELS = Path(__file__).parent / "embedded"
 DOMAIN_ANNOTATION = "accelerator.topology.test/domain"
 SUB_DOMAIN_ANNOTATION = "accelerator.topology.test/sub-domain"
 REGION_LABEL = "topology.kubernetes.io/region"
+# Inheritance lets a small file give every host a great deal of text.
+MAX_INHERITED_BYTES = 256 << 20
+_BYTES_PER_KEY = 100
 
 
 class _Switch(Params, frozen=True):
@@ -46,6 +49,8 @@ class HostGroup(Struct, frozen=True):
     path: SwitchPath
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
+    # Roughly how many bytes each host inherits.
+    weight: int = 0
 
     @property
     def region(self) -> str:
@@ -60,11 +65,13 @@ class HostGroup(Struct, frozen=True):
         return self.domain and (self.annotations.get(SUB_DOMAIN_ANNOTATION) or None)
 
     def below(self, switch: str | None, part: _Switch | _Entry, hosts: list[str]) -> "HostGroup":
+        pairs = (*part.labels.items(), *part.annotations.items())
         return HostGroup(
             hosts,
             self.path if switch is None else (switch, *self.path),
             {**self.labels, **part.labels} if part.labels else self.labels,
             {**self.annotations, **part.annotations} if part.annotations else self.annotations,
+            self.weight + len(switch or "") + sum(_BYTES_PER_KEY + len(key) + len(value) for key, value in pairs),
         )
 
 
@@ -94,6 +101,7 @@ def _groups(model: _Document) -> list[HostGroup]:
     forest = _Forest(model.switches)
     groups = []
     declared: set[str] = set()
+    inherited = 0
     for index, entry in enumerate(model.blocks):
         try:
             hosts = expand(entry.nodes, MAX_HOSTS - len(declared))
@@ -104,6 +112,9 @@ def _groups(model: _Document) -> list[HostGroup]:
                     raise InputError(f"the host {one_line(host)} is declared more than once")
                 declared.add(host)
             groups.append((forest.at(entry.switch) if entry.switch else _TOP).below(None, entry, hosts))
+            inherited += groups[-1].weight * (len(hosts) + len(groups[-1].path))
+            if inherited > MAX_INHERITED_BYTES:
+                raise InputError(f"the hosts inherit over {MAX_INHERITED_BYTES >> 20} MiB of labels and names in all")
         except InputError as error:
             raise InputError(f"blocks[{index}]: {error}") from error
     return groups
