@@ -24,30 +24,43 @@ _Range = tuple[range, int]
 def expand(hostlists: str | Iterable[str], limit: int = MAX_HOSTS) -> list[str]:
     """The names in one or several host lists, in the order written. Raises `InputError`."""
     names: list[str] = []
-    for text in [hostlists] if isinstance(hostlists, str) else hostlists:
-        for item in _ITEM.finditer(text):
-            names += _expand_item(item[0], text, room=limit - len(names))
+    for literals, brackets, _ in _items(hostlists, limit):
+        parts = [
+            [literal + str(number).zfill(width) for numbers, width in ranges for number in numbers]
+            for literal, ranges in zip(literals, brackets, strict=False)
+        ]
+        names += parts[0] if len(parts) == 1 and not literals[-1] else map("".join, product(*parts, literals[-1:]))
     return names
 
 
-def _expand_item(item: str, text: str, room: int) -> list[str]:
-    if item in "[]":
-        raise InputError(f"the host list {quoted(text)} has a bracket without its partner")
-    if item.count(",") > room:
-        raise _too_many(text)
-    pieces = _BRACKET.split(item)
-    literals, brackets = pieces[::2], [_ranges(piece, text) for piece in pieces[1::2]]
-    if sum(map(len, literals)) + sum(max(width for _, width in ranges) for ranges in brackets) > MAX_NAME_LENGTH:
-        raise InputError(f"the host list {quoted(text)} has a name of over {MAX_NAME_LENGTH} characters")
-    if prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets) > room:
-        raise _too_many(text)
-    parts = [
-        [literal + str(number).zfill(width) for numbers, width in ranges for number in numbers]
-        for literal, ranges in zip(literals, brackets, strict=False)
-    ]
-    if len(parts) == 1 and not literals[-1]:
-        return parts[0]
-    return ["".join(choice) for choice in product(*parts, literals[-1:])]
+def count(hostlists: str | Iterable[str], limit: int = MAX_HOSTS) -> int:
+    """How many names `expand` would give, without making them. Raises as it does."""
+    return sum(size for _, _, size in _items(hostlists, limit))
+
+
+def _items(hostlists: str | Iterable[str], room: int) -> Iterator[tuple[list[str], list[list[_Range]], int]]:
+    """For each item: the text around its brackets, the ranges in each bracket, and the number of names."""
+    for text in [hostlists] if isinstance(hostlists, str) else hostlists:
+        for found in _ITEM.finditer(text):
+            if (item := found[0]) in "[]":
+                raise InputError(f"the host list {quoted(text)} has a bracket without its partner")
+            if item.count("[") > MAX_NAME_LENGTH:
+                raise _too_long(text)
+            if item.count(",") > room:
+                raise _too_many(text)
+            pieces = _BRACKET.split(item)
+            literals, brackets = pieces[::2], [_ranges(piece, text) for piece in pieces[1::2]]
+            digits = sum(max(width for _, width in ranges) for ranges in brackets)
+            if sum(map(len, literals)) + digits > MAX_NAME_LENGTH:
+                raise _too_long(text)
+            size = prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
+            if (room := room - size) < 0:
+                raise _too_many(text)
+            yield literals, brackets, size
+
+
+def _too_long(text: str) -> InputError:
+    return InputError(f"the host list {quoted(text)} has a name of over {MAX_NAME_LENGTH} characters")
 
 
 def _too_many(text: str) -> InputError:

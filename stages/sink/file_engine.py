@@ -33,12 +33,11 @@ class TextChange(Change, frozen=True):
 
 
 F = TypeVar("F", bound=FileParams)
+C = TypeVar("C", bound=Change)
 
 
-class FileEngine(Engine[F, TextChange]):
-    @abstractmethod
-    def render(self, topology: Topology) -> str:
-        """The whole output. Pure: for a large cluster it runs in a thread."""
+class FileTarget(Engine[F, C]):
+    """An engine that claims and watches the file `topologyConfigPath`, if that is given."""
 
     def path(self) -> Path | None:
         name = self.params.topology_config_path
@@ -47,20 +46,23 @@ class FileEngine(Engine[F, TextChange]):
     def targets(self) -> Sequence[Target]:
         return [Target(f"file {real_path(path)}")] if (path := self.path()) else []
 
-    async def plan(self, topology: Topology) -> Plan[TextChange]:
-        text = await compute(lambda: self.render(topology), size=len(topology.nodes))
-        return Plan(await file_changes(path, text)) if (path := self.path()) else Plan(output=text)
-
-    async def apply(self, changes: Sequence[TextChange]) -> None:
-        if path := self.path():
-            await replace_file(path, changes[0].new)
-
     async def watch(self, wake: Wake) -> None:
         if path := self.path():
             await watch_file(path, wake)
 
 
-async def file_changes(path: Path, text: str) -> list[TextChange]:
-    """What it takes to make the file hold `text`: one change or none."""
-    old, new = await read_if_present(path, MAX_TARGET_BYTES), text.encode()
-    return [] if old == new else [TextChange(str(path), old, new)]
+class FileEngine(FileTarget[F, TextChange]):
+    @abstractmethod
+    def render(self, topology: Topology) -> str:
+        """The whole output. Pure: for a large cluster it runs in a thread."""
+
+    async def plan(self, topology: Topology) -> Plan[TextChange]:
+        text = await compute(lambda: self.render(topology), size=len(topology.nodes))
+        if not (path := self.path()):
+            return Plan(output=text)
+        old, new = await read_if_present(path, MAX_TARGET_BYTES), text.encode()
+        return Plan([] if old == new else [TextChange(str(path), old, new)])
+
+    async def apply(self, changes: Sequence[TextChange]) -> None:
+        if path := self.path():
+            await replace_file(path, changes[0].new)

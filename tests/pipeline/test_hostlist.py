@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import InputError
-from pipeline.hostlist import compress, expand
+from pipeline.hostlist import compress, count, expand
 from pipeline.topology import is_host_name
 
 # Few prefixes and small numbers, so that names meet in runs and differ in padding.
@@ -58,7 +58,9 @@ def test_reading(text, names):
     assert expand(text) == names.split()
 
 
-@pytest.mark.parametrize("text", ["n[1-", "n1]", "n[]", "n[3-1]", "n[a]", "n[[1]]", "n[1-999999999]", "[0-999]" * 3])
+@pytest.mark.parametrize(
+    "text", ["n[1-", "n1]", "n[]", "n[3-1]", "n[a]", "n[[1]]", "n[1-999999999]", "[0-999]" * 3, "a[1]" * 300]
+)
 def test_malformed_and_huge_lists_are_refused(text):
     with pytest.raises(InputError, match="host list"):
         expand(text)
@@ -75,7 +77,7 @@ def test_random_text_is_expanded_or_refused():
         except InputError:
             continue
         accepted += 1
-        assert len(names) <= 200
+        assert count(text) == len(names) <= 200
         assert not any(re.search(r"[\s,\[\]]|^$", name) for name in names), text
         assert set(expand(compress(names))) == set(names), text
     assert 2_000 < accepted < 18_000

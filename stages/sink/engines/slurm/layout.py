@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 # What Slurm calls the one topology of a topology.conf.
 DEFAULT_TOPOLOGY = "default"
@@ -29,12 +30,15 @@ class Tree(Struct, frozen=True):
             units.update(dict.fromkeys(switch.nodes, path))
         return units
 
+    def skeleton(self) -> "Tree":
+        return Tree([replace(switch, nodes=()) for switch in self.switches])
+
 
 class Block(Struct, frozen=True, gc=False):
     name: str = ""
     nodes: Sequence[str] = ()
     domain: str = ""
-    # The sub-domain, or else the domain.
+    # The sub-domain, or else the domain. A filler has none.
     group: str = ""
 
 
@@ -44,6 +48,9 @@ class Blocks(Struct, frozen=True):
 
     def units(self) -> dict[str, str]:
         return {node: block.name for block in self.blocks for node in block.nodes}
+
+    def skeleton(self) -> "Blocks":
+        return Blocks([replace(block, nodes=()) for block in self.blocks], self.sizes)
 
 
 class Entry(Struct, frozen=True):
@@ -66,3 +73,15 @@ class Layout(Struct, frozen=True):
             for node, unit in (entry.shape.units() if entry.shape else {}).items():
                 places[node] = f"{places[node]},{entry.name}:{unit}" if node in places else f"{entry.name}:{unit}"
         return places
+
+    def explain(self, node: str) -> str:
+        places = []
+        for entry in self.entries:
+            if entry.shape and (unit := entry.shape.units().get(node)):
+                where = f"under {unit.replace(':', ' > ')}" if isinstance(entry.shape, Tree) else f"in {unit}"
+                places.append(f"{where} of topology {entry.name}" if self.is_yaml else where)
+        return f"listed {', and '.join(places)}" if places else "not listed, as it is on no switch or in no block"
+
+    def skeleton(self) -> "Layout":
+        """The same switches and blocks with no nodes, for nodes that join by themselves."""
+        return replace(self, entries=[replace(e, shape=e.shape and e.shape.skeleton()) for e in self.entries])

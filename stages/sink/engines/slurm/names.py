@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+# The limit of a switch name in topology.conf. Other names only have to fit in a host list.
 MAX_NAME_LENGTH = 64
+MAX_LONG_NAME_LENGTH = 253
 
 _WORD = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+/@-]*").fullmatch
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_.-]+")

@@ -1,12 +1,20 @@
-"""Spells a layout as topology.conf."""
+"""Spells a layout as topology.conf or topology.yaml."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from pipeline.hostlist import compress
 from pipeline.text import one_line
-from stages.sink.engines.slurm.layout import Blocks, Layout, Tree
+from stages.sink.engines.slurm.layout import Blocks, Entry, Layout, Tree
 
 _RULE = "#" * 72
+# Ours or Topograph's: a blank line and four lines of comment, ruled above and below.
+_BANNER = re.compile(rb"\n#{9,}\n(?:#.*\n){2}#{9,}\n").match
+# What a YAML reader, of version 1.1 or 1.2, takes for a boolean, null, number or date.
+_TYPED = re.compile(
+    r"y|n|yes|no|on|off|true|false|null|0[xob][0-9a-f_]+|[0-9][0-9_]*(\.[0-9_]*)?(e[-+]?[0-9]+)?|[0-9]{4}(-[0-9]{1,2}){2}",
+    re.IGNORECASE,
+).fullmatch
 
 
 def banner(plugin: str) -> str:
@@ -15,7 +23,13 @@ def banner(plugin: str) -> str:
     return f"\n{_RULE}\n{words}\n{_RULE}\n"
 
 
+def without_banner(content: bytes) -> bytes:
+    return content[found.end() :] if (found := _BANNER(content)) else content
+
+
 def spell(layout: Layout) -> str:
+    if layout.is_yaml:
+        return "".join(line for entry in layout.entries for line in _yaml_lines(entry))
     shape = layout.entries[0].shape
     assert shape, "only topology.yaml has flat topologies"
     return "".join(_tree_lines(shape) if isinstance(shape, Tree) else _block_lines(shape))
@@ -25,20 +39,50 @@ def _tree_lines(tree: Tree) -> Iterator[str]:
     for switch in tree.switches:
         if switch.renamed_from:
             yield _comment(switch.name, switch.renamed_from)
-        members = f"Switches={compress(switch.children)}" if switch.children else f"Nodes={compress(switch.nodes)}"
-        yield f"SwitchName={switch.name} {members}\n"
+        yield f"SwitchName={switch.name}{_field('Switches', switch.children)}{_field('Nodes', switch.nodes)}\n"
 
 
 def _block_lines(shape: Blocks) -> Iterator[str]:
     for block in shape.blocks:
-        if block.nodes:
-            yield f"{_comment(block.name, block.group)}BlockName={block.name} Nodes={compress(block.nodes)}\n"
-        else:
-            yield f"BlockName={block.name}\n"
+        if block.group:
+            yield _comment(block.name, block.group)
+        yield f"BlockName={block.name}{_field('Nodes', block.nodes)}\n"
     yield f"BlockSizes={','.join(map(str, shape.sizes))}\n"
+
+
+def _field(key: str, names: Sequence[str]) -> str:
+    # Slurm takes a missing key for "none", and dies of an empty value.
+    return f" {key}={compress(names)}" if names else ""
 
 
 def _comment(name: str, origin: str) -> str:
     # In Slurm's files a final backslash joins two lines.
     origin = one_line(origin.replace("\\", "\\x5c"))
     return f"# {name}={origin}\n"
+
+
+def _yaml_lines(entry: Entry) -> Iterator[str]:
+    yield f"- topology: {_scalar(entry.name)}\n  cluster_default: {str(entry.cluster_default).lower()}\n"
+    if isinstance(shape := entry.shape, Tree):
+        yield "  tree:\n    switches:\n"
+        for switch in shape.switches:
+            yield _item("switch", switch.name, children=switch.children, nodes=switch.nodes)
+    elif shape:
+        yield "  block:\n    block_sizes:\n"
+        yield from (f"        - {size}\n" for size in shape.sizes)
+        yield "    blocks:\n"
+        yield from (_item("block", block.name, nodes=block.nodes) for block in shape.blocks)
+    else:
+        yield "  flat: true\n"
+
+
+def _item(kind: str, name: str, **lists: Sequence[str]) -> str:
+    fields = (f"          {key}: {_scalar(compress(names))}\n" for key, names in lists.items() if names)
+    return f"        - {kind}: {_scalar(name)}\n{''.join(fields)}"
+
+
+def _scalar(text: str) -> str:
+    """For safe names and lists of them, which hold no quote and no escape."""
+    if _TYPED(text):
+        return f'"{text}"'
+    return f"'{text}'" if text.startswith("[") else text

@@ -1,0 +1,63 @@
+"""What the `slurm` engine asks of the Slurm on this host before it renders."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from msgspec.structs import replace
+
+from pipeline.clients.files import read_file
+from pipeline.clients.slurm import has_scontrol, parse_partition, ping, scontrol, show_nodes
+from pipeline.errors import TopocastError
+from pipeline.text import one_line
+from pipeline.topology import Topology
+from stages.sink.engines.slurm.params import TREE, LayoutParams
+from stages.sink.engines.slurm.version import Version, parse_version
+
+_MAX_SLURM_CONF_BYTES = 32 << 20
+
+
+async def installed_version() -> Version | None:
+    with suppress(TopocastError):
+        return parse_version(await scontrol("--version")) if has_scontrol() else None
+    return None
+
+
+async def partition_members(params: LayoutParams) -> dict[str, list[str]]:
+    asked = {name: entry.partition for name, entry in params.topologies.items() if entry.asks_partition}
+    nodes = {
+        partition: parse_partition(await scontrol("show", "partition", partition), partition)
+        for partition in sorted(set(asked.values()))
+    }
+    return {name: nodes[partition] for name, partition in asked.items()}
+
+
+async def known_to_slurm(topology: Topology, *, has_file: bool) -> Topology:
+    """Without the nodes that Slurm does not have: before 25.05 they leave a block short, which is fatal."""
+    try:
+        known = await show_nodes() if has_scontrol() else {}
+    except TopocastError:
+        # A controller that is down is better off with its last file, but needs one to start.
+        if has_file and await ping() == "down":
+            raise
+        return topology
+    nodes = {name: node for name, node in topology.nodes.items() if name in known}
+    return replace(topology, nodes=nodes) if known else topology
+
+
+async def warnings_about_folder(path: Path, params: LayoutParams) -> list[str]:
+    """Neighbouring files that would make Slurm ignore ours, or read it with the wrong plugin."""
+    if path.name != "topology.conf":
+        return []
+    if await anyio.to_thread.run_sync(os.path.exists, path.with_name("topology.yaml"), abandon_on_cancel=True):
+        return [f"Slurm 25.05 and later ignore {path}, as there is a topology.yaml beside it"]
+    with suppress(TopocastError):
+        settings = await read_file(path.with_name("slurm.conf"), _MAX_SLURM_CONF_BYTES)
+        chosen = re.findall(
+            r"(?im)^[ \t]*TopologyPlugin[ \t]*=[ \t]*(?:topology/)?(\w+)", settings.decode(errors="replace")
+        )
+        if chosen and f"topology/{chosen[-1].lower()}" != (plugin := params.plugin or TREE):
+            return [f"slurm.conf has TopologyPlugin=topology/{one_line(chosen[-1])}; this file needs {plugin}"]
+    return []
