@@ -1,0 +1,16 @@
+# In Topograph's form: simulated GB200 Nodes, which have NVLink domains and no fabric.
+provider:
+  name: infiniband-k8s
+  params:
+    nodeSelector: {mokka.nvidia.com/type: sgpu}
+    accelerator:
+      source: nvidia-smi
+      nvidiaSmi: {gpuOperatorNamespace: topograph, devicePluginDaemonSet: nvidia-smi}
+engine:
+  name: k8s
+config:
+  requestAggregationDelay: 2s
+nodeObserver:
+  topograph:
+    trigger:
+      nodeSelector: {mokka.nvidia.com/type: sgpu}

@@ -1,0 +1,21 @@
+{{/* The server's config file. Takes the result of "topocast.values". */}}
+{{- define "topocast.config" -}}
+{{- $config := dict "provider" (pick .provider "name" "params") "sinks" .sinks }}
+{{- with .sources }}{{ $_ := set $config "sources" . }}{{ end }}
+{{- /* There is no Slurm here to ask for the nodes. */}}
+{{- if not .listsNodes }}{{ $_ := set $config "inventory" "kubernetes" }}{{ end }}
+{{- /* Even one replica takes the lease, since it overlaps with its successor during an upgrade. */}}
+{{- $_ := set $config "leaderElection" (dict "lease" .server.name) }}
+{{- if not .config.stateFile }}{{ $_ := set $config "stateConfigMap" (print .server.name "-state") }}{{ end }}
+{{- if or .config.credentialsSecret .provider.creds }}
+  {{- $_ := set $config "credentialsPath" "/etc/topograph/credentials/credentials.yaml" }}
+{{- end }}
+{{- $_ := mergeOverwrite $config (omit .config "credentialsSecret" "tokenSecret" | deepCopy) }}
+{{- $http := set (default dict $config.http) "port" .service.port }}
+{{- if .config.tokenSecret }}{{ $_ := set $http "tokenFile" "/etc/topograph/token/token" }}{{ end }}
+{{- toYaml (set $config "http" $http) }}
+{{- end }}
+
+{{- define "topocast.scheme" -}}
+{{ eq (toString (default dict .config.http).ssl) "true" | ternary "https" "http" }}
+{{- end }}

@@ -1,0 +1,136 @@
+{{/*
+What each component may do. A grant is a line of YAML: `in` a namespace (empty for the whole cluster), an API `group`,
+`resources`, `verbs`, and perhaps the `name` of the only object.
+*/}}
+
+{{- define "topocast.serverGrants" -}}
+{{- $own := .server.namespace | quote }}
+{{- $config := include "topocast.config" . | fromYaml }}
+{{- $nodes := or (not .listsNodes) (eq (toString $config.inventory) "kubernetes") }}
+
+{{- with $config.leaderElection.lease }}
+- {in: {{ $own }}, group: coordination.k8s.io, resources: [leases], verbs: [create]}
+- {in: {{ $own }}, group: coordination.k8s.io, resources: [leases], verbs: [get, update], name: {{ quote . }}}
+{{- end }}
+{{- with $config.stateConfigMap }}
+- {in: {{ $own }}, resources: [configmaps], verbs: [create]}
+- {in: {{ $own }}, resources: [configmaps], verbs: [get, update], name: {{ quote . }}}
+{{- end }}
+
+{{- if eq .provider.name "infiniband-k8s" }}
+  {{- $daemonSet := .broker.runs | ternary .broker.name (default "" .env.NODE_DATA_BROKER_NAME) }}
+  {{- $namespace := .broker.runs | ternary "" (default "" .env.NODE_DATA_BROKER_NAMESPACE) | default .server.namespace }}
+  {{- if $daemonSet }}
+    {{- include "topocast.execGrants" (dict "in" $namespace "daemonSet" $daemonSet) }}
+- {in: {{ quote $namespace }}, resources: [pods], verbs: [watch]}
+  {{- end }}
+{{- end }}
+{{- $accelerator := include "topocast.accelerator" . | fromJson }}
+{{- if or (eq (toString $accelerator.computedomaincliques) "true") (eq $accelerator.source "compute-domain") }}
+- {group: resource.nvidia.com, resources: [computedomaincliques], verbs: [list]}
+{{- end }}
+
+{{- range .sources }}
+  {{- $nodes = or $nodes (has .kind (list "nodes" "pods")) }}
+  {{- if eq .kind "pods" }}
+- {in: {{ (include "topocast.lower" .params | fromJson).namespace | default "" | quote }}, resources: [pods], verbs: [list, watch]}
+  {{- end }}
+{{- end }}
+
+{{- range .sinks }}
+  {{- $nodes = or $nodes (not (has .engine (list "slurm" "graph"))) }}
+  {{- $write := ternary "" ", create, patch" (eq (toString .dryRun) "true") }}
+  {{- $delete := ternary ", delete" "" (ne $write "") }}
+  {{- if and (eq .engine "k8s") $write }}
+- {resources: [nodes], verbs: [patch]}
+  {{- else if eq .engine "nfd" }}
+- {in: {{ quote $.nfdNamespace }}, group: nfd.k8s-sigs.io, resources: [nodefeatures, nodefeaturegroups], verbs: [get, list, watch{{ $write }}{{ $delete }}]}
+  {{- else if eq .engine "kueue" }}
+- {group: kueue.x-k8s.io, resources: [topologies], verbs: [get, list, watch{{ $write }}]}
+  {{- else if eq .engine "kai" }}
+- {group: kai.scheduler, resources: [topologies], verbs: [get, list, watch{{ $write }}]}
+  {{- else if eq .engine "volcano" }}
+- {group: topology.volcano.sh, resources: [hypernodes], verbs: [get, list, watch{{ $write }}{{ $delete }}]}
+  {{- else if eq .engine "slinky" }}
+    {{- include "topocast.slinkyGrants" (dict "params" (include "topocast.lower" .params | fromJson) "writes" $write) }}
+  {{- end }}
+{{- end }}
+
+{{- if $nodes }}
+- {resources: [nodes], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+
+{{- define "topocast.slinkyGrants" -}}
+{{- $in := required "the slinky engine needs params.namespace" .params.namespace | quote }}
+{{- $dynamic := eq (toString .params.usedynamicnodes) "true" }}
+- {in: {{ $in }}, resources: [pods], verbs: [list, watch]}
+{{- if ne (toString .params.configupdatemode) "none" }}
+  {{- $name := required "the slinky engine needs params.topologyConfigmapName" .params.topologyconfigmapname | quote }}
+- {in: {{ $in }}, resources: [configmaps], verbs: [get, list, watch{{ if .writes }}, patch{{ end }}], name: {{ $name }}}
+  {{- if .writes }}
+- {in: {{ $in }}, resources: [configmaps], verbs: [create]}
+  {{- end }}
+{{- end }}
+{{- if and $dynamic .writes }}
+- {resources: [nodes], verbs: [patch]}
+{{- end }}
+{{- range .params.topologies }}
+  {{- $entry := include "topocast.lower" . | fromJson }}
+  {{- if and (not $dynamic) $entry.partition (not $entry.nodes) (not $entry.podselector) }}
+- {in: {{ $in }}, resources: [pods/exec], verbs: [get, create]}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "topocast.brokerGrants" -}}
+- {resources: [nodes], verbs: [get, patch]}
+{{- $accelerator := include "topocast.accelerator" . | fromJson }}
+{{- if and (eq .provider.name "infiniband-k8s") (eq $accelerator.source "nvidia-smi") }}
+  {{- $smi := include "topocast.lower" $accelerator.nvidiasmi | fromJson }}
+  {{- $daemonSet := default "nvidia-device-plugin-daemonset" $smi.deviceplugindaemonset }}
+  {{- include "topocast.execGrants" (dict "in" (default "gpu-operator" $smi.gpuoperatornamespace) "daemonSet" $daemonSet) }}
+{{- end }}
+{{- end }}
+
+{{/* An exec over a websocket is a `get`; from Kubernetes 1.35 on it needs `create` as well. */}}
+{{- define "topocast.execGrants" }}
+- {in: {{ quote .in }}, group: apps, resources: [daemonsets], verbs: [get], name: {{ quote .daemonSet }}}
+- {in: {{ quote .in }}, resources: [pods], verbs: [list]}
+- {in: {{ quote .in }}, resources: [pods/exec], verbs: [get, create]}
+{{- end }}
+
+{{- define "topocast.accelerator" -}}
+{{- $accelerator := include "topocast.lower" (include "topocast.lower" .provider.params | fromJson).accelerator | fromJson }}
+{{- toJson (set $accelerator "source" (default "" $accelerator.source | trim | lower)) }}
+{{- end }}
+
+{{/* A role and its binding for each namespace in the `grants` of a `part`. */}}
+{{- define "topocast.roles" -}}
+{{- $part := .part }}
+{{- $scopes := dict }}
+{{- with $part.rbac.extraRules }}{{ $_ := set $scopes "" . }}{{ end }}
+{{- range .grants }}
+  {{- $rule := dict "apiGroups" (list (default "" .group)) "resources" .resources "verbs" .verbs }}
+  {{- with .name }}{{ $_ := set $rule "resourceNames" (list .) }}{{ end }}
+  {{- $in := default "" .in }}
+  {{- $_ := set $scopes $in (append (get $scopes $in | default list) $rule | uniq) }}
+{{- end }}
+{{- range $namespace, $rules := $scopes }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" $part.name "labels" $part.labels }}
+{{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- toYaml $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $part.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote $part.account }}, namespace: {{ quote $part.namespace }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,127 @@
+{{/*
+The values as JSON, with older spellings translated and everything that follows from them worked out.
+Every template starts from this.
+*/}}
+{{- define "topocast.values" -}}
+{{- $v := .Values | toJson | fromJson }}
+{{- include "topocast.translate" $v }}
+{{- include "topocast.pipeline" (dict "v" $v "root" .) }}
+
+{{- if hasSuffix "nvidia/topograph" $v.image.repository }}
+  {{- $_ := set $v "ignoredImage" $v.image.repository }}
+  {{- $_ := mergeOverwrite $v.image (dict "repository" .Chart.Name "tag" "" "digest" "") }}
+{{- end }}
+{{- $image := printf "%s:%s" $v.image.repository (toString (default .Chart.AppVersion $v.image.tag)) }}
+{{- with $v.image.digest }}{{ $image = printf "%s@%s" $v.image.repository . }}{{ end }}
+
+{{- $server := pick $v "serviceAccount" "rbac" "resources" "podSecurityContext" "securityContext" "env" "podLabels" "podAnnotations" "nodeSelector" "tolerations" "affinity" "priorityClassName" "initContainers" "lifecycle" "volumes" "volumeMounts" }}
+{{- $_ := mergeOverwrite $server (dict "name" (include "topocast.fullname" .) "app" (include "topocast.name" .)) }}
+{{- $broker := $v.nodeDataBroker }}
+{{- $_ := mergeOverwrite $broker (dict "name" (include "topocast.brokerName" .) "app" "node-data-broker") }}
+{{- range $part := list $server $broker }}
+  {{- $selector := dict "app.kubernetes.io/name" $part.app "app.kubernetes.io/instance" $.Release.Name }}
+  {{- $labels := dict "app.kubernetes.io/version" $.Chart.AppVersion "app.kubernetes.io/managed-by" $.Release.Service }}
+  {{- $_ := set $labels "helm.sh/chart" (printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_") }}
+  {{- $account := $part.serviceAccount.name | default (ternary $part.name "" $part.serviceAccount.create) }}
+  {{- $_ := mergeOverwrite $part (dict "namespace" $.Release.Namespace "selector" $selector "labels" (merge $labels $selector) "account" $account) }}
+  {{- $_ := mergeOverwrite $part (dict "image" $image "pullPolicy" $v.image.pullPolicy "pullSecrets" $v.imagePullSecrets) }}
+{{- end }}
+{{- $_ := set $v "server" $server }}
+{{- $_ := set $v "broker" $broker }}
+{{- include "topocast.check" $v }}
+{{- toJson $v }}
+{{- end }}
+
+{{/* From the spellings of Topograph 0.5. */}}
+{{- define "topocast.translate" -}}
+{{- $v := . }}
+{{- $_ := mergeOverwrite $v (pick (default dict $v.global) "provider" "engine" "service") }}
+{{- range $old, $new := dict "node-observer" "nodeObserver" "node-data-broker" "nodeDataBroker" }}
+  {{- $_ := set $v $new (mergeOverwrite (default dict (get $v $new)) (default dict (get $v $old))) }}
+{{- end }}
+{{- range $part := list $v.provider $v.engine }}
+  {{- $_ := set $part "params" (default dict $part.params) }}
+{{- end }}
+{{- $clique := "nvidia.com/gpu.clique" }}
+{{- if $v.provider.params.useGpuCliqueLabel }}
+  {{- $_ := set $v.provider.params "accelerator" (dict "source" "kubernetes-label" "kubernetesLabel" (dict "key" $clique)) }}
+{{- end }}
+{{- if $v.engine.params.useGpuCliqueLabel }}
+  {{- $_ := set $v.engine.params "acceleratorDomainSourceLabel" $clique }}
+{{- end }}
+{{- range $part := list $v.provider $v.engine }}{{ $_ := unset $part.params "useGpuCliqueLabel" }}{{ end }}
+{{- if and $v.topologyNodeLabels (eq $v.engine.name "k8s") }}
+  {{- $keys := dict }}
+  {{- range list "leaf" "spine" "core" "accelerator" }}
+    {{- $_ := set $keys . (get $v.topologyNodeLabels . | default (print "network.topology.nvidia.com/" .)) }}
+  {{- end }}
+  {{- $_ := merge $v.engine.params (dict "fabricLabels" (list $keys.leaf $keys.spine $keys.core) "acceleratorLabel" $keys.accelerator) }}
+{{- end }}
+{{- end }}
+
+{{/* Settles the sinks, the sources, and whether the broker runs. */}}
+{{- define "topocast.pipeline" -}}
+{{- $v := .v }}
+{{- $provider := $v.provider.name }}
+{{- $_ := set $v "listsNodes" (or (has $provider (list "test" "infiniband-file")) (hasSuffix "-sim" $provider)) }}
+
+{{- $needed := has $provider (list "infiniband-k8s" "lldp-k8s" "nscale") }}
+{{- $asked := and (eq (toString $v.nodeDataBroker.enabled) "true") (has $provider (list "aws" "gcp" "oci" "nebius")) }}
+{{- $_ := set $v.nodeDataBroker "runs" (and (or $needed $asked) (ne (toString $v.nodeDataBroker.enabled) "false")) }}
+
+{{- /* These two are for the chart, not for the provider. */}}
+{{- $_ := set $v "gcp" (pick $v.provider.params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
+{{- $_ := set $v.provider "params" (omit $v.provider.params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
+
+{{- if not $v.sinks }}
+  {{- $_ := set $v "sinks" (list (dict "engine" $v.engine.name "params" $v.engine.params)) }}
+{{- end }}
+
+{{- $trigger := get (get $v.nodeObserver "topograph" | default dict) "trigger" | default dict }}
+{{- $sources := default list $v.sources }}
+{{- $nodes := dict }}
+{{- range $key := list "nodeSelector" "nodeLabels" "nodeReadiness" }}
+  {{- with get $trigger $key }}{{ $_ := set $nodes $key . }}{{ end }}
+{{- end }}
+{{- if and (not $sources) (or $nodes $trigger.podSelector) }}
+  {{- /* Naming any source turns the default ones off, so they are named too. */}}
+  {{- $sources = list (dict "kind" "interval") }}
+  {{- if not $nodes }}{{ $sources = append $sources (dict "kind" "nodes") }}{{ end }}
+{{- end }}
+{{- with $nodes }}{{ $sources = append $sources (dict "kind" "nodes" "params" .) }}{{ end }}
+{{- with $trigger.podSelector }}{{ $sources = append $sources (dict "kind" "pods" "params" (dict "podSelector" .)) }}{{ end }}
+{{- $_ := set $v "sources" $sources }}
+{{- end }}
+
+{{- define "topocast.check" -}}
+{{- if and .ingress.enabled .gatewayAPI.enabled }}
+  {{- fail "ingress.enabled and gatewayAPI.enabled are both true; keep one" }}
+{{- end }}
+{{- if and .gatewayAPI.enabled (not .gatewayAPI.parentRefs) }}
+  {{- fail "gatewayAPI.parentRefs must name a Gateway" }}
+{{- end }}
+{{- if not .server.account }}
+  {{- fail "serviceAccount.name is required when serviceAccount.create is false" }}
+{{- end }}
+{{- if and .broker.runs (not .broker.account) }}
+  {{- fail "nodeDataBroker.serviceAccount.name is required when its `create` is false" }}
+{{- end }}
+{{- if and .gcp.serviceAccountKeysSecret .gcp.workloadIdentityFederation }}
+  {{- fail "provider.params has both serviceAccountKeysSecret and workloadIdentityFederation; keep one" }}
+{{- end }}
+{{- if and .provider.creds .config.credentialsSecret }}
+  {{- fail "provider.creds and config.credentialsSecret are both set; keep one" }}
+{{- end }}
+{{- range $key := list "provider" "providerParams" "sinks" "sources" }}
+  {{- if hasKey $.config $key }}
+    {{- fail (printf "config.%s is not read: set provider, sinks and sources at the top level, where RBAC follows them" $key) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A map as JSON with its keys in lower case, since topocast reads them in any case. */}}
+{{- define "topocast.lower" -}}
+{{- $lowered := dict }}
+{{- range $key, $value := default dict . }}{{ $_ := set $lowered (lower $key) $value }}{{ end }}
+{{- toJson $lowered }}
+{{- end }}

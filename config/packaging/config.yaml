@@ -1,0 +1,18 @@
+# yaml-language-server: $schema=/usr/share/topocast/config.schema.json
+#
+# Saving this file reloads it. Check it with `topocast validate`, and see what it would write with `topocast plan`.
+# Remove it to have /etc/topograph/topograph-config.yaml read instead.
+
+# The service runs as root, so set http.tokenFile before you listen on another address.
+http: {host: 127.0.0.1, port: 49021}
+requestAggregationDelay: 15s
+
+# With no sinks, topocast only answers HTTP requests. These lines make it keep Slurm's topology current:
+#
+# provider: infiniband-bm
+# sinks:
+#   - engine: slurm
+#     params:
+#       plugin: topology/tree
+#       topologyConfigPath: /etc/slurm/topology.conf
+#       reconfigure: true
