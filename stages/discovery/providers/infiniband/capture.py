@@ -1,8 +1,10 @@
 """Reads the output of `ibnetdiscover` as sites save it: several runs, pdsh prefixes, warnings and terminal noise."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+
+from msgspec import Struct
 
 from pipeline.errors import InputError
 from pipeline.reading.encoding import decode_text, encoding_of
@@ -28,15 +30,19 @@ TYPESET = {
 
 _HEADER = b"Topology file"
 _HEAD_BYTES = 1 << 16
+_LINE_BYTES = 1000
 # A host with one adapter takes about this much of a capture.
 _BYTES_PER_NODE = 300
 _AGAIN = "run ibnetdiscover again and save all of its output"
 
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}\x07?)")
-_PREFIX = re.compile(rb"[ \t]*+([A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}+):(?: |$)")
-_PREFIXED_RECORD = re.compile(rb"^[ \t]*+[A-Za-z0-9_.@-]++: +(?:vendid=|Switch|CA |SW |# Topology file)", re.MULTILINE)
-# Every warning of a lost packet, and the last word of a run that failed, has one of these.
-_GAP_MARKERS = (b"(DR path slid", b"Connection timed out", b"iberror: failed")
+_PREFIX = re.compile(rb"[ \t]*+([A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}+):(?:[ \t]|$)")
+_PREFIXED_RECORD = re.compile(rb"[ \t]*+[A-Za-z0-9_.@-]++:[ \t]++(?:vendid=|Switch|CA |SW |# Topology file)")
+# Headers, warnings and prefixes all have this, and records next to never, so one pass over the text finds them all.
+_REMARK = re.compile(rb":[ \t0-9]")
+_NO_ANSWER = re.compile(
+    rb"\(DR path |bad status|Connection timed out|(?:ibwarn|iberror): .{0,200}(?:fail|timeout|timed out)"
+)
 _RECORD_LINE = re.compile(
     rb"\[\d|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
 )
@@ -56,11 +62,10 @@ def parse_capture(data: bytes, name: str) -> Scan:
     runs: list[Run] = []
     failed: dict[str, str] = {}
     reports: list[bytes] = []
-    streams, starts = _streams(data)
-    for host, text in streams.items():
-        gap = _gap(text)
-        bounds = [0, *(_run_starts(text) if starts is None else starts)[1:], len(text)]
-        found = [read_records(text, start, end) for start, end in pairwise(bounds)]
+    streams = _streams(data)
+    for host, stream in streams.items():
+        text, gap = stream.text, stream.gap
+        found = [read_records(text, start, end) for start, end in pairwise([*stream.starts, len(text)])]
         if b"'" in text:
             found.append(read_ports(_whole_lines(text)))
         found = [run for run in found if run.scan.switches or run.unrecorded]
@@ -103,20 +108,45 @@ def _whole_lines(data: bytes) -> Iterator[bytes]:
         start = stop
 
 
-def _run_starts(data: bytes) -> list[int]:
-    starts, at = [], data.find(_HEADER)
-    while at >= 0:
-        starts.append(data.rfind(b"\n", 0, at) + 1)
-        end_of_line = data.find(b"\n", at)
-        at = data.find(_HEADER, end_of_line) if end_of_line >= 0 else -1
-    return starts
+class _Stream(Struct, frozen=True):
+    """What one host printed."""
+
+    text: bytes
+    # Where each run starts.
+    starts: list[int]
+    # The first warning which says that a part of the fabric did not answer.
+    gap: str
 
 
-def _streams(data: bytes) -> tuple[dict[str, bytes], list[int] | None]:
-    """The output of each host, where pdsh has interleaved them. Otherwise the one text, and where its runs start."""
-    starts = _run_starts(data)
-    if not _PREFIXED_RECORD.search(data, 0, _HEAD_BYTES) and not any(_PREFIXED_RECORD.match(data, s) for s in starts):
-        return {"": data}, starts
+def _remarks(text: bytes) -> Iterator[tuple[int, bytes]]:
+    """The lines that may be no part of a record, each with where it starts."""
+    end = 0
+    while found := _REMARK.search(text, end):
+        start, end = text.rfind(b"\n", 0, found.start()) + 1, text.find(b"\n", found.start()) + 1 or len(text)
+        yield start, text[start : min(end, start + _LINE_BYTES)]
+
+
+def _stream(text: bytes, remarks: Iterable[tuple[int, bytes]]) -> _Stream:
+    starts, gap = [], ""
+    for start, line in remarks:
+        if _HEADER in line:
+            starts.append(start)
+        elif not gap and _NO_ANSWER.search(line):
+            gap = f"a part of the fabric did not answer: {quoted(line.strip().decode(errors='replace'), 160)}"
+    return _Stream(text, [0, *starts[1:]], gap)
+
+
+def _streams(data: bytes) -> dict[str, _Stream]:
+    remarks = []
+    for start, line in _remarks(data):
+        if _PREFIXED_RECORD.match(line):
+            return {host: _stream(text, _remarks(text)) for host, text in _by_host(data).items()}
+        remarks.append((start, line))
+    return {"": _stream(data, remarks)}
+
+
+def _by_host(data: bytes) -> dict[str, bytes]:
+    """Undo pdsh's interleaving."""
     streams: dict[bytes, bytearray] = {}
     for piece in _whole_lines(data):
         for line in piece.splitlines():
@@ -125,20 +155,7 @@ def _streams(data: bytes) -> tuple[dict[str, bytes], list[int] | None]:
             if host in (b"ibwarn", b"ibnetdiscover", b"iberror"):
                 host, rest = b"", line
             streams.setdefault(host, bytearray()).extend(rest + b"\n")
-    return {host.decode(): bytes(streams.pop(host)) for host in sorted(streams)}, None
-
-
-def _line_at(data: bytes, at: int) -> bytes:
-    end = data.find(b"\n", at)
-    return data[data.rfind(b"\n", 0, at) + 1 : end if end >= 0 else len(data)].strip()
-
-
-def _gap(text: bytes) -> str:
-    """The first warning which says that a part of the fabric did not answer."""
-    for marker in _GAP_MARKERS:
-        if (at := text.find(marker)) >= 0:
-            return f"a part of the fabric did not answer: {quoted(_line_at(text, at).decode(errors='replace'), 160)}"
-    return ""
+    return {host.decode(): bytes(streams.pop(host)) for host in sorted(streams)}
 
 
 def _unexcused(failed: dict[str, str], scan: Scan, name: str) -> str:
@@ -157,7 +174,7 @@ def _short(description: str) -> str:
 def _check_ending(text: bytes, data: bytes, name: str) -> None:
     """A cut that costs no whole record still shows in the last line."""
     tail = text[-_HEAD_BYTES:].rstrip()
-    last = tail.rpartition(b"\n")[2].strip()[:1000]
+    last = tail.rpartition(b"\n")[2].strip()[:_LINE_BYTES]
     ended = data[-_HEAD_BYTES:].rstrip(b" \t").endswith((b"\n", b"\r"))
     whole: object
     if _RECORD_LINE.match(last):

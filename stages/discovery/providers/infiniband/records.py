@@ -6,6 +6,7 @@ No pattern relies on tabs, which copying tends to lose.
 
 import re
 from collections.abc import Iterator
+from sys import intern
 
 from stages.discovery.providers.infiniband.scan import Run, Scan, Switch, port_key
 
@@ -36,8 +37,9 @@ def read_records(data: bytes, start: int, end: int) -> Run:
             if text.find("R", header.end(), stop) >= 0:
                 stop = _before(_ROUTER_START, text, header.end(), stop)
             adapters = dict(_TO_ADAPTER.findall(text, header.end(), stop))
-            peers = tuple(set(_TO_SWITCH.findall(text, header.end(), stop)))
-            scan.add(header[1], Switch(header[2] or "", adapters, peers))
+            # One copy of each ID makes every later set operation a comparison of pointers.
+            peers = tuple(map(intern, set(_TO_SWITCH.findall(text, header.end(), stop))))
+            scan.add(intern(header[1]), Switch(header[2] or "", adapters, peers))
     unrecorded = set[str]().union(*(switch.peers for switch in scan.switches.values())) - scan.switches.keys()
     if adapter_records != scan.size():
         unrecorded |= _check_adapters(_pieces(data, start, end), scan)
