@@ -26,16 +26,17 @@ class InputFile(Struct, frozen=True):
 class FileAccess:
     """The operator's access: any path, relative ones counting from `base`."""
 
-    def __init__(self, base: Path, preloaded: Mapping[str, bytes] | None = None) -> None:
-        self._base = base.absolute()
+    def __init__(self, base: Path, preloaded: Mapping[str, bytes] | None = None, model_dir: Path | None = None) -> None:
+        self._base, self._model_dir = base.absolute(), model_dir
         self._preloaded = preloaded or {}
 
     def input(self, name: str, *, embedded: Path | None = None) -> InputFile:
-        """The file that a parameter names. A bare name that is not found is looked up in `embedded`."""
+        """The file that a parameter names. A bare name that is not found is looked up in `modelDir`, then `embedded`."""
         if name in self._preloaded:
             return InputFile(name, None, self._preloaded[name])
         path = self._resolve(name)
-        return _embedded(name, embedded, unless=path) or InputFile(str(path), path)
+        elsewhere = None if os.path.lexists(path) else _found_in(self._model_dir, name) or _found_in(embedded, name)
+        return elsewhere or InputFile(str(path), path)
 
     def output(self, name: str) -> Path:
         """The path that a parameter names for writing. Ask again before each write: symlinks can change."""
@@ -53,8 +54,8 @@ class CallerAccess(FileAccess):
     def __init__(
         self, base: Path, *, configured: frozenset[str], model_dir: Path | None, writable: Sequence[str]
     ) -> None:
-        super().__init__(base)
-        self._configured, self._model_dir, self._writable = configured, model_dir, writable
+        super().__init__(base, model_dir=model_dir)
+        self._configured, self._writable = configured, writable
 
     def input(self, name: str, *, embedded: Path | None = None) -> InputFile:
         if name in self._configured:
@@ -66,7 +67,7 @@ class CallerAccess(FileAccess):
             if not real_path(path).is_relative_to(real_path(self._model_dir)):
                 raise InputError(f"{quoted(name)} is a link that leads out of modelDir", status=403)
             return InputFile(name, path)
-        if found := _embedded(name, embedded):
+        if found := _found_in(embedded, name):
             return found
         raise InputError(f"there is no file {quoted(name)}; put it in the folder that the setting modelDir names")
 
@@ -102,8 +103,8 @@ def _is_bare(name: str) -> bool:
     return "/" not in name and "\\" not in name and name not in (".", "..") and len(name) < 200
 
 
-def _embedded(name: str, folder: Path | None, unless: Path | None = None) -> InputFile | None:
-    if folder and _is_bare(name) and not (unless and os.path.lexists(unless)):
+def _found_in(folder: Path | None, name: str) -> InputFile | None:
+    if folder and _is_bare(name):
         for path in (folder / name, folder / f"{name}.yaml"):
             if path.is_file():
                 return InputFile(name, path)

@@ -33,6 +33,10 @@ class Config(Struct, frozen=True):
     def resolve(self, name: str) -> Path:
         return self.path.absolute().parent / name
 
+    @property
+    def model_dir(self) -> Path | None:
+        return self.resolve(self.settings.model_dir) if self.settings.model_dir else None
+
     def state_store(self, clients: Clients, *, read_only: bool = False) -> StateStore:
         if name := self.settings.state_config_map:
             from topocast.state_config_map import ConfigMapBackend

@@ -51,7 +51,7 @@ class Wiring:
     def __init__(self, config: Config, clients: Clients, store: StateStore, files: FileAccess | None = None) -> None:
         self._config, self._settings = config, config.settings
         self._clients, self._store = clients, store
-        self._files = files or FileAccess(config.resolve(""))
+        self._files = files or FileAccess(config.resolve(""), model_dir=config.model_dir)
         self.unknown_keys = list(config.unknown_keys)
 
     def configured_feed(self) -> Blueprint | None:

@@ -33,34 +33,41 @@ async def discover(
 ) -> None:
     """Run one discovery at a time, so that results stay in order.
 
-    A failed one is tried again as a batch of its own, unless another batch comes first. A `persistent` feed
+    A failed or degraded one is tried again as a batch of its own, unless another batch comes first. A `persistent` feed
     never gives up; others do after a job's five attempts.
     """
-    failures, delay = 0, math.inf
+    attempts, delay = 0, math.inf
     batch: Batch | None = None
     async with inbox, outbox:
         while True:
             with anyio.move_on_after(delay) as waiting:
-                batch, failures = await anext(inbox, None), 0
+                batch, attempts = await anext(inbox, None), 0
             if batch is None:
                 return
             if waiting.cancelled_caught:
                 batch = _retry_of(batch)
             started, began = tick(), time.monotonic()
             inventory, findings = await _observe(batch, provider, list_nodes, timeout)
-            retrying, delay = False, math.inf
-            if isinstance(findings, Failure):
-                failures += 1
-                retrying = findings.transient and not findings.retried and failures < JOB_ATTEMPTS
-                if retrying or persistent:
-                    delay = backoff(failures) if findings.transient else RETRY_PERMANENT_AFTER
+            attempts += 1
+            outage = isinstance(findings, Failure) and findings.transient and not findings.retried
+            retrying = outage and attempts < JOB_ATTEMPTS
+            delay = _retry_delay(findings, attempts) if retrying or persistent else math.inf
             await outbox.send(Observation(Run(started, batch.span, retrying, began), findings, inventory))
+
+
+def _retry_delay(findings: Findings | Failure, attempts: int) -> float:
+    if isinstance(findings, Failure):
+        return backoff(attempts) if findings.transient else RETRY_PERMANENT_AFTER
+    # What a degraded discovery missed is carried forward, so there is no hurry.
+    facets = (findings.fabric, findings.domains)
+    degraded = any(isinstance(facet, Failure) or (facet and facet.partial) for facet in facets)
+    return backoff(attempts, first=60, longest=RETRY_PERMANENT_AFTER) if degraded else math.inf
 
 
 def _retry_of(failed: Batch) -> Batch:
     span = Span("topocast.debounce", links=[failed.span], attributes={"topocast.triggers": 0})
     span.end()
-    return Batch(("the last discovery failed",), 0, span.ref)
+    return Batch(("the last discovery fell short",), 0, span.ref)
 
 
 async def _observe(

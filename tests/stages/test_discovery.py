@@ -1,8 +1,9 @@
 import math
 
 import anyio
+from msgspec.structs import replace
 
-from pipeline.errors import InputError, UpstreamError
+from pipeline.errors import Failure, InputError, UpstreamError
 from tests.support.components import virtual_time  # noqa: F401
 from tests.support.simulated import RecordingEngine, ScriptedProvider, findings, running_feed
 
@@ -44,6 +45,15 @@ async def test_a_permanent_error_is_not_retried_like_an_outage():
     async with running_feed(provider, RecordingEngine()):
         await anyio.sleep(700)
     assert provider.starts == [0, 300, 600]
+
+
+async def test_a_degraded_discovery_is_repeated_slowly_until_it_is_whole():
+    provider = ScriptedProvider(replace(findings({"n1": "a"}), domains=Failure("no answer")))
+    async with running_feed(provider, RecordingEngine()):
+        await anyio.sleep(500)
+        provider.answer = findings({"n1": "a"})
+        await anyio.sleep(5000)
+    assert provider.starts == [0, 60, 180, 420, 720]
 
 
 async def test_a_trigger_cuts_the_backoff_short():

@@ -114,7 +114,8 @@ class Jobs:
                     log.warning(warning, sink=sink.name, trace_id=outcome.run.span.trace_id)
                 return plan.output
             if not plan.transient or plan.retried or attempts == JOB_ATTEMPTS:
-                return plan
+                cause = f"; discovery is degraded: {outcome.degraded}" if outcome.degraded else ""
+                return Failure(plan.message + cause, plan.status)
             await anyio.sleep(backoff(attempts))
 
     def _answer(self, ticket: Ticket, output: str | Failure, *, started: int, began: float) -> None:

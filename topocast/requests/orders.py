@@ -47,7 +47,7 @@ class OrderDesk:
         self._access = CallerAccess(
             config.resolve(""),
             configured=frozenset(_texts([settings.all_provider_params, settings.provider_params])),
-            model_dir=config.resolve(settings.model_dir) if settings.model_dir else None,
+            model_dir=config.model_dir,
             writable=_writable_paths(config),
         )
         own = standing or Wiring(config, clients, store).default_feed()
