@@ -10,6 +10,7 @@ from pipeline.errors import Failure
 from pipeline.messages import Outcome
 from pipeline.secrets import protect_credentials
 from pipeline.state import Memory, StateStore
+from pipeline.status import Board
 from pipeline.telemetry.logs import log
 from pipeline.topology import Topology, Unplaced
 from stages.sink import Sink
@@ -21,9 +22,11 @@ from topocast.settings import Settings
 from topocast.wiring import Blueprint, Wiring
 
 
-async def discover_once(blueprint: Blueprint, settings: Settings, memory: Memory | None = None) -> Outcome:
+async def discover_once(
+    blueprint: Blueprint, settings: Settings, memory: Memory | None = None, board: Board | None = None
+) -> Outcome:
     """The first outcome of a feed, with no source or sink running. With `memory`, the guard and names apply."""
-    feed = Feed(replace(blueprint, sources={}, sinks=()), settings)
+    feed = Feed(replace(blueprint, sources={}, sinks=()), settings, board)
     if memory:
         feed.differ.remember_in(memory)
     with feed.outcomes.subscribe() as mailbox:

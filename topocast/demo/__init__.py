@@ -25,14 +25,14 @@ async def run_demo(clients: Clients, *, host: str, port: int | None, pause: floa
             narrator.say(f"Status page: {url}\nConfig and outputs: {folder}" + ("" if once else "\nCtrl-C ends it."))
             narrator.say("\ntopocast starts, and discovers the cluster.", "bold")
             await _settled(service.board, after_runs=0)
-            narrator.tell(service.board)
+            narrator.tell(service.board, url)
             mishaps = cluster.mishaps()
             while True:
                 await anyio.sleep(0 if once else pause)
                 runs = service.board.discovery.runs
                 narrator.say(f"\n{next(mishaps)}", "bold")
                 await _settled(service.board, after_runs=runs)
-                narrator.tell(service.board)
+                narrator.tell(service.board, url)
                 if once:
                     return
 

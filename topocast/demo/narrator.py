@@ -23,9 +23,9 @@ class Narrator:
     def say(self, text: str, style: str = "") -> None:
         self._console.print(Text(text, style))
 
-    def tell(self, board: Board) -> None:
-        if board.discovery.error:
-            self.say(f"  {board.discovery.error}", "yellow")
+    def tell(self, board: Board, url: str) -> None:
+        if error := board.discovery.error:
+            self.say("  " + error.replace("--server URL", f"--server {url}"), "yellow")
         elif board.snapshot and board.revision != self._revision:
             self.say(f"  revision {board.revision}: {board.snapshot.changes}")
             for move in board.snapshot.changes.moved:

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from pipeline.errors import TopocastError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES
-from topocast.http import forwarding, guards, metrics, status, topograph
+from topocast.http import events, forwarding, guards, metrics, openapi, page, status, topograph
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS
 from topocast.service import Service
 
@@ -27,7 +27,10 @@ def build_app(service: Service) -> web.Application:
     app = web.Application(middlewares=middlewares, client_max_size=MAX_DOCUMENT_BYTES + 1)
     app[SERVICE] = service
     app[topograph.LARGE_BODIES] = anyio.Semaphore(LARGE_BODIES_AT_ONCE)
-    for module in (topograph, status, metrics):
+    app[status.REPLIES] = status.Replies()
+    app[events.STREAMS] = set()
+    app.on_shutdown.append(events.end_streams)
+    for module in (topograph, status, events, openapi, page, metrics):
         app.add_routes(module.routes)
     return app
 

@@ -1,13 +1,46 @@
-"""The probes, and what the pipeline knows."""
+"""The probes, what the pipeline knows, and the one thing that an operator can tell it."""
 
-from typing import Any
+import time
+from collections.abc import Mapping
+from typing import cast
 
+import anyio
+import msgspec
 from aiohttp import web
 
+from pipeline.errors import InputError, TopocastError
+from pipeline.reading.documents import load_json
+from pipeline.reading.encoding import decode_text
+from pipeline.reading.params import convert
+from pipeline.status import Health
+from pipeline.telemetry.logs import log
+from pipeline.text import quoted
+from pipeline.topology import Unplaced
 from topocast import __version__
-from topocast.http.common import SERVICE, as_json
+from topocast.config import blamed_on
+from topocast.http.boards import Latest, board_of, running_feeds, shown_feed
+from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json, read_body
+from topocast.requests.orders import CONFIG_FEED
 from topocast.service import Service
+from topocast.views.node import report_on
+from topocast.views.snapshot import Sight
+from topocast.views.status import Accepted, AcceptRequest, ChangeEvent, FeedStatus, HeldChange, Status
 
+MAX_LISTED = 20
+_MAX_ACCEPT_BYTES = 4096
+
+
+class Replies:
+    """What the routes keep between requests."""
+
+    def __init__(self) -> None:
+        self.snapshot: Latest[bytes] = Latest()
+        self.unplaced: Latest[msgspec.Raw] = Latest()
+        # A report walks the whole topology once for each sink.
+        self.one_report = anyio.Lock()
+
+
+REPLIES = web.AppKey("replies", Replies)
 routes = web.RouteTableDef()
 
 
@@ -25,19 +58,88 @@ async def readiness(request: web.Request) -> web.Response:
 
 @routes.get("/v1/status")
 async def status(request: web.Request) -> web.Response:
-    return as_json(status_of(request.app[SERVICE]))
+    service = request.app[SERVICE]
+    # All of one reply must tell of the same moment.
+    while True:
+        nodes = service.board.topology.unplaced
+
+        def encode(nodes: Mapping[str, Unplaced] = nodes) -> msgspec.Raw:
+            return msgspec.Raw(msgspec.json.encode({name: node.reason for name, node in nodes.items()}))
+
+        unplaced = await request.app[REPLIES].unplaced.get(nodes, encode, size=len(nodes))
+        if service.board.topology.unplaced is nodes:
+            return as_json(_status_of(service, cast("Mapping[str, str]", unplaced)))
 
 
-def status_of(service: Service) -> dict[str, Any]:
-    board = service.board
-    return {
-        "version": __version__,
-        "revision": board.revision,
-        "nodes": board.nodes,
-        "unplaced": {name: node.reason for name, node in board.topology.unplaced.items()},
-        "sources": board.sources,
-        "discovery": board.discovery,
-        "sinks": board.sinks,
-        "config": service.config_health,
-        "state": {"error": service.store.error},
-    }
+def _status_of(service: Service, unplaced: Mapping[str, str]) -> Status:
+    board, feeds, shown = service.board, running_feeds(service), shown_feed(service)
+    return Status(
+        version=__version__,
+        time=time.time(),
+        provider=service.config.settings.provider_name,
+        revision=board.revision,
+        nodes=board.nodes,
+        unplaced=unplaced,
+        sources=board.sources,
+        discovery=board.discovery,
+        sinks=board.sinks,
+        config=service.config_health,
+        state=Health(state="failing" if service.store.error else "ok", error=service.store.error),
+        feeds={
+            key: FeedStatus(feed.blueprint.provider.context.name, own.revision, own.nodes, own.discovery)
+            for key, feed in feeds.items()
+            if (own := feed.board) is not board
+        },
+        held=[
+            HeldChange(hold.id, key, len(hold.lost), hold.lost[:MAX_LISTED])
+            for key, feed in feeds.items()
+            if (hold := feed.board.hold)
+        ],
+        shown=shown,
+        recent=[ChangeEvent.of(revision, MAX_LISTED) for revision in reversed(board_of(service, shown).recent)],
+    )
+
+
+@routes.get("/v1/snapshot")
+async def snapshot(request: web.Request) -> web.Response:
+    sight = Sight.of(board_of(request.app[SERVICE], request.query.get("feed", CONFIG_FEED)))
+    topology = sight.snapshot.topology
+    body = await request.app[REPLIES].snapshot.get(
+        topology,
+        lambda: msgspec.json.encode(sight.document()),
+        size=len(topology.nodes) + len(topology.unplaced),
+        detail=(sight.snapshot.revision, sight.verdict),
+    )
+    return web.Response(body=body, content_type="application/json")
+
+
+@routes.get("/v1/node")
+async def node(request: web.Request) -> web.Response:
+    service, key = request.app[SERVICE], request.query.get("feed", CONFIG_FEED)
+    if not (name := request.query.get("name")):
+        raise InputError("name the node, as in /v1/node?name=gpu01")
+    async with request.app[REPLIES].one_report:
+        feed = running_feeds(service).get(key)
+        sinks = [actor.sink for actor in feed.sinks] if feed else []
+        return as_json(await report_on(name, Sight.of(board_of(service, key)), sinks))
+
+
+@routes.post("/v1/accept")
+async def accept(request: web.Request) -> web.Response:
+    change, feeds = _change_in(await read_body(request)), running_feeds(request.app[SERVICE])
+    with anyio.move_on_after(SLOW_CLIENT_SECONDS):
+        for key, feed in feeds.items():
+            if await feed.accept(change):
+                log.info("a held change was accepted", change=change, feed=key, client=request.remote)
+                return as_json(Accepted(change, key, feed.board.revision))
+        another = any(feed.board.hold for feed in feeds.values())
+        instead = "another one is; look at it with topocast show --server URL" if another else "no change is"
+        raise InputError(f"the change {quoted(change)} is not held, and {instead}", status=409)
+    raise TopocastError(f"the change {quoted(change)} is not published yet; see /v1/status", status=503)
+
+
+def _change_in(body: bytes) -> str:
+    with blamed_on('the body must be {"change": "ID"}'):
+        if len(body) > _MAX_ACCEPT_BYTES:
+            raise InputError(f"it is over {_MAX_ACCEPT_BYTES} bytes")
+        return convert(load_json(decode_text(body, "the body")), AcceptRequest).change.strip()

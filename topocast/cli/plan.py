@@ -1,0 +1,99 @@
+"""`topocast plan`: each sink's own plan, printed and not applied."""
+
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+from msgspec.structs import replace
+
+from pipeline.clients import Clients
+from pipeline.components import Plan
+from pipeline.errors import Failure, InputError, TopocastError
+from pipeline.secrets import redact
+from pipeline.text import counted, one_line, some
+from stages.sink import Sink
+from topocast.cli.common import config_option, reported_errors, run_with_clients
+from topocast.config import Config
+from topocast.views.fabric_text import verdict_lines
+from topocast.views.origins import Look, look_at_config, prepared_config
+from topocast.views.terminal import EXIT_CHANGES, Line, print_lines, progress
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+_Plans = dict[str, Plan[Any] | Failure]
+
+
+@click.command("plan")
+@config_option
+@click.option("--exit-code", is_flag=True, help=f"Exit {EXIT_CHANGES} if anything would change, or a change is held.")
+def command(config_path: Path | None, exit_code: bool) -> None:
+    """Discover, and print what each sink would change. Nothing is written, not even the saved state."""
+    with reported_errors():
+        config = prepared_config(config_path)
+        if not config.settings.sinks and not config.settings.engine:
+            raise InputError(f"{config.path} has no sinks, so there is nothing to plan; try topocast show")
+        with progress("Discovering and planning"):
+            look, plans = run_with_clients(partial(_plan, config))
+        print_lines(_lines(look, plans))
+        if look.failure:
+            raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
+        if failures := {name: plan for name, plan in plans.items() if isinstance(plan, Failure)}:
+            causes = "; ".join(f"sink {name} cannot plan: {failure.message}" for name, failure in failures.items())
+            raise TopocastError(causes, status=max(failure.status for failure in failures.values()))
+    if exit_code and (_changing(plans) or look.sight.verdict.change):
+        sys.exit(EXIT_CHANGES)
+
+
+async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans]:
+    look, plans = await look_at_config(config, clients), _Plans()
+    snapshot = look.sight.snapshot
+    if look.failure and not snapshot.revision:
+        raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
+
+    async def plan(sink: Sink) -> None:
+        plans[sink.name] = await replace(sink, dry_run=True).deliver(snapshot.topology)
+
+    async with anyio.create_task_group() as tasks:
+        for sink in look.sinks:
+            tasks.start_soon(plan, sink)
+    return look, plans
+
+
+def _changing(plans: _Plans) -> list[str]:
+    return sorted(name for name, plan in plans.items() if isinstance(plan, Plan) and plan.changes)
+
+
+def _lines(look: Look, plans: _Plans) -> Iterator[Line]:
+    snapshot, topology = look.sight.snapshot, look.sight.snapshot.topology
+    yield from verdict_lines(look.sight.verdict, snapshot.revision)
+    since = f" Since the saved state: {snapshot.changes}." if snapshot.changes and snapshot.revision > 1 else ""
+    yield f"{counted(len(topology.nodes), 'node')} placed, {len(topology.unplaced):,} unplaced.{since}"
+    for sink in look.sinks:
+        yield ""
+        yield from _sink_lines(sink, plans[sink.name])
+    changing, failed = _changing(plans), sum(isinstance(plan, Failure) for plan in plans.values())
+    outcome = f"{counted(len(changing), 'sink')} would write: {some(changing, 64)}." if changing else ""
+    outcome += f" {counted(failed, 'sink')} could not plan." if failed else ""
+    yield ""
+    yield [(outcome.strip() or "Nothing would change.", "bold")]
+
+
+def _sink_lines(sink: Sink, plan: Plan[Any] | Failure) -> Iterator[Line]:
+    title = (f"sink {sink.name} ({sink.engine_name}{', a dry run' if sink.dry_run else ''}): ", "bold")
+    if isinstance(plan, Failure):
+        yield [title, (f"cannot plan: {one_line(plan.message)}", "red")]
+        return
+    if plan.changes:
+        wait = f", after a wait of {plan.wait:.0f} s" if plan.wait >= 1 else ""
+        yield [title, (counted(len(plan.changes), "change") + wait, "yellow")]
+    else:
+        yield [title, ("no change" if sink.engine.targets() else "has no target, so it writes nothing", "")]
+    for warning in plan.warnings:
+        yield [(f"warning: {one_line(redact(warning))}", "yellow")]
+    for change in plan.changes:
+        for line in redact(change.describe()).split("\n"):
+            yield [(line, _DIFF_STYLES.get(line[:1], ""))]

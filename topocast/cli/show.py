@@ -1,0 +1,107 @@
+"""`topocast show`: what the fabric looks like, and why a node is where it is."""
+
+import gc
+from pathlib import Path
+
+import click
+
+from pipeline.clients import Clients
+from pipeline.errors import Failure
+from pipeline.supervision import compute
+from pipeline.text import one_line
+from topocast.cli.common import config_option, nodes_option, reported_errors, run_with_clients
+from topocast.remote import Remote, access_options
+from topocast.requests.orders import CONFIG_FEED
+from topocast.views.fabric_text import fabric_lines
+from topocast.views.node import NodeReport, node_lines, report_on
+from topocast.views.origins import look_at_config, look_at_input, prepared_config
+from topocast.views.pictures import dot_lines, svg_lines
+from topocast.views.snapshot import SnapshotDocument
+from topocast.views.status import Status
+from topocast.views.terminal import print_json, print_lines, progress
+
+_FORMATS = ("tree", "table", "json", "dot", "svg")
+
+
+@click.command("show")
+@click.argument("argument", metavar="[INPUT]", required=False)
+@config_option
+@click.option("--server", metavar="URL", help="A running topocast, such as http://localhost:49021.")
+@click.option("--node", metavar="NAME", help="Say where this node is, why, and what each sink says of it.")
+@click.option("--format", "form", type=click.Choice(_FORMATS), help="Default: tree.")
+@click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
+@nodes_option
+@access_options
+def command(
+    argument: str | None,
+    config_path: Path | None,
+    server: str | None,
+    node: str | None,
+    form: str | None,
+    as_json: bool,
+    nodes: str | None,
+    **access: Path | None,
+) -> None:
+    """Show the fabric of INPUT, of a config or of a running server, and write nothing.
+
+    INPUT is a model, ibnetdiscover output, a request body, or a snapshot saved with --json. `-` is standard input.
+    """
+    if as_json and form not in (None, "json"):
+        raise click.UsageError(f"--json and --format {form} exclude each other")
+    form = "json" if as_json else form or "tree"
+    if sum(origin is not None for origin in (argument, config_path, server)) > 1:
+        raise click.UsageError("give only one of INPUT, -c FILE and --server URL")
+    if nodes is not None and argument is None:
+        raise click.UsageError("--nodes limits an INPUT; to ask about one node, use --node")
+    if node is not None and form in ("dot", "svg"):
+        raise click.UsageError(f"--node has no {form} form")
+    # Nearly everything made here lives until the process ends.
+    gc.disable()
+    with reported_errors():
+        with progress(f"Reading {argument}" if argument else "Asking the server" if server else "Discovering"):
+            if server is not None:
+                found, failure = _ask(Remote(server, **access), node), None
+            else:
+                config = None if argument is not None else prepared_config(config_path)
+
+                async def look(clients: Clients) -> tuple[SnapshotDocument | NodeReport, Failure | None]:
+                    seen = await (
+                        look_at_config(config, clients) if config else look_at_input(argument or "", nodes, clients)
+                    )
+                    topology = seen.sight.snapshot.topology
+                    if seen.failure and not topology.nodes and (node is not None or not topology.unplaced):
+                        raise seen.failure.error()
+                    if node is not None:
+                        return await report_on(node, seen.sight, seen.sinks), seen.failure
+                    return await compute(seen.sight.document, size=len(topology.nodes)), seen.failure
+
+                found, failure = run_with_clients(look)
+        _print(found, form)
+        if failure:
+            raise failure.error()
+
+
+def _ask(remote: Remote, node: str | None) -> SnapshotDocument | NodeReport:
+    status = remote.call("/v1/status", Status)
+    if status.shown != CONFIG_FEED:
+        provider = one_line(status.feeds[status.shown].provider)
+        click.echo(f"The server has no sinks. This is what provider {provider} found for its latest request.", err=True)
+    if node is not None:
+        return remote.call("/v1/node", NodeReport, name=node, feed=status.shown)
+    for name, sink in status.sinks.items():
+        if sink.state == "failing":
+            click.echo(
+                one_line(f"warning: sink {name} is failing, at revision {sink.revision}: {sink.error}"), err=True
+            )
+    return remote.call("/v1/snapshot", SnapshotDocument, feed=status.shown)
+
+
+def _print(found: SnapshotDocument | NodeReport, form: str) -> None:
+    if form == "json":
+        print_json(found)
+    elif isinstance(found, NodeReport):
+        print_lines(node_lines(found))
+    elif form in ("dot", "svg"):
+        print_lines(dot_lines(found) if form == "dot" else svg_lines(found))
+    else:
+        print_lines(fabric_lines(found, as_table=form == "table"))

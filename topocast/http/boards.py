@@ -1,0 +1,51 @@
+"""Which feed a reader means, and the replies that are too large to build for each reader."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import anyio
+
+from pipeline.errors import InputError
+from pipeline.status import Board
+from pipeline.supervision import compute
+from pipeline.text import quoted
+from topocast.feed import Feed
+from topocast.requests.orders import CONFIG_FEED
+from topocast.service import Service
+
+T = TypeVar("T")
+
+
+def running_feeds(service: Service) -> dict[str, Feed]:
+    return dict(service.feeds.running) if service.feeds else {}
+
+
+def board_of(service: Service, feed: str) -> Board:
+    if feed == CONFIG_FEED:
+        return service.board
+    if found := running_feeds(service).get(feed):
+        return found.board
+    raise InputError(f"there is no feed {quoted(feed)}; /v1/status lists them", status=404)
+
+
+def shown_feed(service: Service) -> str:
+    """The config's, unless the server is passive and has only what requests made it discover."""
+    if service.board.snapshot or service.config.settings.sinks:
+        return CONFIG_FEED
+    return next((key for key, feed in reversed(running_feeds(service).items()) if feed.board.snapshot), CONFIG_FEED)
+
+
+class Latest(Generic[T]):
+    """The last value built from some large, unchanging object. Readers that come together share one build."""
+
+    def __init__(self) -> None:
+        self._lock = anyio.Lock()
+        self._kept: tuple[object, object, T] | None = None
+
+    async def get(self, source: object, build: Callable[[], T], *, size: int, detail: object = None) -> T:
+        """`source` is compared by identity, and `detail` by value."""
+        async with self._lock:
+            if not self._kept or self._kept[0] is not source or self._kept[1] != detail:
+                self._kept = None
+                self._kept = source, detail, await compute(build, size=size)
+            return self._kept[2]

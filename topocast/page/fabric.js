@@ -1,0 +1,146 @@
+// The picture: a box for each switch, and a square for each node.
+// The squares of one leaf and colour are a single path, so the page stays light with 100,000 nodes.
+
+import { byId, counted, element, naturally, shape } from "./dom.js";
+
+// The most nodes that each size of square is for, and the distance between squares.
+const SCALES = [
+  { upTo: 200, name: "large", pitch: 28 },
+  { upTo: 1500, name: "medium", pitch: 16 },
+  { upTo: 20000, name: "dense", pitch: 7 },
+  { upTo: Infinity, name: "dense", pitch: 5 },
+];
+const MAX_COLUMNS = 36;
+
+export class Picture {
+  #host = byId("fabric");
+  #tip = byId("tip");
+  #leaves = new Map();
+  #spots = new Map();
+  #marked = new Map();
+  #model;
+  #pitch;
+
+  constructor({ onNode, onSwitch }) {
+    this.#host.addEventListener("pointermove", (event) => this.#point(event));
+    this.#host.addEventListener("pointerleave", () => (this.#tip.hidden = true));
+    this.#host.addEventListener("click", (event) => {
+      const name = this.#nodeAt(event);
+      if (name) onNode(name);
+      else if (event.target.closest(".leaf")) onSwitch(event.target.closest(".leaf").dataset.switch);
+    });
+    this.#host.addEventListener("keydown", (event) => this.#step(event));
+  }
+
+  draw(model) {
+    const scale = SCALES.find(({ upTo }) => model.nodes.size <= upTo);
+    const focused = this.#host.contains(document.activeElement) && document.activeElement.dataset.switch;
+    [this.#model, this.#pitch, this.#host.className] = [model, scale.pitch, scale.name];
+    for (const known of [this.#leaves, this.#spots, this.#marked]) known.clear();
+    this.#host.replaceChildren(this.#inside(model.root, "on no known switch"));
+    if (!model.nodes.size) this.#host.replaceChildren(element("p.empty", "Nothing is published yet."));
+    const leaves = [...this.#leaves.keys()];
+    const current = leaves.find((leaf) => leaf.dataset.switch === focused);
+    if (leaves.length) (current ?? leaves[0]).tabIndex = 0;
+    current?.focus();
+  }
+
+  // `kind` is a class: moved, lost, found or chosen.
+  mark(kind, names) {
+    for (const path of this.#marked.get(kind) ?? []) path.remove();
+    const byLeaf = new Map();
+    for (const name of names) {
+      const spot = this.#spots.get(name);
+      if (spot) byLeaf.set(spot.leaf, (byLeaf.get(spot.leaf) ?? "") + this.#square(spot));
+    }
+    const paths = [...byLeaf].map(([leaf, d]) => leaf.lastChild.appendChild(shape("path", { class: kind, d })));
+    this.#marked.set(kind, paths);
+    if (kind === "found") this.#host.classList.toggle("searching", byLeaf.size > 0);
+  }
+
+  reveal(name) {
+    const leaf = this.#spots.get(name)?.leaf;
+    if (!leaf) return;
+    const [box, frame] = [leaf.getBoundingClientRect(), this.#host.getBoundingClientRect()];
+    if (box.top < frame.top || box.bottom > frame.bottom) this.#host.scrollTop += box.top - frame.top - frame.height / 3;
+  }
+
+  #inside(branch, label) {
+    const children = [...branch.below.values()].sort((a, b) => naturally(this.#label(a), this.#label(b)));
+    const row = element("div.row");
+    for (const child of children) row.append(child.below.size ? this.#switch(child) : this.#leaf(child));
+    if (branch.hosts.length) row.append(this.#leaf(branch, label));
+    return row;
+  }
+
+  #label(branch) {
+    return (branch.label ??= this.#model.labelOf(branch.id));
+  }
+
+  #switch(branch) {
+    const label = this.#label(branch);
+    const caption = element("div.caption", element("b", label), element("span", counted(branch.total, "node")));
+    caption.title = branch.id;
+    return element("div.switch", caption, this.#inside(branch, "on it directly"));
+  }
+
+  #leaf(branch, label = this.#label(branch)) {
+    const hosts = branch.hosts.sort(naturally);
+    const columns = Math.min(hosts.length, MAX_COLUMNS, Math.max(6, 6 * Math.round(Math.sqrt(hosts.length * 2) / 6)));
+    const leaf = element("button.leaf", element("span.caption", element("b", label), element("span", `${hosts.length}`)));
+    const squares = new Map();
+    hosts.forEach((name, index) => {
+      const spot = { leaf, column: index % columns, row: Math.floor(index / columns) };
+      const colour = this.#model.colourOf(this.#model.nodes.get(name).domain);
+      squares.set(colour, (squares.get(colour) ?? "") + this.#square(spot));
+      this.#spots.set(name, spot);
+    });
+    const grid = shape("svg", { width: columns * this.#pitch, height: Math.ceil(hosts.length / columns) * this.#pitch });
+    for (const [colour, d] of squares) grid.append(shape("path", { class: `nodes ${colour}`, d }));
+    leaf.append(grid);
+    leaf.tabIndex = -1;
+    leaf.dataset.switch = branch.id ?? "";
+    leaf.ariaLabel = `${label}, ${counted(hosts.length, "node")}`;
+    this.#leaves.set(leaf, { hosts, columns, label });
+    return leaf;
+  }
+
+  #square({ column, row }) {
+    const gap = Math.ceil(this.#pitch / 7);
+    const [x, y, r] = [column * this.#pitch + (gap >> 1), row * this.#pitch + (gap >> 1), gap > 1 ? gap : 0];
+    const side = this.#pitch - gap - 2 * r;
+    if (!r) return `M${x} ${y}h${side}v${side}h${-side}z`;
+    const corner = (dx, dy) => `a${r} ${r} 0 0 1 ${dx} ${dy}`;
+    return `M${x + r} ${y}h${side}${corner(r, r)}v${side}${corner(-r, r)}h${-side}${corner(-r, -r)}v${-side}${corner(r, -r)}z`;
+  }
+
+  #nodeAt({ target, clientX, clientY }) {
+    const grid = target.closest("svg");
+    if (!grid) return undefined;
+    const [{ hosts, columns }, box] = [this.#leaves.get(grid.parentNode), grid.getBoundingClientRect()];
+    const column = Math.min(columns - 1, Math.floor((clientX - box.left) / this.#pitch));
+    return hosts[Math.floor((clientY - box.top) / this.#pitch) * columns + column];
+  }
+
+  #point(event) {
+    const [name, leaf] = [this.#nodeAt(event), this.#leaves.get(event.target.closest(".leaf"))];
+    this.#tip.hidden = !leaf;
+    if (!leaf) return;
+    const facts = [leaf.label, name && this.#model.nodes.get(name).domain].filter(Boolean);
+    this.#tip.replaceChildren(element("b", name), element("span", facts.join(" · ")));
+    this.#tip.style.left = `${Math.min(event.clientX + 14, innerWidth - this.#tip.offsetWidth - 8)}px`;
+    this.#tip.style.top = `${event.clientY + 16}px`;
+  }
+
+  // The whole picture is one stop for Tab.
+  #step(event) {
+    const leaves = [...this.#leaves.keys()];
+    const at = leaves.indexOf(event.target);
+    const steps = { ArrowRight: at + 1, ArrowDown: at + 1, ArrowLeft: at - 1, ArrowUp: at - 1 };
+    const next = leaves[{ ...steps, Home: 0, End: leaves.length - 1 }[event.key]];
+    if (at < 0 || !next) return;
+    event.preventDefault();
+    [event.target.tabIndex, next.tabIndex] = [-1, 0];
+    next.focus();
+  }
+}
