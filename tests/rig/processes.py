@@ -17,11 +17,11 @@ def dismiss(watcher):
 
 
 class Daemon:
-    def __init__(self, command, folder):
+    def __init__(self, command, folder, env=None):
         self.log_path = folder / f"{Path(command[0]).name}.log"
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [*map(str, command)], cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={}
+                [*map(str, command)], cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env or {}
             )
         self._watcher = on_exit("sh", "-c", f"kill -9 {self.process.pid} 2>/dev/null")
 

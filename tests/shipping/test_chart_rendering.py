@@ -1,0 +1,210 @@
+"""What the chart makes of its values, with no cluster."""
+
+import base64
+
+import pytest
+import yaml
+
+from stages.discovery.registry import PROVIDERS
+from tests.rig.helm import CHART, HelmError, Release, helm
+from tests.support.components import wiring
+from topocast import __version__
+
+EXAMPLES = sorted(path.name for path in (CHART / "examples").iterdir())
+SLINKY = {
+    "namespace": "slurm",
+    "podSelector": {"matchLabels": {"app": "slurmd"}},
+    "topologyConfigmapName": "extra",
+    "topologyConfigPath": "topology.conf",
+}
+
+
+def can(verbs, *resources, where=""):
+    return {f"{verb} {resource}{where and f' in {where}'}" for verb in verbs.split() for resource in resources}
+
+
+OWN = can("create", "leases", "configmaps", where="topograph")
+OWN |= can("get update", "leases/topocast", "configmaps/topocast-state", where="topograph")
+NODES = can("list watch", "nodes")
+SLURMD = can("list watch", "pods", where="slurm")
+MAP = can("get list watch patch", "configmaps/extra", where="slurm") | can("create", "configmaps", where="slurm")
+
+
+def test_the_chart_passes_lint_and_has_this_version():
+    helm("lint", "--strict", CHART)
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_each_example_gives_a_valid_config(example, monkeypatch):
+    release = Release.render(example)
+    for name, value in release.env().items():
+        monkeypatch.setenv(name, value)
+    wired = wiring(**release.config())
+    assert wired.configured_feed().sinks
+    assert wired.unknown_keys == []
+
+
+@pytest.mark.parametrize(
+    ("sink", "expected"),
+    [
+        ({"engine": "graph"}, set()),
+        ({"engine": "k8s"}, NODES | {"patch nodes"}),
+        ({"engine": "k8s", "dryRun": True}, NODES),
+        ({"engine": "kueue"}, NODES | can("get list watch create patch", "topologies")),
+        ({"engine": "volcano"}, NODES | can("get list watch create patch delete", "hypernodes")),
+        ({"engine": "volcano", "dryRun": True}, NODES | can("get list watch", "hypernodes")),
+        ({"engine": "slinky", "params": SLINKY}, NODES | SLURMD | MAP),
+        (
+            {"engine": "slinky", "params": SLINKY | {"USEDYNAMICNODES": "true", "configUpdateMode": "none"}},
+            NODES | SLURMD | {"patch nodes"},
+        ),
+        (
+            {"engine": "slinky", "params": SLINKY | {"topologies": {"gpu": {"partition": "gpu"}}}},
+            NODES | SLURMD | MAP | can("get create", "pods/exec", where="slurm"),
+        ),
+    ],
+)
+def test_a_sink_is_granted_what_it_needs_and_no_more(sink, expected):
+    assert Release.render({"sinks": [sink]}).grants() == OWN | expected
+
+
+def test_the_broker_may_exec_only_for_nvidia_smi():
+    assert Release.render("fan-out.yaml").grants("DaemonSet") == can("get patch", "nodes")
+    provider = {"name": "infiniband-k8s", "params": {"accelerator": {"source": " Nvidia-SMI"}}}
+    assert Release.render({"provider": provider}).grants("DaemonSet") == (
+        can("get patch", "nodes")
+        | can("get", "daemonsets/nvidia-device-plugin-daemonset", where="gpu-operator")
+        | can("list", "pods", where="gpu-operator")
+        | can("get create", "pods/exec", where="gpu-operator")
+    )
+
+
+@pytest.mark.parametrize(
+    ("provider", "enabled", "runs"),
+    [
+        ("test", True, False),
+        ("dra", True, False),
+        ("aws", None, False),
+        ("aws", True, True),
+        ("lldp-k8s", None, True),
+        ("infiniband-k8s", False, False),
+    ],
+)
+def test_the_broker_runs_only_where_it_is_of_use(provider, enabled, runs):
+    broker = {} if enabled is None else {"enabled": enabled}
+    release = Release.render({"provider": {"name": provider}, "nodeDataBroker": broker})
+    assert bool(release.all("DaemonSet")) == ("NODE_DATA_BROKER_NAME" in release.env()) == runs
+    assert len(release.all("ServiceAccount")) == 1 + runs
+
+
+def test_the_chart_knows_which_providers_list_their_own_nodes():
+    listing = {name for name in PROVIDERS.names() if PROVIDERS.load(name).lists_nodes}
+    assert listing == {
+        name for name in PROVIDERS.names() if name in ("test", "infiniband-file") or name.endswith("-sim")
+    }
+    assert "inventory" not in Release.render({"provider": {"name": "aws-sim"}}).config()
+    assert Release.render({"provider": {"name": "netq"}}).config()["inventory"] == "kubernetes"
+
+
+@pytest.mark.parametrize(
+    ("name", "server", "broker"),
+    [
+        ("topograph", "topograph", "topograph-node-data-broker"),
+        ("site", "site-topograph", "site-topograph-node-data-broker"),
+        ("a" * 53, "a" * 53 + "-topograph", "a" * 46 + "-node-data-broker"),
+    ],
+)
+def test_name_override_gives_topographs_names(name, server, broker):
+    release = Release.render("topograph-simulated-gb200.yaml", {"nameOverride": "topograph"}, name=name)
+    names = {manifest["metadata"]["name"] for manifest in release.objects}
+    assert names == {server, broker, f"{server}-test-healthz", f"{server}-test-metrics"}
+    for kind, app in (("Deployment", "topograph"), ("DaemonSet", "node-data-broker")):
+        assert release.container(kind)["name"] == app
+        selector = {"app.kubernetes.io/name": app, "app.kubernetes.io/instance": name}
+        assert release.one(kind)["spec"]["selector"] == {"matchLabels": selector}
+    assert release.pod()["metadata"]["labels"]["app.kubernetes.io/component"] == "api-server"
+
+
+def test_topographs_values_reach_the_config_and_the_pod():
+    metadata = {"instanceID": {"type": "label", "key": "id"}, "region": {"type": "label", "key": "zone"}}
+    federation = {"credentialsConfigmap": "google", "audience": "//pool"}
+    release = Release.render(
+        {
+            "provider": {"name": "gcp", "params": {"trimTiers": 1, "workloadIdentityFederation": federation}},
+            "config": {"credentialsSecret": "keys", "nodeMetadata": metadata, "pageSize": 1000000},
+            "kubeClient": {"qps": 2.5, "burst": 1000000},
+            "service": {"port": 8000},
+            "image": {"repository": "example.com/nvidia/topograph", "tag": "v1.0.0"},
+            "env": {"EXTRA": 5},
+            "nodeObserver": {"replicaCount": 1, "topograph": {"trigger": None}},
+            "otlp": {"endpoint": "http://collector:4318"},
+        }
+    )
+    config = release.config()
+    assert config["provider"] == {"name": "gcp", "params": {"trimTiers": 1}}
+    assert (config["nodeMetadata"], config["pageSize"], config["http"]) == (metadata, 1000000, {"port": 8000})
+    assert release.container()["image"] == f"topocast:{__version__}"
+    env = release.env()
+    assert (env["KUBE_QPS"], env["KUBE_BURST"], env["EXTRA"]) == ("2.5", "1000000", "5")
+    assert env["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://collector:4318"
+    mounts = release.container()["volumeMounts"]
+    files = (config["credentialsPath"], env["GOOGLE_APPLICATION_CREDENTIALS"], "/var/run/service-account/token")
+    assert {file.rpartition("/")[0] for file in files} <= {mount["mountPath"] for mount in mounts}
+    # A file mounted with subPath never changes, so it could not be reloaded.
+    assert not any("subPath" in mount for mount in mounts)
+
+
+def test_inline_credentials_go_only_into_a_secret():
+    release = Release.render({"provider": {"name": "nscale", "creds": {"token": "hidden"}}})
+    assert yaml.safe_load(base64.b64decode(release.one("Secret")["data"]["credentials.yaml"])) == {"token": "hidden"}
+    assert "hidden" not in str(release.objects)
+
+
+def test_the_spellings_of_topograph_0_5_are_translated():
+    release = Release.render(
+        {
+            "global": {"provider": {"name": "infiniband-k8s", "params": {"useGpuCliqueLabel": True}}},
+            "node-observer": {"topograph": {"trigger": {"nodeSelector": {"gpu": "true"}}}},
+            "node-data-broker": {
+                "podSecurityContext": {"runAsNonRoot": False, "runAsUser": 0},
+                "securityContext": {"privileged": True},
+            },
+        }
+    )
+    accelerator = {"source": "kubernetes-label", "kubernetesLabel": {"key": "nvidia.com/gpu.clique"}}
+    assert release.config()["provider"] == {"name": "infiniband-k8s", "params": {"accelerator": accelerator}}
+    assert {"kind": "nodes", "params": {"nodeSelector": {"gpu": "true"}}} in release.config()["sources"]
+    context = release.pod("DaemonSet")["spec"]["securityContext"]
+    assert (context["runAsNonRoot"], context["runAsUser"]) == (False, 0)
+    assert release.container("DaemonSet")["securityContext"]["allowPrivilegeEscalation"]
+
+
+def test_the_route_and_the_monitor_find_the_service_on_the_oldest_kubernetes():
+    values = {"gatewayAPI": {"enabled": True, "parentRefs": [{"name": "edge"}]}, "networkPolicy": {"enabled": True}}
+    release = Release.render(values | {"serviceMonitor": {"enabled": True, "namespace": "metrics"}}, version="1.27.0")
+    service, monitor = release.one("Service"), release.one("ServiceMonitor")["spec"]
+    assert release.one("HTTPRoute")["spec"]["rules"] == [{"backendRefs": [{"name": "topocast", "port": 49021}]}]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    replicas, scraper = release.one("NetworkPolicy")["spec"]["ingress"][0]["from"]
+    assert replicas["podSelector"]["matchLabels"].items() <= release.pod()["metadata"]["labels"].items()
+    assert scraper["namespaceSelector"]["matchLabels"] == {"kubernetes.io/metadata.name": "metrics"}
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"ingress": {"enabled": True}, "gatewayAPI": {"enabled": True}}, "keep one"),
+        ({"gatewayAPI": {"enabled": True}}, "parentRefs"),
+        ({"kubeClient": {"qps": 5}, "env": {"KUBE_QPS": "9"}}, "env.KUBE_QPS"),
+        ({"config": {"sinks": [{"engine": "kueue"}]}}, "config.sinks"),
+        ({"config": {"requestAggregationDelay": 15}}, "requestAggregationDelay"),
+        ({"sinks": [{"engine": "k8s", "parms": {}}]}, "parms"),
+        ({"engine": {"name": "slinky"}}, "params.namespace"),
+        ({"serviceAccount": {"create": False}}, "serviceAccount.name"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, complaint):
+    with pytest.raises(HelmError, match=complaint):
+        Release.render(values)
