@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from hashlib import sha256
 
 from pipeline.errors import InputError
-from pipeline.text import quoted
+from pipeline.text import fnv1a_64, quoted
 
 MAX_LABEL_VALUE = 63
 
@@ -53,18 +54,18 @@ def label_value(text: str) -> str:
     if is_label_value(text):
         return text
     if len(text.encode(errors="replace")) > MAX_LABEL_VALUE:
-        return f"x{_fnv1a(text):x}"
+        return f"x{fnv1a_64(text.encode(errors='surrogatepass')):x}"
     return hashed_value(text)
 
 
 def hashed_value(text: str) -> str:
     """As much of `text` as a value can hold, then a hash of all of it."""
     readable = re.sub(r"[^A-Za-z0-9_.]+", "-", text)[: MAX_LABEL_VALUE - 17].strip("-_.")
-    return f"{readable or 'x'}-{_fnv1a(text):016x}"
+    return f"{readable or 'x'}-{fnv1a_64(text.encode(errors='surrogatepass')):016x}"
 
 
-def _fnv1a(text: str) -> int:
-    digest = 0xCBF29CE484222325
-    for byte in text.encode(errors="surrogatepass"):
-        digest = (digest ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
-    return digest
+def name_for(prefix: str, value: str) -> str:
+    """An object's name of at most 63 characters, as Topograph forms it: the prefix, a slug and a hash."""
+    digest = sha256(value.encode(errors="replace")).hexdigest()[:8]
+    slug = re.sub("[^a-z0-9]+", "-", value.lower()).strip("-")[: MAX_LABEL_VALUE - len(prefix) - 10].strip("-")
+    return f"{prefix}-{slug or 'value'}-{digest}"

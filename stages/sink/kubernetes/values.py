@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from pipeline.clients.kubernetes.names import hashed_value, label_value
+from pipeline.supervision import compute
 from pipeline.topology import SwitchPath, Topology
 
 TIER_PREFIX = "fabric.topograph.run/tier-"
+# What NFD's features and Volcano's tiers are called.
+TIER_KIND, DOMAIN_KIND, SUB_DOMAIN_KIND = "fabric-tier-", "accelerator-domain", "accelerator-sub-domain"
 
 
 class Place(Struct, frozen=True, cache_hash=True):
@@ -16,6 +19,21 @@ class Place(Struct, frozen=True, cache_hash=True):
     tiers: SwitchPath
     domain: str | None
     sub_domain: str | None
+
+
+class Placement:
+    """Keeps the places of the latest topology, since a sink looks at the same one many times."""
+
+    def __init__(self, *, padded: bool = False) -> None:
+        self._padded = padded
+        self._latest: tuple[Topology | None, Mapping[str, Place]] = (None, {})
+
+    async def of(self, topology: Topology) -> Mapping[str, Place]:
+        known, found = self._latest
+        if known is not topology:
+            found = await compute(lambda: places(topology, padded=self._padded), size=len(topology.nodes))
+            self._latest = topology, found
+        return found
 
 
 def places(topology: Topology, *, padded: bool = False) -> dict[str, Place]:

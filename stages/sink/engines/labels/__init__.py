@@ -1,6 +1,6 @@
 """Engine `k8s`: each Node's switches and accelerator domain, as labels on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import anyio
 
@@ -8,12 +8,13 @@ from pipeline.clients.kubernetes.names import label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.state import REQUEST_PREFIX
-from pipeline.supervision import compute
 from pipeline.text import counted, some
-from pipeline.topology import Topology
+from pipeline.topology import SUB_DOMAIN_LABEL, Topology
 from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
+from stages.sink.kubernetes.levels import Group, Labelling
+from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.node_patch import NodePatch, node_patch
-from stages.sink.kubernetes.values import Place, places
+from stages.sink.kubernetes.values import Place, Placement, places
 from stages.sink.kubernetes.writes import write_all
 
 # The annotation `topocast/<sink name>` lists the keys that the sink wrote on that Node.
@@ -27,32 +28,33 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
     def __init__(self, params: LabelsParams, context: EngineContext) -> None:
         super().__init__(params, context)
         self.keys = Keys.of(params)
+        self.inputs = NodeInputs(params.node_selector, self.keys.source)
         self._claimed = frozenset(self.keys.claimed())
         self._mark = MARK_PREFIX + label_value(context.name)
-        self._placed: tuple[Topology | None, Mapping[str, Place]] = (None, {})
+        self._placement = Placement(padded=params.pad_tiers)
         # The Nodes that needed no patch at the last look, as they and their places were then.
         self._settled: dict[str, tuple[KubeNode, Place | None]] = {}
 
     def targets(self) -> Sequence[Target]:
         return [Target(f"the Node label {key}", self.params.node_selector) for key in self.keys.claimed()]
 
-    async def places(self, topology: Topology) -> Mapping[str, Place]:
-        known, found = self._placed
-        if known is not topology:
-            found = await compute(lambda: places(topology, padded=self.params.pad_tiers), size=len(topology.nodes))
-            self._placed = topology, found
-        return found
-
-    def labels_for(self, node: KubeNode, place: Place | None) -> dict[str, str]:
-        """The labels that this sink gives a Node."""
-        if not place or not node.matches(self.params.node_selector):
-            return {}
-        source = self.keys.source
-        sourced = node.labels.get(source, "").strip() and source not in self._marked(node)
-        return self.keys.labels(place, with_domain=not sourced)
+    async def labelling(self, topology: Topology) -> Labelling:
+        """The labels that a scheduler will find, for the sinks that describe them."""
+        alike: dict[tuple[Place, str], list[str]] = {}
+        for name, place, source in await self.inputs.select(self.context.clients, await self._placement.of(topology)):
+            alike.setdefault((place, source), []).append(name)
+        keys, groups = self.keys, []
+        for (place, source), nodes in alike.items():
+            if labels := keys.labels(place, with_domain=not source) | ({keys.source: source} if source else {}):
+                groups.append(Group(labels, nodes))
+        used = {key for group in groups for key in group.labels}
+        domains = dict.fromkeys((keys.source, keys.domain, SUB_DOMAIN_LABEL))
+        return Labelling(
+            groups, [key for key in reversed(keys.tiers) if key in used], [*filter(used.__contains__, domains)]
+        )
 
     async def plan(self, topology: Topology) -> Plan[NodePatch]:
-        placed = await self.places(topology)
+        placed = await self._placement.of(topology)
         cache = await node_cache(self.context.clients)
         await cache.filled()
         nodes, patches, settled, compared = cache.items.copy(), [], {}, 0
@@ -99,10 +101,12 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         return [key for key in node.annotations.get(self._mark, "").split(",") if key]
 
     def _patch(self, node: KubeNode, place: Place | None) -> NodePatch | None:
-        wanted, stale = self.labels_for(node, place), self._marked(node)
+        wanted, stale, source = {}, self._marked(node), self.keys.source
         if place and node.matches(self.params.node_selector):
+            sourced = node.labels.get(source, "").strip() and source not in stale
+            wanted = self.keys.labels(place, with_domain=not sourced)
             defaults = [key for key in node.labels if key not in wanted and is_default_key(key)]
-            stale += [key for key in defaults if key != self.keys.source and not self._left_to_another(node, key)]
+            stale += [key for key in defaults if key != source and not self._left_to_another(node, key)]
         labels = dict.fromkeys(stale) | wanted
         return node_patch(node, labels=labels, annotations={self._mark: ",".join(sorted(wanted)) or None})
 

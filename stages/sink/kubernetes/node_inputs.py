@@ -1,0 +1,40 @@
+"""What a sink reads from Nodes without writing to them: a selector, and someone else's domain label."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from pipeline.clients import Clients
+from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.components import Wake
+from stages.sink.kubernetes.values import Place
+
+
+class NodeInputs(Struct, frozen=True):
+    """With neither a selector nor a source label, Nodes are not even watched."""
+
+    selector: Mapping[str, str] = {}
+    source_label: str = ""
+
+    async def select(self, clients: Clients, placed: Mapping[str, Place]) -> list[tuple[str, Place, str]]:
+        """Each selected node's name, place and source label. One with no Node is not outside the selector."""
+        nodes: Mapping[str, KubeNode] = {}
+        if self.selector or self.source_label:
+            cache = await node_cache(clients)
+            await cache.filled()
+            nodes = cache.items
+        views = ((name, place, self._view(nodes.get(name))) for name, place in placed.items())
+        return [(name, place, source) for name, place, source in views if source is not None]
+
+    async def watch(self, clients: Clients, wake: Wake) -> None:
+        def changed(old: KubeNode | None, new: KubeNode | None) -> None:
+            if self._view(old) != self._view(new):
+                wake(drift=False)
+
+        if self.selector or self.source_label:
+            await (await node_cache(clients)).follow(changed)
+
+    def _view(self, node: KubeNode | None) -> str | None:
+        if node is None:
+            return ""
+        return node.labels.get(self.source_label, "").strip() if node.matches(self.selector) else None
