@@ -1,0 +1,61 @@
+"""NVLink domains, for the providers that take the parameter `accelerator`."""
+
+from typing import Any, Literal
+
+from pipeline.clients.kubernetes.names import check_label_key, check_namespace, check_object_name
+from pipeline.errors import InputError
+from pipeline.reading.params import Params, convert
+from pipeline.telemetry.logs import log
+
+CLIQUE_LABEL = "nvidia.com/gpu.clique"
+
+
+class LabelSource(Params, frozen=True):
+    key: str = ""
+
+
+class SmiSource(Params, frozen=True):
+    gpu_operator_namespace: str = ""
+    device_plugin_daemon_set: str = ""
+    container: str = ""
+
+    def __post_init__(self) -> None:
+        check_namespace(self.namespace, "gpuOperatorNamespace")
+        check_object_name(self.daemon_set, "devicePluginDaemonSet")
+
+    @property
+    def namespace(self) -> str:
+        return self.gpu_operator_namespace.strip() or "gpu-operator"
+
+    @property
+    def daemon_set(self) -> str:
+        return self.device_plugin_daemon_set.strip() or "nvidia-device-plugin-daemonset"
+
+
+class Accelerator(Params, frozen=True):
+    source: Literal["none", "nvidia-smi", "kubernetes-label"]
+    kubernetes_label: LabelSource = LabelSource()
+    nvidia_smi: SmiSource = SmiSource()
+    # Unset, they are read where they name the same thing as the source, and if the cluster lets us.
+    compute_domain_cliques: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.source == "kubernetes-label":
+            if not self.label:
+                raise InputError("kubernetesLabel.key is required with the source kubernetes-label")
+            check_label_key(self.label, "kubernetesLabel.key")
+
+    @property
+    def label(self) -> str:
+        return self.kubernetes_label.key.strip() if self.source == "kubernetes-label" else ""
+
+
+def read_accelerator(value: Any) -> Accelerator:
+    """The parameter comes untyped, because null is an error here and `{}` needs no source."""
+    if value is None:
+        raise InputError("accelerator: is empty; give it a source, or leave it out")
+    unknown: list[str] = []
+    accelerator = Accelerator("none") if value == {} else convert(value, Accelerator, "accelerator", unknown)
+    for warning in unknown[:5]:
+        log.warning(warning)
+    return accelerator

@@ -1,0 +1,105 @@
+"""NVLink domains on Kubernetes: the broker's annotation or a label, with ComputeDomainCliques to fill the gaps."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from pipeline.clients import Clients
+from pipeline.clients.kubernetes.client import kube_client
+from pipeline.clients.kubernetes.daemon_sets import run_in_pod, running_pods
+from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.clients.kubernetes.pods import KubePod
+from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
+from pipeline.clients.kubernetes.stream import ObjectStream, Scope
+from pipeline.errors import UpstreamError
+from pipeline.findings import Domains, Findings
+from pipeline.inventory import Inventory, NodeKeys
+from stages.discovery.providers.nvlink import CLIQUE_LABEL, Accelerator, SmiSource
+from stages.discovery.providers.nvlink.smi import QUERY, QUERY_SECONDS, is_domain, parse_clique
+from stages.discovery.providers.on_node import NodeFacts, nodes_of
+
+DOMAIN_ANNOTATION = "topograph.run/cluster-id"
+CLIQUES = Resource("resource.nvidia.com/v1beta1", "computedomaincliques", "ComputeDomainClique")
+
+_MAX_QUERY_BYTES = 1 << 16
+
+
+class _Daemon(Struct, frozen=True, rename={"node": "nodeName", "clique": "cliqueID"}):
+    node: str = ""
+    clique: str = ""
+
+
+class _Clique(Stored, frozen=True):
+    daemons: list[_Daemon] | None = None
+
+
+class NodeDomains:
+    def __init__(self, accelerator: Accelerator, selector: Mapping[str, str], clients: Clients) -> None:
+        self._accelerator, self._selector, self._clients = accelerator, selector, clients
+        # A clique lists a Node only while a workload runs there, so leaving it proves nothing.
+        self._filled: frozenset[str] = frozenset()
+
+    def node_keys(self) -> NodeKeys:
+        if label := self._accelerator.label:
+            return NodeKeys(labels=frozenset({label, *self._selector}))
+        return NodeKeys(frozenset(self._selector), frozenset({DOMAIN_ANNOTATION}))
+
+    async def find(self, inventory: Inventory) -> Findings:
+        nodes, reasons = await nodes_of(inventory, self._selector, self._clients)
+        domains = {name: domain for name, node in nodes.items() if (domain := self._domain_of(node))}
+        gaps = nodes.keys() - domains.keys()
+        cliques, partial = await self._cliques() if gaps else ({}, "")
+        filled = {name: cliques[nodes[name].name] for name in gaps if nodes[name].name in cliques}
+        self._filled = (self._filled & gaps).union(filled)
+        reasons |= dict.fromkeys(gaps, self._why_none())
+        return Findings(
+            domains=Domains(domains | filled, reasons=reasons, partial=partial), silent=self._filled.difference(filled)
+        )
+
+    def _domain_of(self, node: KubeNode) -> str:
+        if label := self._accelerator.label:
+            return node.labels.get(label, "").strip()
+        # Topograph's broker writes whatever nvidia-smi printed.
+        return written if is_domain(written := node.annotations.get(DOMAIN_ANNOTATION, "").strip()) else ""
+
+    def _why_none(self) -> str:
+        if label := self._accelerator.label:
+            return f"the Node has no label {label}"
+        return f"the Node has no NVLink domain in the annotation {DOMAIN_ANNOTATION} yet; its broker's log says why"
+
+    async def _cliques(self) -> tuple[dict[str, str], str]:
+        """The clique of each Node that is in exactly one, and why some may be missing."""
+        wanted = self._accelerator.compute_domain_cliques
+        if wanted is False or (wanted is None and self._accelerator.label not in ("", CLIQUE_LABEL)):
+            return {}, ""
+        found: dict[str, set[str]] = {}
+        try:
+            async for clique in ObjectStream(Scope(CLIQUES), _Clique).list(await kube_client(self._clients)):
+                for daemon in clique.daemons or ():
+                    if is_domain(daemon.clique):
+                        found.setdefault(daemon.node, set()).add(daemon.clique)
+        except KubeError as error:
+            return {}, str(error) if wanted or error.code not in (403, 404) else ""
+        return {node: min(cliques) for node, cliques in found.items() if len(cliques) == 1}, ""
+
+
+class DevicePlugin:
+    """The broker's way to `nvidia-smi`: the pod on its Node that has the driver."""
+
+    def __init__(self, source: SmiSource, clients: Clients) -> None:
+        self._source, self._clients = source, clients
+        self._pod: KubePod | None = None
+
+    async def look(self, node: str) -> NodeFacts:
+        source = self._source
+        # The pod is looked for again only after a failure, which spares a large cluster two requests in three.
+        pod, self._pod = self._pod, None
+        pod = pod or (await running_pods(self._clients, source.namespace, source.daemon_set, node=node)).get(node)
+        if not pod:
+            raise UpstreamError(f"DaemonSet {source.namespace}/{source.daemon_set} has no running pod on this Node")
+        done = await run_in_pod(
+            self._clients, pod, QUERY, container=source.container, timeout=QUERY_SECONDS, limit=_MAX_QUERY_BYTES
+        )
+        clique = parse_clique(done.check().text)
+        self._pod = pod
+        return NodeFacts({DOMAIN_ANNOTATION: clique.domain or None}, clique.reason)

@@ -1,0 +1,70 @@
+"""A node's NVLink domain as `nvidia-smi` reports it: the cluster's UUID and the clique."""
+
+import re
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from pipeline.clients.pdsh import run_on_hosts
+from pipeline.errors import UpstreamError
+from pipeline.findings import Domains, Findings
+from pipeline.text import counted, quoted, some
+from pipeline.topology import Problem
+
+QUERY = ("nvidia-smi", "--query-gpu=fabric.clusterUuid,fabric.cliqueId", "--format=csv,noheader")
+QUERY_SECONDS = 20.0
+
+NOT_REGISTERED = (
+    "its GPUs are in no NVLink domain yet; if they should be, check the fabric's state with nvidia-smi -q on the node"
+)
+_DOMAIN = re.compile(r"(?![0-]+\.)[A-Za-z0-9][A-Za-z0-9-]{0,63}\.[0-9]{1,10}").fullmatch
+
+
+class Clique(Struct, frozen=True):
+    domain: str = ""
+    # Why there is no domain.
+    reason: str = ""
+
+
+def is_domain(text: str) -> bool:
+    """False for all that stands in until a GPU has registered: `N/A`, `[N/A]`, `In Progress`, a UUID of zeros."""
+    return bool(_DOMAIN(text))
+
+
+def parse_clique(output: str) -> Clique:
+    """Raises `UpstreamError` if the output is no answer to `QUERY`."""
+    found = set()
+    for line in map(str.strip, output.splitlines()):
+        if not line or line.startswith(("WARNING", "No devices were found")):
+            continue
+        if line.count(",") != 1:
+            raise UpstreamError(f"nvidia-smi printed {quoted(line)} where a cluster UUID and a clique belong")
+        domain = ".".join(field.strip() for field in line.split(","))
+        found.add(domain if is_domain(domain) else "")
+    if len(found) > 1:
+        named = some(sorted(domain or "none" for domain in found))
+        return Clique(reason=f"its GPUs are in different NVLink domains ({named}); check nvidia-smi -q on the node")
+    return Clique(domain) if (domain := next(iter(found), "")) else Clique(reason=NOT_REGISTERED)
+
+
+async def domains_by_pdsh(names: Collection[str]) -> Findings:
+    domains: dict[str, str] = {}
+    reasons: dict[str, str] = {}
+    failed: dict[str, str] = {}
+    for name, reply in (await run_on_hosts(names, " ".join(QUERY), timeout=QUERY_SECONDS)).items():
+        try:
+            if not reply.answered:
+                raise UpstreamError(f"nvidia-smi gave no answer: {reply.error or 'it printed nothing'}")
+            clique = parse_clique(reply.stdout)
+        except UpstreamError as error:
+            failed[name] = str(error)
+        else:
+            if clique.domain:
+                domains[name] = clique.domain
+            else:
+                reasons[name] = clique.reason
+    if failed and len(failed) == len(names):
+        raise UpstreamError(f"none of {counted(len(names), 'node')} answered. {min(failed)}: {failed[min(failed)]}")
+    split = {name: reason for name, reason in reasons.items() if reason != NOT_REGISTERED}
+    problems = [Problem("split-domain", f"{name}: {reason}", (name,)) for name, reason in sorted(split.items())]
+    return Findings(domains=Domains(domains, reasons=reasons | failed, problems=problems), silent=frozenset(failed))
