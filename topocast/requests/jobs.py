@@ -23,6 +23,8 @@ from topocast.requests.results import Answer, Results, Ticket
 from topocast.requests.writers import Writers
 
 MAX_PENDING = 1024
+# What the five attempts take when each fails at once. Slow ones get no more, so that the caller hears the cause.
+_RETRY_SECONDS = 30.0
 
 REQUEST_SECONDS = Metric(
     "Histogram",
@@ -102,7 +104,7 @@ class Jobs:
                 _measure(ticket.request, outcome.failure.status, outcome.run.began)
 
     async def _deliver(self, sink: Sink, topology: Topology, outcome: Outcome) -> str | Failure:
-        attempts = 0
+        attempts, give_up_at = 0, anyio.current_time() + _RETRY_SECONDS
         while True:
             attempts += 1
             async with self._writers.turn(sink, outcome.run.started) as is_newest:
@@ -113,7 +115,7 @@ class Jobs:
                 for warning in plan.warnings[:5]:
                     log.warning(warning, sink=sink.name, trace_id=outcome.run.span.trace_id)
                 return plan.output
-            if not plan.transient or plan.retried or attempts == JOB_ATTEMPTS:
+            if not plan.transient or plan.retried or attempts == JOB_ATTEMPTS or anyio.current_time() >= give_up_at:
                 cause = f"; discovery is degraded: {outcome.degraded}" if outcome.degraded else ""
                 return Failure(plan.message + cause, plan.status)
             await anyio.sleep(backoff(attempts))
