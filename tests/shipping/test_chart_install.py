@@ -125,6 +125,27 @@ def test_dra_with_slinky(cluster, run_server):
     assert "deletionTimestamp" not in cluster.find("/api/v1/namespaces/slurm")["metadata"]
 
 
+def test_slinky_with_dynamic_nodes_and_with_partitions(cluster, kubelet, run_server):
+    create_gpu_nodes(cluster)
+    for number, node in enumerate(CLIQUES):
+        cluster.create_pod(f"slurmd-{number}", node, "slurm", {"app": "slurmd"}, spec={"hostname": f"gpu-{number}"})
+    cluster.create_pod("controller", "worker-0", "slurm", {"app.kubernetes.io/component": "controller"})
+    kubelet.answers["controller"] = Answer("PartitionName=gpu\n   Nodes=gpu-[0-1]\n")
+    shared = {"namespace": "slurm", "podSelector": {"matchLabels": {"app": "slurmd"}}}
+    dynamic = {"plugin": "topology/block", "useDynamicNodes": True, "configUpdateMode": "none"}
+    dynamic |= {"topologyConfigmapName": "theirs", "topologyConfigPath": "topology.conf"}
+    listed = {"topologies": {"gpu": {"plugin": "topology/block", "partition": "gpu"}}}
+    listed |= {"topologyConfigmapName": "ours", "topologyConfigPath": "topology.yaml"}
+    sinks = [
+        {"name": "dynamic", "engine": "slinky", "params": shared | dynamic},
+        {"name": "listed", "engine": "slinky", "params": shared | listed},
+    ]
+    run_server(Release.install({"provider": {"name": "dra"}, "sinks": sinks})).settled()
+
+    assert cluster.annotations("worker-0")["topology.slinky.slurm.net/spec"].startswith("default:")
+    assert "gpu-[0-1]" in cluster.find("/api/v1/namespaces/slurm/configmaps/ours")["data"]["topology.yaml"]
+
+
 @pytest.fixture
 def run_broker(cluster, tmp_path):
     brokers = []

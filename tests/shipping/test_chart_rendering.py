@@ -5,6 +5,7 @@ import base64
 import pytest
 import yaml
 
+from stages.discovery.providers.cloud import MetadataProvider
 from stages.discovery.registry import PROVIDERS
 from tests.rig.helm import CHART, HelmError, Release, helm
 from tests.support.components import wiring
@@ -57,7 +58,7 @@ def test_each_example_gives_a_valid_config(example, monkeypatch):
         ({"engine": "slinky", "params": SLINKY}, NODES | SLURMD | MAP),
         (
             {"engine": "slinky", "params": SLINKY | {"USEDYNAMICNODES": "true", "configUpdateMode": "none"}},
-            NODES | SLURMD | {"patch nodes"},
+            NODES | SLURMD | {"patch nodes"} | can("list watch", "configmaps/extra", where="slurm"),
         ),
         (
             {"engine": "slinky", "params": SLINKY | {"topologies": {"gpu": {"partition": "gpu"}}}},
@@ -67,6 +68,30 @@ def test_each_example_gives_a_valid_config(example, monkeypatch):
 )
 def test_a_sink_is_granted_what_it_needs_and_no_more(sink, expected):
     assert Release.render({"sinks": [sink]}).grants() == OWN | expected
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "cliques"),
+    [
+        ({}, False),
+        ({"source": "nvidia-smi"}, True),
+        ({"source": "nvidia-smi", "computeDomainCliques": False}, False),
+        ({"source": "kubernetes-label", "kubernetesLabel": {"key": "rack"}}, False),
+    ],
+)
+def test_infiniband_may_exec_only_beside_its_daemon_set(accelerator, cliques):
+    params = {"accelerator": accelerator, "broker": {"daemonSet": "tools", "namespace": "fabric"}}
+    release = Release.render({"provider": {"name": "infiniband-k8s", "params": params}, "engine": {"name": "graph"}})
+    scan = can("get", "daemonsets/tools", where="fabric") | can("list watch", "pods", where="fabric")
+    scan |= can("get create", "pods/exec", where="fabric")
+    assert release.grants() == OWN | NODES | scan | ({"list computedomaincliques"} if cliques else set())
+
+
+def test_every_cloud_that_needs_its_metadata_service_gets_a_broker():
+    for name in PROVIDERS.names():
+        kind = PROVIDERS.load(name)
+        if issubclass(kind, MetadataProvider):
+            assert bool(Release.render({"provider": {"name": name}}).all("DaemonSet")) != bool(kind.provider_id_scheme)
 
 
 def test_the_broker_may_exec_only_for_nvidia_smi():

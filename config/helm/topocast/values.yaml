@@ -130,8 +130,8 @@ networkPolicy:
 tests:
   enabled: true
 
-# The per-node agent. It runs for infiniband-k8s, lldp-k8s and nscale. `enabled: true` also runs it for aws, gcp, oci
-# and nebius, for Nodes that have no providerID; `enabled: false` never runs it.
+# The per-node agent. It runs for infiniband-k8s, lldp-k8s, nscale and akamai. `enabled: true` also runs it for aws,
+# gcp, oci and nebius, for Nodes that have no providerID; `enabled: false` never runs it.
 nodeDataBroker:
   # What the provider's tool needs of the host: privilege for ibnetdiscover, or lldpd's socket.
   hostAccess: false

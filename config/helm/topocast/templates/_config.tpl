@@ -17,5 +17,5 @@
 {{- end }}
 
 {{- define "topocast.scheme" -}}
-{{ eq (toString (default dict .config.http).ssl) "true" | ternary "https" "http" }}
+{{ include "topocast.true" (default dict .config.http).ssl | empty | ternary "http" "https" }}
 {{- end }}

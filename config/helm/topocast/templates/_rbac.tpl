@@ -17,17 +17,19 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 - {in: {{ $own }}, resources: [configmaps], verbs: [get, update], name: {{ quote . }}}
 {{- end }}
 
-{{- if eq .provider.name "infiniband-k8s" }}
-  {{- $daemonSet := .broker.runs | ternary .broker.name (default "" .env.NODE_DATA_BROKER_NAME) }}
-  {{- $namespace := .broker.runs | ternary "" (default "" .env.NODE_DATA_BROKER_NAMESPACE) | default .server.namespace }}
-  {{- if $daemonSet }}
-    {{- include "topocast.execGrants" (dict "in" $namespace "daemonSet" $daemonSet) }}
-- {in: {{ quote $namespace }}, resources: [pods], verbs: [watch]}
-  {{- end }}
+{{- with .scanners }}
+  {{- include "topocast.execGrants" . }}
+- {in: {{ quote .in }}, resources: [pods], verbs: [watch]}
 {{- end }}
 {{- $accelerator := include "topocast.accelerator" . | fromJson }}
-{{- if or (eq (toString $accelerator.computedomaincliques) "true") (eq $accelerator.source "compute-domain") }}
+{{- if and (eq .provider.name "infiniband-k8s") (not (has $accelerator.source (list "" "none"))) }}
+  {{- /* Unless told, the provider fills gaps from these objects where they name the same thing as its source. */}}
+  {{- $label := (include "topocast.lower" $accelerator.kuberneteslabel | fromJson).key | default "" | trim }}
+  {{- $alike := or (eq $accelerator.source "nvidia-smi") (eq $label "nvidia.com/gpu.clique") }}
+  {{- $told := $accelerator.computedomaincliques }}
+  {{- if kindIs "invalid" $told | ternary $alike (not (empty (include "topocast.true" $told))) }}
 - {group: resource.nvidia.com, resources: [computedomaincliques], verbs: [list]}
+  {{- end }}
 {{- end }}
 
 {{- range .sources }}
@@ -63,21 +65,22 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 
 {{- define "topocast.slinkyGrants" -}}
 {{- $in := required "the slinky engine needs params.namespace" .params.namespace | quote }}
-{{- $dynamic := eq (toString .params.usedynamicnodes) "true" }}
+{{- $dynamic := include "topocast.true" .params.usedynamicnodes }}
+{{- $name := required "the slinky engine needs params.topologyConfigmapName" .params.topologyconfigmapname | quote }}
 - {in: {{ $in }}, resources: [pods], verbs: [list, watch]}
-{{- if ne (toString .params.configupdatemode) "none" }}
-  {{- $name := required "the slinky engine needs params.topologyConfigmapName" .params.topologyconfigmapname | quote }}
-- {in: {{ $in }}, resources: [configmaps], verbs: [get, list, watch{{ if .writes }}, patch{{ end }}], name: {{ $name }}}
-  {{- if .writes }}
+{{- $keepsMap := ne (toString .params.configupdatemode | trim | lower) "none" }}
+{{- if and $keepsMap .writes }}
 - {in: {{ $in }}, resources: [configmaps], verbs: [create]}
-  {{- end }}
+- {in: {{ $in }}, resources: [configmaps], verbs: [get, list, watch, patch], name: {{ $name }}}
+{{- else if or $keepsMap $dynamic }}
+- {in: {{ $in }}, resources: [configmaps], verbs: [list, watch], name: {{ $name }}}
 {{- end }}
 {{- if and $dynamic .writes }}
 - {resources: [nodes], verbs: [patch]}
 {{- end }}
 {{- range .params.topologies }}
   {{- $entry := include "topocast.lower" . | fromJson }}
-  {{- if and (not $dynamic) $entry.partition (not $entry.nodes) (not $entry.podselector) }}
+  {{- if and $entry.partition (not $entry.nodes) (not $entry.podselector) (ne (toString $entry.plugin) "topology/flat") }}
 - {in: {{ $in }}, resources: [pods/exec], verbs: [get, create]}
   {{- end }}
 {{- end }}
@@ -93,7 +96,7 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 {{- end }}
 {{- end }}
 
-{{/* An exec over a websocket is a `get`; from Kubernetes 1.35 on it needs `create` as well. */}}
+{{/* An exec over a websocket is a `get`, and newer API servers ask for `create` as well. */}}
 {{- define "topocast.execGrants" }}
 - {in: {{ quote .in }}, group: apps, resources: [daemonsets], verbs: [get], name: {{ quote .daemonSet }}}
 - {in: {{ quote .in }}, resources: [pods], verbs: [list]}

@@ -65,9 +65,23 @@ Every template starts from this.
 {{- $provider := $v.provider.name }}
 {{- $_ := set $v "listsNodes" (or (has $provider (list "test" "infiniband-file")) (hasSuffix "-sim" $provider)) }}
 
-{{- $needed := has $provider (list "infiniband-k8s" "lldp-k8s" "nscale") }}
-{{- $asked := and (eq (toString $v.nodeDataBroker.enabled) "true") (has $provider (list "aws" "gcp" "oci" "nebius")) }}
-{{- $_ := set $v.nodeDataBroker "runs" (and (or $needed $asked) (ne (toString $v.nodeDataBroker.enabled) "false")) }}
+{{- /* `enabled` has three states: true, false and unset. */}}
+{{- $enabled := toString $v.nodeDataBroker.enabled }}
+{{- $foreign := include "topocast.lower" (include "topocast.lower" $v.provider.params | fromJson).broker | fromJson }}
+{{- $needed := or (eq $provider "lldp-k8s") (and (eq $provider "infiniband-k8s") (not $foreign.daemonset)) }}
+{{- $needed = or $needed (and (has $provider (list "nscale" "akamai")) (not $v.config.nodeMetadata)) }}
+{{- $useful := has $provider (list "infiniband-k8s" "nscale" "akamai" "aws" "gcp" "oci" "nebius") }}
+{{- $runs := or (and $needed (ne $enabled "false")) (and $useful (eq $enabled "true")) }}
+{{- $_ := set $v.nodeDataBroker "runs" $runs }}
+
+{{- /* The DaemonSet in whose pods ibnetdiscover is run. */}}
+{{- if eq $provider "infiniband-k8s" }}
+  {{- $env := default dict $v.env }}
+  {{- with coalesce $foreign.daemonset (ternary (include "topocast.brokerName" .root) "" $runs) $env.NODE_DATA_BROKER_NAME }}
+    {{- $in := coalesce $foreign.namespace $env.NODE_DATA_BROKER_NAMESPACE $.root.Release.Namespace }}
+    {{- $_ := set $v "scanners" (dict "in" $in "daemonSet" .) }}
+  {{- end }}
+{{- end }}
 
 {{- /* These two are for the chart, not for the provider. */}}
 {{- $_ := set $v "gcp" (pick $v.provider.params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
@@ -87,6 +101,10 @@ Every template starts from this.
   {{- /* Naming any source turns the default ones off, so they are named too. */}}
   {{- $sources = list (dict "kind" "interval") }}
   {{- if not $nodes }}{{ $sources = append $sources (dict "kind" "nodes") }}{{ end }}
+  {{- with $v.scanners }}
+    {{- $brokers := dict "matchLabels" (dict "app.kubernetes.io/name" "node-data-broker") }}
+    {{- $sources = append $sources (dict "kind" "pods" "params" (dict "namespace" .in "podSelector" $brokers)) }}
+  {{- end }}
 {{- end }}
 {{- with $nodes }}{{ $sources = append $sources (dict "kind" "nodes" "params" .) }}{{ end }}
 {{- with $trigger.podSelector }}{{ $sources = append $sources (dict "kind" "pods" "params" (dict "podSelector" .)) }}{{ end }}
@@ -117,6 +135,11 @@ Every template starts from this.
     {{- fail (printf "config.%s is not read: set provider, sinks and sources at the top level, where RBAC follows them" $key) }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Not empty for whatever topocast reads as true. */}}
+{{- define "topocast.true" -}}
+{{ if has (toString . | trim | lower) (list "true" "t" "1" "yes" "on") }}true{{ end }}
 {{- end }}
 
 {{/* A map as JSON with its keys in lower case, since topocast reads them in any case. */}}

@@ -16,7 +16,7 @@
     {{- $_ := set $broker.securityContext "privileged" true }}
     {{- $_ := set $host "sys-class" (dict "path" "/sys/class" "type" "Directory") }}
   {{- else }}
-    {{- $_ := set $host "lldpd" (dict "path" "/var/run/lldpd.socket" "type" "Socket") }}
+    {{- $_ := set $host "lldpd" (dict "path" (default "/var/run/lldpd.socket" $params.socket) "type" "Socket") }}
     {{- /* The socket belongs to lldpd's own user. */}}
     {{- $_ := set $broker.securityContext "capabilities" (dict "drop" (list "ALL") "add" (list "DAC_OVERRIDE")) }}
     {{- if $params.railid }}{{ $_ := set $host "sys" (dict "path" "/sys" "type" "Directory") }}{{ end }}
