@@ -1,0 +1,93 @@
+"""The real pdsh and ibnetdiscover, on a simulated fabric."""
+
+import json
+
+import pytest
+
+from tests.rig.infiniband import SimulatedFabric
+from tests.rig.pdsh import install_ssh
+from tests.support.fabrics import Layout
+from tests.support.program import eventually, topocast
+
+LAYOUT = Layout.railed([[4, 4]], rails=2, per_rail=False)
+
+
+@pytest.fixture
+def fabric(tmp_path, fake_command):
+    install_ssh(fake_command)
+    with SimulatedFabric(LAYOUT, tmp_path, fake_command) as fabric:
+        yield fabric
+
+
+def nodes(*others):
+    return [{"region": "local", "instances": {name: name for name in [*others, *LAYOUT.hosts]}}]
+
+
+def test_a_recabled_host_moves_and_a_switch_that_drops_packets_changes_nothing(serve, fabric, tmp_path):
+    file = tmp_path / "topology.conf"
+    server = serve(
+        {
+            "provider": "infiniband-bm",
+            "nodes": nodes("down1", "cpu1"),
+            "sources": [{"kind": "interval", "params": {"every": "1s"}}],
+            "sinks": [{"engine": "slurm", "params": {"topologyConfigPath": str(file)}}],
+        }
+    )
+    status, before = server.settled(), file.read_text()
+    assert status["discovery"]["state"] == "ok"
+    assert "No route to host" in status["unplaced"]["down1"]
+    assert "discover failed" in status["unplaced"]["cpu1"]
+    assert " Nodes=gpu[001-004]\n" in before
+
+    for rail in (0, 1):
+        fabric.unplug("gpu004", f"mlx5_{rail}")
+        fabric.plug("gpu004", f"gpu-leaf-u2-r{rail}", f"mlx5_{rail}")
+    after = before.replace("gpu[001-004]", "gpu[001-003]").replace("gpu[005-008]", "gpu[004-008]")
+    eventually(lambda: file.read_text() == after)
+    eventually(lambda: server.status()["discovery"]["state"] == "ok")
+
+    revision, written = server.settled()["revision"], file.stat().st_mtime_ns
+    for rail in (0, 1):
+        fabric.drop_packets(f"gpu-leaf-u2-r{rail}")
+    runs = server.status()["discovery"]["runs"]
+    status = eventually(lambda: (now := server.status())["discovery"]["runs"] > runs + 1 and now)
+    assert status["discovery"]["state"] == "degraded"
+    assert "a part of the fabric did not answer" in status["discovery"]["error"]
+
+    for rail in (0, 1):
+        fabric.drop_packets(f"gpu-leaf-u2-r{rail}", 0)
+    eventually(lambda: server.status()["discovery"]["state"] == "ok")
+    assert (server.status()["revision"], file.read_text(), file.stat().st_mtime_ns) == (revision, after, written)
+
+    for rail in (0, 1):
+        fabric.unplug("gpu008", f"mlx5_{rail}")
+    eventually(lambda: file.read_text() == after.replace("gpu[004-008]", "gpu[004-007]"))
+
+
+def test_a_request_gets_blocks_from_one_scan(fabric, fake_command):
+    fake_command(
+        "nvidia-smi",
+        'case $HOST in gpu008) echo "[N/A], [N/A]";; gpu00[1-4]) echo "ab, 1";; *) echo "cd, 1";; esac',
+    )
+    request = {
+        "provider": {"name": "infiniband-bm", "params": {"accelerator": {"source": "nvidia-smi"}}},
+        "engine": {"name": "slurm", "params": {"plugin": "topology/block"}},
+        "nodes": nodes(),
+    }
+    done = topocast("generate", "-", stdin=json.dumps(request))
+    assert done.returncode == 0, done.stderr
+    assert "=ab.1\nBlockName=block001 Nodes=gpu[001-004]\n" in done.stdout
+    assert "=cd.1\nBlockName=block002 Nodes=gpu[005-007]\n" in done.stdout
+    assert fabric.scans == ["gpu001"]
+
+
+def test_a_local_scan_from_a_chosen_port(serve, fabric, tmp_path):
+    params = {"local": True, "adapters": ["ibsim0:1"]}
+    sinks = [{"engine": "slurm", "params": {"topologyConfigPath": "topology.conf"}}]
+    config = {"provider": {"name": "infiniband-bm", "params": params}, "nodes": nodes(), "sinks": sinks}
+    server = serve(config, env={"HOST": "gpu006"})
+    assert server.settled()["unplaced"] == {}
+    assert fabric.scans == ["gpu006"]
+    chosen = {"name": "infiniband-bm", "params": {"local": False, "scanFrom": "gpu001"}}
+    code, text = server.generate({"provider": chosen, "engine": {"name": "graph"}})
+    assert (code, "can only be set in the config" in text) == (403, True)
