@@ -54,7 +54,7 @@ class Cache(Generic[R, T]):
         self._running = self._listed = False
         self._outage: _Outage | None = None
         self._news = anyio.Event()
-        self._used_at = 0.0
+        self._used_at, self._lists_in_a_row = 0.0, 0
         # The version that the watch has reached, and that of each write of ours which it has yet to report.
         self._position = 0
         self._ahead: dict[str, int] = {}
@@ -157,19 +157,23 @@ class Cache(Generic[R, T]):
         self._outage, self.items = None, {}
 
     async def _advance(self, stream: ObjectStream[R]) -> float:
-        """One watch, after a list if that is needed. Returns how long the server wants to be left alone."""
-        client = await kube_client(self.clients)
+        """One watch, after a list if that is needed. Returns how long to leave the server alone."""
+        client, rest = await kube_client(self.clients), 0.0
         try:
             if not stream.version:
                 # The list holds every write made so far, even if a restored etcd now counts from lower down.
                 self._ahead, self._position = {}, 0
                 listed = {self._key(found): self.compact(self.slim(found)) async for found in stream.list(client)}
                 self._replace(listed, stream.position)
+                self._lists_in_a_row += 1
+                # Lists are costly, so they thin out while every watch after them fails.
+                rest = backoff(self._lists_in_a_row, first=0.1, longest=30)
             await stream.watch(client, opened=partial(self._announce, None), receive=self._receive)
+            self._lists_in_a_row, rest = 0, 0.0
         except KubeError as error:
             if error.code != 410:
                 self._note(Failure.of(error), lasting=error.code in (401, 403, 404))
-        return client.pace.pause_left()
+        return max(rest, client.pace.pause_left())
 
     def _note(self, failure: Failure, *, lasting: bool) -> None:
         if not self._outage:

@@ -1,21 +1,24 @@
 """Finds the API server and our identity: in-cluster, else `$KUBECONFIG`, else `~/.kube/config`."""
 
 import os
-import re
 import ssl
 from pathlib import Path
 from typing import Any
 
 import anyio
+import yaml
 from msgspec import Struct
 
 from pipeline.errors import UpstreamError
+from pipeline.reading.encoding import decode_text
 from pipeline.secrets import protect
 from pipeline.text import one_line
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # An exec plugin may be waiting for a login that nobody will give.
 LOAD_SECONDS = 60.0
+# A kubeconfig's paths count from its own folder.
+_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 class Credentials(Struct, frozen=True):
@@ -83,20 +86,33 @@ async def _from_kubeconfig(paths: str) -> Credentials:
 
 
 def _read_kubeconfig(paths: str) -> tuple[Any, Any]:
-    if not any(path and Path(path).expanduser().exists() for path in paths.split(os.pathsep)):
+    files = [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
+    if not files:
         raise UpstreamError(
             f"cannot reach Kubernetes: this is no pod with a service account, and {one_line(paths)} does not exist; "
             "set KUBECONFIG to a kubeconfig file"
         )
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
-    merged = KubeConfigMerger(paths)
-    # As with kubectl, the first file to name a context decides. The library would take the last.
-    context = next(filter(None, (file.get("current-context") for file in merged.config_files.values())), None)
-    if not context:
+    config = _merged(files)
+    if not config["current-context"]:
         raise ValueError("it has no current-context; choose one with kubectl config use-context")
-    return KubeConfigLoader(merged.config, context, config_base_path=None), Configuration()
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+    return KubeConfigLoader(config), Configuration()
+
+
+def _merged(files: list[Path]) -> dict[str, Any]:
+    """As with kubectl, the first file to give a value decides. The library would take the last one's context."""
+    context, lists = None, dict[str, dict[str, Any]](clusters={}, contexts={}, users={})
+    for file in files:
+        config = yaml.safe_load(decode_text(file.read_bytes(), str(file))) or {}
+        context = context or config.get("current-context")
+        for part, entries in lists.items():
+            for entry in config.get(part) or ():
+                settings = entry.get(part.removesuffix("s")) or {}
+                settings.update({key: str(file.parent / settings[key]) for key in _PATH_KEYS if settings.get(key)})
+                entries.setdefault(entry["name"], entry)
+    return {"current-context": context} | {part: list(entries.values()) for part, entries in lists.items()}
 
 
 def _tls(authority: str | None) -> ssl.SSLContext:
@@ -116,11 +132,11 @@ def _protected(authorization: str) -> str:
 
 
 def _without_contents(error: Exception) -> str:
-    """The parser and the loader quote the file in their errors, tokens and all."""
+    """The parser quotes the file in its errors, tokens and all."""
     if mark := getattr(error, "problem_mark", None):
         return f"line {mark.line + 1} is not valid YAML"
     if isinstance(error, TimeoutError):
         return f"its credentials did not load within {LOAD_SECONDS:g}s"
-    if isinstance(error, TypeError | AttributeError | KeyError | AssertionError | UnicodeError):
-        return "it is no kubeconfig in UTF-8; check it with kubectl config view"
-    return one_line(re.sub(r"(?s)\{.*\}", "...", str(error))[:300])
+    if isinstance(error, TypeError | AttributeError | KeyError | AssertionError):
+        return "it is no kubeconfig; check it with kubectl config view"
+    return one_line(str(error)[:300])

@@ -101,7 +101,7 @@ def refusal(verb: str, resource: Resource, status: Status, name: str = "", subre
         advice = "; check the token or certificate that topocast uses"
     elif status.code == 403 and f"cannot {verb} resource" in detail:
         advice = f"; grant topocast the verb {verb} on {resource.describe(subresource=subresource)}"
-    elif status.code == 404 and resource.group and not name:
+    elif status.code == 404 and resource.group and not name and not detail.startswith("namespaces "):
         advice = f"; install the CRD {resource.full_name}, serving {resource.api_version}"
     message = f"cannot {verb} {resource.describe(name, subresource)}: {detail or 'refused'} (HTTP {status.code})"
     return KubeError(message + advice, status.code, detail)

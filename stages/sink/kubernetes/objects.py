@@ -114,8 +114,11 @@ class Objects:
             if error.code != (404 if live else 409):
                 raise
             # It went meanwhile. Or it is there after all, hidden from our watch because a label was removed.
-            written = await self._send(cache, wanted, None if live else await cache.fetch(wanted.name))
-        self._granted[wanted.name] = wanted, written
+            live = None if live else await cache.fetch(wanted.name)
+            written = await self._send(cache, wanted, live)
+        # The reply to a patch that did something may also hold someone else's edit, which is still to be undone.
+        if live is None or written == live:
+            self._granted[wanted.name] = wanted, written
 
     async def _send(self, cache: ObjectCache, wanted: Wanted, live: KubeObject | None) -> KubeObject:
         edits = self.edits(wanted, live)

@@ -1,3 +1,5 @@
+import base64
+import json
 import shutil
 
 import pytest
@@ -41,6 +43,19 @@ async def test_a_kubeconfigs_token_file_is_read_again_on_401(cluster, clients, t
     assert await node_name(clients) == "a"
 
 
+async def test_a_kubeconfig_from_windows_with_an_exec_plugin(cluster, clients, tmp_path, monkeypatch, fake_command):
+    cluster.create_node("a")
+    version = "client.authentication.k8s.io/v1"
+    answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": cluster.plane.tokens[cluster.user]}}
+    fake_command("cloud-login", f"echo '{json.dumps(answer)}'")
+    authority = base64.b64encode(cluster.plane.certificate.read_bytes()).decode()
+    server, user = {"server": cluster.url, "certificate-authority-data": authority}, {"command": "cloud-login"}
+    file = write_kubeconfig(tmp_path / "config", server, {"exec": user | {"apiVersion": version}})
+    file.write_text(file.read_text() + "\r\n", encoding="utf-16")
+    monkeypatch.setenv("KUBECONFIG", str(file))
+    assert await node_name(clients) == "a"
+
+
 async def test_429_is_sat_out_unless_the_request_is_unpaced(cluster, proxy, clients):
     cluster.create_node("a")
     client = await kube_client(clients)
@@ -77,7 +92,7 @@ async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, 
     ("text", "expected"),
     [
         (None, "set KUBECONFIG"),
-        ("", "no kubeconfig"),
+        ("just words", "no kubeconfig"),
         ("users: [{name: a, user: {token: hunter22}\n", "not valid YAML"),
         ("users: [{name: a, user: {token: hunter22}}]\n", "no current-context"),
         (

@@ -1,0 +1,185 @@
+"""One stream feeds every Kubernetes scheduler, on the real API server with the real CRDs."""
+
+import os
+import time
+
+import pytest
+import yaml
+
+from pipeline.clients.kubernetes.names import name_for
+from tests.rig.provision import outside_file
+from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, refuse_writes_to, tier
+from tests.support.models import model, model_config
+from tests.support.program import ROOT, eventually, save
+
+# A minute outlasts two renewals of every watch.
+QUIET_SECONDS = float(os.environ.get("TOPOCAST_TEST_QUIET_SECONDS", "3"))
+WORKLOADS = ROOT / "config/examples/workloads"
+CRDS = ["nfd-api-crds", "kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes"]
+
+NFD = "/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/nfd"
+FEATURE = f"{NFD}/nodefeatures/{name_for('topograph-node', 'n3')}"
+GROUP = f"{NFD}/nodefeaturegroups/{name_for('topograph-fabric-tier-0', 'leaf1')}"
+KUEUE = "/apis/kueue.x-k8s.io/v1beta2/topologies/fabric"
+KAI = "/apis/kai.scheduler/v1alpha1/topologies/fabric"
+HYPERNODE = f"/apis/topology.volcano.sh/v1alpha1/hypernodes/{name_for('topocast-domain', 'nvl2')}"
+CONFIG_MAP = "/api/v1/namespaces/slurm/configmaps/topology"
+
+LABELS = {"name": "labels", "engine": "k8s"}
+SINKS = [
+    LABELS,
+    {"engine": "nfd"},
+    {"engine": "kueue", "params": {"name": "fabric"}},
+    {"engine": "kai", "params": {"name": "fabric"}},
+    {"engine": "volcano"},
+    {
+        "engine": "slinky",
+        "params": {
+            "namespace": "slurm",
+            "podSelector": {"matchLabels": {"app": "slurmd"}},
+            "topologyConfigmapName": "topology",
+            "topologyConfigPath": "topology.conf",
+            "plugin": "topology/tree",
+        },
+    },
+]
+WRITE = ["get", "list", "watch", "create", "patch"]
+# Just what the manual says that these engines need.
+RULES = [
+    {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch", "patch"]},
+    {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
+    {"apiGroups": [""], "resources": ["configmaps"], "verbs": WRITE},
+    {"apiGroups": ["kueue.x-k8s.io", "kai.scheduler"], "resources": ["topologies"], "verbs": WRITE},
+    {"apiGroups": ["nfd.k8s-sigs.io"], "resources": ["nodefeatures", "nodefeaturegroups"], "verbs": [*WRITE, "delete"]},
+    {"apiGroups": ["topology.volcano.sh"], "resources": ["hypernodes"], "verbs": [*WRITE, "delete"]},
+]
+
+
+@pytest.fixture
+def six_sinks(cluster, serve, tmp_path):
+    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in CRDS))
+    cluster.create_namespace("nfd")
+    for name in (f"n{number}" for number in range(1, 7)):
+        cluster.create_node(name)
+        cluster.create_pod(f"slurmd-{name}", name, "slurm", {"app": "slurmd"}, spec={"hostname": name})
+    cluster.user, kubeconfig = cluster.service_account("topocast", rules=RULES)
+    save(tmp_path / "model.yaml", model("n[1-3]", "n[4-6]"))
+    server = serve(model_config(*SINKS), {"KUBECONFIG": str(kubeconfig), "NFD_NAMESPACE": "nfd"})
+    server.settled()
+    return server
+
+
+def test_six_sinks_converge_follow_a_move_and_then_rest(six_sinks, cluster, tmp_path):
+    for path in (KUEUE, KAI):
+        levels = [level["nodeLabel"] for level in cluster.find(path)["spec"]["levels"]]
+        assert levels == [tier(1), tier(0), DOMAIN, HOSTNAME]
+    mark = cluster.mark()
+    save(tmp_path / "model.yaml", model("n[1-2]", "n[3-6]"))
+    status = six_sinks.settled(2)
+    assert not any(sink["warnings"] for sink in status["sinks"].values())
+    assert cluster.labels("n3") == {tier(0): "leaf2", tier(1): "spine", DOMAIN: "nvl2"}
+    attributes = cluster.find(FEATURE)["spec"]["features"]["attributes"]
+    assert attributes["topograph.network"]["elements"]["fabric-tier-0"] == "leaf2"
+    members = [member["selector"]["exactMatch"]["name"] for member in cluster.find(HYPERNODE)["spec"]["members"]]
+    assert members == ["n3", "n4", "n5", "n6"]
+    assert "SwitchName=leaf2 Nodes=n[3-6]" in cluster.find(CONFIG_MAP)["data"]["topology.conf"]
+    expected = ["configmaps", "hypernodes", "hypernodes", "nodefeatures", "nodes"]
+    eventually(lambda: sorted(event.resource for event in cluster.writes(mark)) == expected)
+
+    mark = cluster.mark()
+    time.sleep(QUIET_SECONDS)
+    assert {event.verb for event in cluster.audit(mark)} <= {"watch"}
+    assert six_sinks.stop() == 0
+    six_sinks.start().settled(2)
+    assert not cluster.writes(mark)
+
+
+def test_every_kind_of_drift_is_put_back_with_no_discovery(six_sinks, cluster):
+    def content(path):
+        found = cluster.find(path) or {"metadata": {}}
+        labels, annotations = (found["metadata"].get(part) for part in ("labels", "annotations"))
+        return labels, found.get("spec"), found.get("data"), None if path == CONFIG_MAP else annotations
+
+    paths = ["/api/v1/nodes/n1", "/api/v1/nodes/n2", FEATURE, GROUP, KUEUE, KAI, HYPERNODE, CONFIG_MAP]
+    before, runs = [content(path) for path in paths], six_sinks.status()["discovery"]["runs"]
+
+    cluster.patch_node("n1", {tier(0): None})
+    cluster.patch_node("n2", {DOMAIN: "wrong", tier(5): "extra"}, {"topocast/labels": None})
+    cluster.request("PATCH", CONFIG_MAP, {"data": {"topology.conf": "edited"}})
+    cluster.request("PATCH", FEATURE, {"spec": {"features": {"attributes": {"topograph.network": None}}}})
+    cluster.request("PATCH", GROUP, {"metadata": {"labels": {"topograph.run/engine": None}}})
+    stolen = {"type": "Node", "selector": {"exactMatch": {"name": "n1"}}}
+    cluster.request("PATCH", HYPERNODE, {"spec": {"tier": 9, "members": [stolen]}})
+    eventually(lambda: [content(path) for path in paths] == before)
+
+    for path in paths[2:]:
+        cluster.request("DELETE", path)
+    eventually(lambda: [content(path) for path in paths] == before)
+    assert six_sinks.settled()["discovery"]["runs"] == runs
+
+
+def test_a_missing_crd_or_permission_fails_that_sink_alone_and_heals(cluster, serve, tmp_path):
+    cluster.apply(outside_file("crds/topology.volcano.sh_hypernodes.yaml"))
+    cluster.create_node("n1")
+    kubeconfig = cluster.service_account("topocast", rules=[*RULES[:-1], RULES[-1] | {"verbs": ["list", "watch"]}])[1]
+    save(tmp_path / "model.yaml", model("n1"))
+    server = serve(model_config(LABELS, {"engine": "kai"}, {"engine": "volcano"}), {"KUBECONFIG": str(kubeconfig)})
+
+    def sinks():
+        return server.status()["sinks"]
+
+    eventually(lambda: [sink["state"] for sink in sinks().values()] == ["ok", "failing", "failing"])
+    assert "install the CRD topologies.kai.scheduler" in sinks()["kai"]["error"]
+    assert "the verb create on hypernodes.topology.volcano.sh" in sinks()["volcano"]["error"]
+    cluster.apply(outside_file("crds/kai.scheduler_topologies.yaml"))
+    cluster.service_account("topocast", rules=RULES)
+    server.settled()
+
+
+def test_one_refused_node_leaves_the_other_999_labelled(cluster, serve):
+    cluster.create_nodes({f"n{number}": {CLIQUE: f"c{number // 18}"} for number in range(1000)})
+    lift = refuse_writes_to(cluster, "nodes", "n500")
+    server = serve({"provider": "dra", "sinks": [LABELS]})
+    error = eventually(lambda: server.status()["sinks"]["labels"]["error"], timeout=200)
+    assert "n500" in error
+    assert "this one is frozen" in error
+    assert [name for name, labels in cluster.all_labels().items() if DOMAIN not in labels] == ["n500"]
+    lift()
+    server.settled()
+    assert len(cluster.writes(code=200)) == 1000
+
+
+@pytest.mark.parametrize("key", [tier(0), DOMAIN])
+def test_the_scheduler_keeps_a_job_together_and_uses_the_room_that_a_rewiring_makes(cluster, serve, tmp_path, key):
+    for number in range(1, 7):
+        cluster.create_node(f"n{number}", gpus=4)
+    racks = [{"n1", "n3", "n5"}, {"n2", "n4", "n6"}]
+    save(tmp_path / "model.yaml", model("n[1,3,5]", "n[2,4,6]"))
+    serve(model_config(LABELS)).settled()
+    cluster.start_scheduler()
+    text = (WORKLOADS / "affinity-required.yaml").read_text().replace(tier(0), key)
+    template = yaml.safe_load(text)["spec"]["template"]
+    for number in range(4):
+        cluster.create_pod(f"p{number}", labels=template["metadata"]["labels"], spec=template["spec"])
+
+    def pods():
+        return cluster.items("/api/v1/namespaces/default/pods")
+
+    def bound():
+        return {pod["spec"].get("nodeName") for pod in pods()} - {None}
+
+    eventually(lambda: len(bound()) == 3 and "Unschedulable" in str(pods()), timeout=90)
+    full = bound()
+    racks.remove(full)
+    moved = racks[0].pop()
+    hostlists = [f"n[{','.join(sorted(name[1:] for name in rack))}]" for rack in (full | {moved}, racks[0])]
+    save(tmp_path / "model.yaml", model(*(hostlists if "n1" in full else reversed(hostlists))))
+    eventually(lambda: bound() == full | {moved}, timeout=90)
+
+
+def test_the_api_server_accepts_the_example_workloads_whose_kinds_it_knows(cluster):
+    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in (CRDS[0], "resource.nvidia.com_computedomains")))
+    known, accepted = ("batch/v1", "nfd.k8s-sigs.io/v1alpha1", "resource.nvidia.com/v1beta1"), 0
+    for file in sorted(set(WORKLOADS.glob("*.yaml")) - {WORKLOADS / "podgroup.yaml"}):
+        accepted += len(cluster.apply(*(m for m in yaml.safe_load_all(file.read_text()) if m["apiVersion"] in known)))
+    assert accepted >= 6

@@ -1,0 +1,87 @@
+import pytest
+
+from tests.rig.provision import outside_file
+from tests.support.components import make_sink
+from tests.support.kube import CLIQUE, deliver, tier, wired
+
+API = "/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/nfd"
+COMMON = {"app.kubernetes.io/managed-by": "topograph", "topograph.run/engine": "nfd", "topocast/sink": "nfd"}
+
+
+@pytest.fixture(autouse=True)
+def nfd(cluster, monkeypatch):
+    cluster.apply(outside_file("crds/nfd-api-crds.yaml"))
+    cluster.create_namespace("nfd")
+    monkeypatch.setenv("NFD_NAMESPACE", "nfd")
+
+
+def features(cluster):
+    specs = [found["spec"]["features"]["attributes"] for found in cluster.items(f"{API}/nodefeatures")]
+    return {spec["system.name"]["elements"]["nodename"]: spec["topograph.network"]["elements"] for spec in specs}
+
+
+def groups(cluster):
+    notes = [found["metadata"]["annotations"] for found in cluster.items(f"{API}/nodefeaturegroups")]
+    return {note["topograph.run/label-value"]: note["topograph.run/label-key"] for note in notes}
+
+
+async def test_objects_have_topographs_names_and_are_written_only_on_change(cluster, clients):
+    sink, topology = make_sink("nfd", clients=clients), wired(**{"node-a": "leaf-12/d/r", "n" * 64: "leaf-12"})
+    plan = await deliver(sink, topology)
+    assert plan.output == "OK nodeFeatures=1 nodeFeatureGroups=3\n"
+    assert "n" * 64 in plan.warnings[0]
+    feature = cluster.find(f"{API}/nodefeatures/topograph-node-node-a-66570ff0")
+    assert feature["metadata"]["labels"] == COMMON | {
+        "topograph.run/resource": "nodefeature",
+        "nfd.node.kubernetes.io/node-name": "node-a",
+    }
+    assert features(cluster) == {
+        "node-a": {"fabric-tier-0": "leaf-12", "accelerator-domain": "d", "accelerator-sub-domain": "r"}
+    }
+    group = cluster.find(f"{API}/nodefeaturegroups/topograph-fabric-tier-0-leaf-12-e4a19be5")
+    match = {"feature": "topograph.network", "matchExpressions": {"fabric-tier-0": {"op": "In", "value": ["leaf-12"]}}}
+    assert group["spec"] == {"featureGroupRules": [{"name": "fabric-tier-0 equals leaf-12", "matchFeatures": [match]}]}
+    assert not (await deliver(make_sink("nfd", clients=clients), topology)).changes
+    await deliver(sink, wired(**{"node-a": "leaf-12"}))
+    assert (features(cluster), groups(cluster)) == ({"node-a": {"fabric-tier-0": "leaf-12"}}, {"leaf-12": tier(0)})
+
+
+async def test_clean_up_spares_other_sinks_and_never_empties_everything(cluster, clients):
+    cluster.create_nodes({"a": {"pool": "x", CLIQUE: "c"}, "b": {"pool": "y"}})
+    first, second = (
+        make_sink(
+            "nfd", {"nodeSelector": {"pool": pool}, "acceleratorDomainSourceLabel": CLIQUE}, pool, clients=clients
+        )
+        for pool in "xy"
+    )
+    topology = wired(a="l1 s/d/r", b="l2 s")
+    for sink in (first, second):
+        await deliver(sink, topology)
+    assert not (await deliver(first, topology)).changes
+    assert features(cluster)["a"] == {"fabric-tier-0": "l1", "fabric-tier-1": "s", "accelerator-domain": "c"}
+    assert groups(cluster) == {"l1": tier(0), "l2": tier(0), "s": tier(1), "c": CLIQUE}
+    assert (await first.deliver(wired(b="l2 s"))).status == 502
+    await deliver(make_sink("nfd", {"cleanup": False}, "x", clients=clients), wired(c="l3"))
+    assert sorted(features(cluster)) == ["a", "b", "c"]
+
+
+async def test_an_edit_made_between_plan_and_apply_is_still_undone(cluster, clients):
+    sink, topology = make_sink("nfd", clients=clients), wired(**{"node-a": "l2"})
+    await deliver(sink, wired(**{"node-a": "l1"}))
+    plan = await sink.engine.plan(topology)
+    path = f"{API}/nodefeatures/topograph-node-node-a-66570ff0"
+    cluster.request("PATCH", path, {"spec": {"labels": {"a": "b"}}})
+    await sink.engine.apply(plan.changes)
+    await deliver(sink, topology)
+    assert list(cluster.find(path)["spec"]) == ["features"]
+
+
+async def test_an_object_that_the_watch_cannot_see_is_taken_over(cluster, clients, monkeypatch):
+    bare = {"metadata": {"name": "topograph-node-node-a-66570ff0"}, "spec": {"labels": {"a": "b"}}}
+    cluster.apply({"apiVersion": "nfd.k8s-sigs.io/v1alpha1", "kind": "NodeFeature"} | bare, namespace="nfd")
+    sink, topology = make_sink("nfd", clients=clients), wired(**{"node-a": "l"})
+    await deliver(sink, topology)
+    assert features(cluster) == {"node-a": {"fabric-tier-0": "l"}}
+    monkeypatch.setenv("NFD_NAMESPACE", " ")
+    failure = await sink.deliver(topology)
+    assert (failure.status, "NFD_NAMESPACE" in failure.message) == (502, True)
