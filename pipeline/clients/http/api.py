@@ -61,8 +61,8 @@ class Api(Struct, frozen=True):
     timeout: float = 30.0
     attempts: int = 5
     max_bytes: int = MAX_REPLY_BYTES
-    # Whether a job reports the server's status in place of 502. It always does for 401 and 403.
-    pass_statuses: bool = False
+    # The server's statuses that a job reports in place of 502, besides 401 and 403.
+    passed: range = range(0)
     # Whether HTTPS_PROXY and its kin apply.
     proxy: bool = True
 
@@ -140,7 +140,7 @@ class Api(Struct, frozen=True):
             message += "; redirects are not followed, so give the final URL"
         elif reply.status in _ADVICE:
             message += f"; {_ADVICE[reply.status]}"
-        kept = reply.status in (401, 403) or (self.pass_statuses and 400 <= reply.status < 600)
+        kept = reply.status in (401, 403) or reply.status in self.passed
         error = HttpError(message, status=reply.status if kept else 502, transient=reply.status in TRANSIENT_STATUSES)
         error.reply = reply
         if (wait := _retry_after(error)) > MAX_RETRY_AFTER:
