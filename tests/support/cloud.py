@@ -111,7 +111,7 @@ class FakeCloud:
         if self.fault == "endless reply":
             raise EndlessReply
         if self.fault == "empty body":
-            raise web.HTTPOk(body=b"")
+            raise web.HTTPOk(text="", content_type="application/json")
         if self.fault == "no instances":
             return [], ""
         items = [item for item in self.instances if region in (None, item.region)] if among is None else among

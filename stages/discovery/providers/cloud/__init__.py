@@ -15,9 +15,10 @@ from pipeline.findings import Findings
 from pipeline.inventory import LOCAL_REGION, Identity, Inventory, NodeKeys
 from pipeline.reading.params import Params, convert
 from pipeline.supervision import compute
-from pipeline.text import one_line, quoted
+from pipeline.telemetry.metrics import Metric
+from pipeline.text import quoted
 from stages.discovery.providers.cloud.hosts import KnownHosts, known_hosts
-from stages.discovery.providers.cloud.metadata import WORD, MetadataService, check_url
+from stages.discovery.providers.cloud.metadata import WORD, MetadataService, check_metadata_url, no_identity
 from stages.discovery.providers.cloud.records import Record, findings_of, first_of_each
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class MetadataParams(CloudParams, frozen=True):
     imds_url: str = ""
 
     def __post_init__(self) -> None:
-        check_url(self.imds_url, "imdsUrl")
+        check_metadata_url(self.imds_url, "imdsUrl")
 
 
 class PageSizes(Struct, frozen=True):
@@ -62,7 +63,10 @@ class CloudProvider(Provider[P]):
     advice: ClassVar[str] = "check that it is running and attached to the cluster network"
     # The scheme of a Node's `providerID`, whose last segment is the instance. Empty if that is not known to be so.
     provider_id_scheme: ClassVar[str] = ""
+    instance_pattern: ClassVar[str] = WORD
     region_label: ClassVar[str] = REGION_LABEL
+    # Gauges about single instances, which each discovery sets afresh.
+    gauges: ClassVar[tuple[Metric, ...]] = ()
 
     @abstractmethod
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
@@ -82,6 +86,11 @@ class CloudProvider(Provider[P]):
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
+        for gauge in self.gauges:
+            gauge.clear()
+        return await self.locate(inventory)
+
+    async def locate(self, inventory: Inventory) -> Findings:
         return await self.findings(inventory.members, await self.records(inventory.members))
 
     async def records(self, members: Mapping[str, Identity]) -> dict[str, Record]:
@@ -123,9 +132,10 @@ class CloudProvider(Provider[P]):
             return f"the Node lacks the instance and region annotations; {otherwise}"
         scheme, _, rest = node.provider_id.partition("://")
         instance = rest.rpartition("/")[2]
-        if scheme != self.provider_id_scheme or not re.fullmatch(WORD, instance):
-            wanted = f"{self.provider_id_scheme}://..."
-            return f"the Node's providerID is {quoted(node.provider_id)}, not {wanted}; {otherwise}"
+        if scheme != self.provider_id_scheme or not re.fullmatch(self.instance_pattern, instance):
+            return (
+                f"the Node's providerID {quoted(node.provider_id)} names no {self.context.name} instance; {otherwise}"
+            )
         region = self.region_of(node) or ("" if self.regional else LOCAL_REGION)
         if not re.fullmatch(self.region_pattern or WORD, region):
             return f"the Node has no region in the label {self.region_label}; set it, {otherwise}"
@@ -158,7 +168,7 @@ class MetadataProvider(CloudProvider[M]):
         try:
             return self.identity_in(documents)
         except (ValueError, DecodeError) as error:
-            return one_line(f"the metadata service gave no identity ({error}); check imdsUrl, and for a proxy")
+            return no_identity(error)
 
     async def own_identity(self) -> Identity:
         found = self._identity_or_reason(await self.metadata_service.read())
@@ -170,9 +180,9 @@ class MetadataProvider(CloudProvider[M]):
         self._hosts = await self.context.clients.shared(known_hosts, self.context.name, self.metadata_service.url)
         return await self._hosts.identify(names, self.metadata_service, self._identity_or_reason)
 
-    async def discover(self, inventory: Inventory | None) -> Findings:
-        if not self._hosts or inventory is None:
-            return await super().discover(inventory)
+    async def locate(self, inventory: Inventory) -> Findings:
+        if not self._hosts:
+            return await super().locate(inventory)
         members, records = inventory.members, await self.records(inventory.members)
         # A node that has lost its place may be another instance by now.
         self._hosts.note_placed({name for name, record in records.items() if record.path})
@@ -181,4 +191,4 @@ class MetadataProvider(CloudProvider[M]):
             members = {**members, **replaced}
             records = {name: records[name] for name in records if name not in replaced} | await self.records(replaced)
             self._hosts.note_placed({name for name, record in records.items() if record.path})
-        return replace(await self.findings(members, records), silent=frozenset(inventory.skipped))
+        return replace(await self.findings(members, records), silent=frozenset(inventory.skipped), identities=replaced)

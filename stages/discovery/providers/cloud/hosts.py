@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 import anyio
 
 from pipeline.clients import Clients
-from pipeline.clients.pdsh import run_on_hosts
+from pipeline.clients.pdsh import Reply, run_on_hosts
+from pipeline.errors import TopocastError
 from pipeline.inventory import Identity
 from stages.discovery.providers.cloud.metadata import TIMEOUT_SECONDS, MetadataService
 
@@ -16,15 +17,15 @@ MAX_AGE_SECONDS = 3600.0
 Reader = Callable[[Sequence[str]], Identity | str]
 
 
-async def sweep(names: Collection[str], service: MetadataService) -> dict[str, Sequence[str] | str]:
-    """Each node's documents, or why it gave none."""
-    seconds = TIMEOUT_SECONDS * (len(service.paths) + 2)
-    return {
-        name: (None if reply.error else service.documents_in(reply.stdout))
-        or f"its metadata service could not be read over pdsh: {reply.error or 'no complete answer'}; "
+async def sweep(names: Collection[str], service: MetadataService) -> dict[str, Reply]:
+    return await run_on_hosts(names, service.script(), timeout=TIMEOUT_SECONDS * (len(service.paths) + 2))
+
+
+def documents_or_reason(reply: Reply, service: MetadataService) -> Sequence[str] | str:
+    return (not reply.error and service.documents_in(reply.stdout)) or (
+        f"its metadata service could not be read over pdsh: {reply.error or 'no complete answer'}; "
         "check that the node is up, that ssh reaches it and that it has curl"
-        for name, reply in (await run_on_hosts(names, service.script(), timeout=seconds)).items()
-    }
+    )
 
 
 class KnownHosts:
@@ -45,6 +46,8 @@ class KnownHosts:
             self._answered = {name: at for name in names if (at := self._answered.get(name, oldest)) > oldest}
             self._asked = {name for name in names if name not in self._answered}
             answers = await self._ask(self._asked, service, read)
+            if answers and not self._identities:
+                raise TopocastError(f"no node could be identified. {min(answers)}: {answers[min(answers)]}")
             return {name: self._identities.get(name) or answers[name] for name in names}
 
     def note_placed(self, placed: Set[str]) -> None:
@@ -61,7 +64,8 @@ class KnownHosts:
         answers: dict[str, Identity | str] = {}
         for name in names:
             self._answered.pop(name, None)
-        for name, documents in (await sweep(sorted(names), service)).items():
+        for name, reply in (await sweep(sorted(names), service)).items():
+            documents = documents_or_reason(reply, service)
             answer = answers[name] = documents if isinstance(documents, str) else read(documents)
             if isinstance(answer, Identity):
                 self._identities[name], self._answered[name] = answer, anyio.current_time()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import InputError, UpstreamError
 from pipeline.secrets import protect
-from pipeline.text import quoted
+from pipeline.text import one_line, quoted
 
 ADDRESS_VARIABLE = "TOPOCAST_METADATA_URL"
 TIMEOUT_SECONDS = 5
@@ -38,15 +38,19 @@ class MetadataService(Struct, frozen=True):
     paths: tuple[str, ...]
     headers: Mapping[str, str] = {}
     token: SessionToken | None = None
+    # The variable by which the vendor's own tools move the service.
+    variable: str = ""
 
     def at(self, configured: str) -> "MetadataService":
         """The service at the configured address, or else at its default on the host that the environment names."""
         if configured:
             return replace(self, url=configured.rstrip("/"))
-        if moved := os.environ.get(ADDRESS_VARIABLE, "").strip():
-            check_url(moved, ADDRESS_VARIABLE)
-            scheme, host, *_ = urlsplit(moved)
-            return replace(self, url=f"{scheme}://{host}{urlsplit(self.url).path}")
+        for variable in (ADDRESS_VARIABLE, self.variable):
+            if moved := os.environ.get(variable, "").strip():
+                moved = moved if "://" in moved else f"http://{moved}"
+                check_metadata_url(moved, variable)
+                scheme, host, *_ = urlsplit(moved)
+                return replace(self, url=f"{scheme}://{host}{urlsplit(self.url).path}")
         return self
 
     def script(self) -> str:
@@ -106,6 +110,10 @@ def checked(value: object, pattern: str, what: str) -> str:
     return value
 
 
-def check_url(url: str, where: str) -> None:
+def no_identity(error: Exception) -> str:
+    return one_line(f"the metadata service gave no identity ({error}); check imdsUrl, and that no proxy answers for it")
+
+
+def check_metadata_url(url: str, where: str) -> None:
     if url and not re.fullmatch(r"https?://[A-Za-z0-9._:\[\]-]+(/[A-Za-z0-9._~/%-]*)?", url):
         raise InputError(f"{where}: expected a URL such as https://host:port/path, with no user name or query")

@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Each host of a model, whose name is its instance ID, with what the model says of it.
 Hosts = Mapping[str, HostGroup]
 
-_TRAITS = ("page_sizes", "regional", "has_domains", "numbers_switches")
+_TRAITS = ("page_sizes", "regional", "has_domains", "numbers_switches", "gauges")
 
 
 class SimulatorParams(CloudParams, frozen=True, kw_only=True):

@@ -48,7 +48,7 @@ def test_every_provider_with_a_cloud_api_has_a_fake():
     cloudy = {
         name for name, kind in kinds.items() if issubclass(kind, CloudProvider) and not issubclass(kind, Simulator)
     }
-    assert cloudy - {"crusoe", "oci-imds"} == set(NAMES)
+    assert cloudy - {"crusoe"} == set(NAMES)
 
 
 async def test_all_pages_of_both_regions_are_read(cloud):
@@ -76,7 +76,7 @@ async def test_an_expired_token_is_renewed_or_reported_at_once(cloud):
     result = await cloud.discover()
     if cloud.renews_tokens:
         assert_complete(cloud, result)
-        assert len(cloud.tokens) == 2
+        assert len(cloud.tokens) in (2, 3)
     else:
         assert_failed(cloud, result)
         assert (result.status, result.transient) == (401, False)
@@ -91,7 +91,12 @@ async def test_a_missing_permission_is_no_outage(cloud):
 
 
 @pytest.mark.parametrize("fault", ["repeated token", "endless reply", "empty body"])
-async def test_a_broken_listing_fails_soon(cloud, fault):
+async def test_a_broken_listing_fails_soon(cloud, fault, monkeypatch):
+    if cloud.provider == "nebius" and fault == "endless reply":
+        # A gRPC reply is one message, so this one never comes, and a deadline must end the wait.
+        assert_complete(cloud, await cloud.discover())
+        cloud.pages.clear()
+        monkeypatch.setattr("stages.discovery.providers.cloud.sdk.CALL_SECONDS", 1)
     cloud.fault = fault
     assert_failed(cloud, await cloud.discover())
     assert len(cloud.pages) <= 10

@@ -1,0 +1,151 @@
+"""Cloud and label providers, and KWOK manifests, on the real API server."""
+
+import json
+from hashlib import sha256
+
+import anyio
+import pytest
+import yaml
+
+from pipeline.errors import InputError, TopocastError
+from pipeline.inventory import Identity, Inventory
+from stages.discovery.inventory.kubernetes import kubernetes_nodes
+from stages.discovery.providers.kubernetes import PRESETS
+from tests.support.cloud import started
+from tests.support.clouds import aws
+from tests.support.components import make_provider
+from tests.support.kube import CLIQUE, DOMAIN, open_clients_fixture, tier  # noqa: F401
+from tests.support.program import eventually, topocast
+
+LABELS = [{"name": "labels", "engine": "k8s"}]
+
+
+def path_of(cluster, name):
+    labels = cluster.labels(name)
+    return tuple(labels[tier(number)] for number in range(5) if tier(number) in labels)
+
+
+async def discover(clients, name, params=None, inventory=None):
+    provider = make_provider(name, params, clients=clients)
+    return await provider.discover(inventory or await kubernetes_nodes(provider, None))
+
+
+async def test_aws_labels_nodes_from_their_provider_id_alone(cluster, serve, monkeypatch, tmp_path):
+    def scenario():
+        first, second, late = cloud.instances[0], cloud.instances[200], cloud.instances[50]
+        for item in (first, second, cloud.instances[7]):
+            cluster.create_node(item.name, provider_id=f"aws:///{item.region}a/{item.id}")
+        cluster.create_node("elsewhere")
+        server = serve({"provider": "aws", "sinks": LABELS})
+        assert set(server.settled()["unplaced"]) == {"gpu007", "elsewhere"}
+        for item in (first, second):
+            assert (path_of(cluster, item.name), cluster.labels(item.name)[DOMAIN]) == (item.path, item.domain)
+        cluster.create_node(late.name, provider_id=f"aws:///{late.region}b/{late.id}")
+        eventually(lambda: path_of(cluster, late.name) == late.path)
+
+    async with started(aws.Fake(), monkeypatch, tmp_path) as cloud:
+        await anyio.to_thread.run_sync(scenario)
+
+
+def test_the_label_provider_follows_the_watch(cluster, serve):
+    cluster.create_nodes({"a": {"rack": "r1", "zone": "z1"}, "b": {"rack": "r1", "zone": "z2"}, "c": {"zone": "z1"}})
+    params = {"topologyLabels": ["rack", "zone"], "requireReady": True}
+    server = serve({"provider": {"name": "k8s-node-labels", "params": params}, "sinks": LABELS})
+    assert "lacks the label rack" in server.settled()["unplaced"]["c"]
+    assert path_of(cluster, "a") == (f"r1-{sha256(b'r1/z1').hexdigest()[:32]}", "z1")
+    assert path_of(cluster, "b")[0] != path_of(cluster, "a")[0]
+    cluster.patch_node("c", {"rack": "r1"})
+    eventually(lambda: path_of(cluster, "c") == path_of(cluster, "a"))
+    cluster.patch_node_status("b", ready=False)
+    eventually(lambda: path_of(cluster, "b") == ())
+
+
+async def test_presets(cluster, clients):
+    layers = {f"topology.k8s.aws/network-node-layer-{layer}": f"nn-{layer}" for layer in (1, 2, 3)}
+    gke = {f"cloud.google.com/gce-topology-{part}": part for part in ("cluster", "block", "subblock")}
+    oke = {f"oci.oraclecloud.com/rdma.{part}_id": part for part in ("hpc_island", "network_block", "local_block")}
+    nebius = {f"topology.nebius.com/{part}": part for part in ("gpu-cluster-id", "tier-2", "tier-1", "tier-0")}
+    nodes = {
+        "p5": layers,
+        "p6": layers | {"topology.k8s.aws/network-node-layer-4": "nn-4", "topology.k8s.aws/ultraserver-id": "u"},
+        "a4": gke | {"node.kubernetes.io/instance-type": "a4-highgpu-8g", CLIQUE: "c.1"},
+        "a4x": gke | {"node.kubernetes.io/instance-type": "a4x-highgpu-4g"},
+        "bm": oke | {"oci.oraclecloud.com/host.gpu_memory_fabric_id": "g"},
+        "vm": nebius,
+    }
+    cluster.create_nodes(nodes)
+    found = {preset: await discover(clients, "kubernetes", {"preset": preset}) for preset in PRESETS}
+    assert {preset: (findings.fabric.paths, findings.domains.domains) for preset, findings in found.items()} == {
+        "eks": ({"p5": ("nn-3", "nn-2", "nn-1"), "p6": ("nn-4", "nn-3", "nn-2", "nn-1")}, {"p6": "u"}),
+        "gke": (dict.fromkeys(("a4", "a4x"), ("subblock", "block", "cluster")), {"a4x": "subblock"}),
+        "oke": ({"bm": ("local_block", "network_block", "hpc_island")}, {"bm": "g"}),
+        "nebius": ({"vm": ("tier-1", "tier-2", "gpu-cluster-id")}, {"vm": "tier-0"}),
+    }
+    chosen = await discover(clients, "kubernetes", {"preset": "gke", "acceleratorLabel": CLIQUE})
+    assert chosen.domains.domains == {"a4": "c.1"}
+    for params, status in (({"preset": "oke", "onMissingLabel": "fail"}, 400), ({"topologyLabels": ["none"]}, 503)):
+        with pytest.raises(TopocastError, match="lacks the label") as raised:
+            await discover(clients, "kubernetes", params)
+        assert raised.value.status == status
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"topologyLabels": ["a", "a"]}, {"topologyLabels": ["a b"]}, {"topologyLabels": ["a"], "preset": "eks"}],
+)
+def test_the_label_provider_needs_distinct_keys_or_a_preset(params):
+    with pytest.raises(InputError, match="topologyLabels"):
+        make_provider("kubernetes", params)
+
+
+async def test_crusoe(cluster, clients):
+    fabric = {"crusoe.ai/pod.id": "pod", "crusoe.ai/ib.partition.id": "partition"}
+    cluster.create_node("gpu", fabric | {CLIQUE: "c.1", "pool": "a"}, {"topograph.run/instance": "vm-1"})
+    cluster.create_nodes({"cpu": {"crusoe.ai/pod.id": "pod", "pool": "a"}, "outside": fabric})
+    params = {"nodeSelector": {"pool": "a"}}
+    findings = await discover(clients, "crusoe", params)
+    assert findings.fabric.paths == {
+        "gpu": ("pod", "partition", "crusoe"),
+        "cpu": ("cpu-pod", "cpu-partition", "crusoe"),
+    }
+    assert findings.domains.domains == {"gpu": "c.1"}
+    asked = Inventory.of({"slurm-1": Identity("vm-1"), "outside": Identity("outside")})
+    findings = await discover(clients, "crusoe", params | {"trimTiers": 1}, asked)
+    assert (findings.fabric.paths, list(findings.fabric.reasons)) == ({"slurm-1": ("pod", "partition")}, ["outside"])
+    with pytest.raises(InputError) as raised:
+        await discover(clients, "crusoe", params, Inventory.of({"outside": Identity("outside")}))
+    assert raised.value.status == 404
+
+
+def test_kwok_nodes_are_accepted_and_get_a_simulators_labels(cluster, serve):
+    done = topocast("nodes", "medium", "--gpus", 4)
+    assert (done.returncode, done.stderr) == (0, "")
+    cluster.apply(done.stdout)
+    node = cluster.get_node("1201")
+    assert node["metadata"]["annotations"]["kwok.x-k8s.io/node"] == "fake"
+    assert node["status"]["allocatable"]["nvidia.com/gpu"] == "4"
+    serve({"provider": {"name": "aws-sim", "params": {"modelFileName": "medium"}}, "sinks": LABELS}).settled()
+    assert (path_of(cluster, "1201"), len(cluster.all_labels())) == (("leaf02", "spine1", "core"), 16)
+
+
+def test_awkward_names_and_values_make_valid_nodes(cluster, serve, tmp_path):
+    note = 'a "b"\\\n---\n\u00e9\x85{0}\U0001f600'
+    entry = {"switch": "s", "nodes": ["Node_1", "1e3"], "labels": {"on": "no"}, "annotations": {"note": note}}
+    model = tmp_path / "model.yaml"
+    model.write_text(yaml.safe_dump({"switches": {"s": {}}, "blocks": [entry]}))
+    done = topocast("nodes", "-", stdin=model.read_text())
+    assert "Node_1" in done.stderr
+    cluster.apply(done.stdout)
+    assert (cluster.annotations("node-1")["note"], cluster.labels("1e3")["on"]) == (note, "no")
+    provider = {"name": "aws-sim", "params": {"modelFileName": str(model)}}
+    serve({"provider": provider, "inventory": "kubernetes", "sinks": LABELS}).settled()
+    assert path_of(cluster, "node-1") == ("s",)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [({"nodes": ["a", "A"]}, "both give the Node a"), ({"nodes": ["a"], "labels": {"k": "a b"}}, "blocks[0].labels")],
+)
+def test_a_model_that_kubernetes_would_refuse_prints_nothing(entry, message):
+    done = topocast("nodes", "-", stdin=json.dumps({"blocks": [entry]}))
+    assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)
