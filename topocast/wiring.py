@@ -228,7 +228,7 @@ def shared_target(first: Sink, second: Sink) -> str | None:
 def _fitting_sources(provider: Provider[Any], inventory: InventoryKind) -> list[SourceSettings]:
     sources = [SourceSettings(kind, dict(params)) for kind, params in provider.default_sources()]
     if inventory == "kubernetes" or provider.uses_kubernetes:
-        sources.append(SourceSettings("nodes"))
+        sources.append(SourceSettings("nodes", {"nodeSelector": dict(provider.node_selector())}))
     if inventory == "slurm":
         sources.append(SourceSettings("slurm"))
     return [*sources, SourceSettings("interval")]
