@@ -31,6 +31,10 @@ class InputError(TopocastError):
     default_status = 400
 
 
+class NotInstalledError(InputError):
+    """An optional dependency is missing."""
+
+
 class UpstreamError(TopocastError):
     """A service or command that we depend on failed."""
 

@@ -50,3 +50,5 @@ class Findings(Struct, frozen=True):
     verbatim: bool = False
     # Nodes that turned out to be another instance than the inventory said.
     identities: Mapping[str, Identity] = {}
+    # Nodes left out on purpose. They lose their place even while they are down.
+    excluded: frozenset[str] = frozenset()

@@ -62,7 +62,7 @@ def blamed_on(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}", status=error.status) from error
+        raise type(error)(f"{place}: {error}", status=error.status) from error
 
 
 def find_config(given: Path | None) -> Path:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pipeline.access import FileAccess
 from pipeline.clients import Clients
 from pipeline.components import Component, Engine, EngineContext, Provider, ProviderContext, Source, SourceContext
-from pipeline.errors import InputError
+from pipeline.errors import InputError, NotInstalledError
 from pipeline.inventory import NodeKeys
 from pipeline.reading.params import convert
 from pipeline.state import REQUEST_PREFIX, StateStore
@@ -81,6 +81,8 @@ class Wiring:
         try:
             kubernetes = bool(settings.engine) and ENGINES.load(settings.engine).uses_kubernetes
             return self.lone_feed(self._own_provider(), settings.nodes, kubernetes=kubernetes)
+        except NotInstalledError:
+            raise
         except InputError:
             return None
 
