@@ -1,6 +1,17 @@
 """Everything that another package may import to add a source, a provider or an engine. The rest is private."""
 
-from pipeline.components import Change, Engine, Plan, Provider, Source, Target
+from pipeline.components import (
+    Change,
+    Engine,
+    EngineContext,
+    Plan,
+    Provider,
+    ProviderContext,
+    Source,
+    SourceContext,
+    Target,
+    Wake,
+)
 from pipeline.errors import InputError, TopocastError
 from pipeline.findings import Domains, Fabric, Findings
 from pipeline.inventory import Identity, Inventory
@@ -12,6 +23,7 @@ __all__ = [
     "Change",
     "Domains",
     "Engine",
+    "EngineContext",
     "Fabric",
     "FileEngine",
     "FileParams",
@@ -23,8 +35,11 @@ __all__ = [
     "Params",
     "Plan",
     "Provider",
+    "ProviderContext",
     "Source",
+    "SourceContext",
     "Target",
     "TopocastError",
     "Topology",
+    "Wake",
 ]

@@ -122,7 +122,8 @@ def _parse(url: str) -> SplitResult:
         raise InputError(f"--server: leave the password out of the URL, and use --token-file or {TOKEN_VARIABLE}")
     try:
         address = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
-        if address.scheme in ("http", "https") and address.hostname and address.port != 0:
+        plain = url.isascii() and len(url.split()) == 1
+        if plain and address.scheme in ("http", "https") and address.hostname and address.port != 0:
             return address._replace(query="", fragment="")
     except ValueError:
         pass

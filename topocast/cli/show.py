@@ -1,20 +1,25 @@
 """`topocast show`: what the fabric looks like, and why a node is where it is."""
 
 import gc
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure
 from pipeline.supervision import compute
+from pipeline.telemetry.logs import log
 from pipeline.text import one_line
 from topocast.cli.common import config_option, nodes_option, reported_errors, run_with_clients
+from topocast.config import DEFAULT_PATHS
 from topocast.remote import Remote, access_options
 from topocast.requests.orders import CONFIG_FEED
 from topocast.views.fabric_text import fabric_lines
 from topocast.views.node import NodeReport, node_lines, report_on
-from topocast.views.origins import look_at_config, look_at_input, prepared_config
+from topocast.views.origins import Look, look_at_config, look_at_input, prepared_config
 from topocast.views.pictures import dot_lines, svg_lines
 from topocast.views.snapshot import SnapshotDocument
 from topocast.views.status import Status
@@ -49,7 +54,10 @@ def command(
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"--json and --format {form} exclude each other")
     form = "json" if as_json else form or "tree"
-    if sum(origin is not None for origin in (argument, config_path, server)) > 1:
+    origins = sum(origin is not None for origin in (argument, config_path, server))
+    if not origins and not any(path.exists() for path in DEFAULT_PATHS):
+        raise click.UsageError("say what to show: INPUT, -c FILE or --server URL")
+    if origins > 1:
         raise click.UsageError("give only one of INPUT, -c FILE and --server URL")
     if nodes is not None and argument is None:
         raise click.UsageError("--nodes limits an INPUT; to ask about one node, use --node")
@@ -62,23 +70,27 @@ def command(
             if server is not None:
                 found, failure = _ask(Remote(server, **access), node), None
             else:
-                config = None if argument is not None else prepared_config(config_path)
-
-                async def look(clients: Clients) -> tuple[SnapshotDocument | NodeReport, Failure | None]:
-                    seen = await (
-                        look_at_config(config, clients) if config else look_at_input(argument or "", nodes, clients)
-                    )
-                    topology = seen.sight.snapshot.topology
-                    if seen.failure and not topology.nodes and (node is not None or not topology.unplaced):
-                        raise seen.failure.error()
-                    if node is not None:
-                        return await report_on(node, seen.sight, seen.sinks), seen.failure
-                    return await compute(seen.sight.document, size=len(topology.nodes)), seen.failure
-
-                found, failure = run_with_clients(look)
+                look = partial(look_at_input, argument, nodes) if argument is not None else None
+                look = look or partial(look_at_config, prepared_config(config_path))
+                found, failure = run_with_clients(partial(_examine, look, node))
+        if server and form != "json" and (error := found.discovery.error):
+            told = error.replace("--server URL", f"--server {server}")
+            found = replace(found, discovery=replace(found.discovery, error=told))
         _print(found, form)
         if failure:
             raise failure.error()
+
+
+async def _examine(
+    look: Callable[[Clients], Awaitable[Look]], node: str | None, clients: Clients
+) -> tuple[SnapshotDocument | NodeReport, Failure | None]:
+    seen = await look(clients)
+    topology = seen.sight.snapshot.topology
+    if seen.failure and not topology.nodes and not topology.unplaced:
+        raise seen.failure.error()
+    if node is not None:
+        return await report_on(node, seen.sight, seen.sinks), seen.failure
+    return await compute(seen.sight.document, size=len(topology.nodes)), seen.failure
 
 
 def _ask(remote: Remote, node: str | None) -> SnapshotDocument | NodeReport:
@@ -88,11 +100,12 @@ def _ask(remote: Remote, node: str | None) -> SnapshotDocument | NodeReport:
         click.echo(f"The server has no sinks. This is what provider {provider} found for its latest request.", err=True)
     if node is not None:
         return remote.call("/v1/node", NodeReport, name=node, feed=status.shown)
+    for held in status.held:
+        if held.feed != status.shown:
+            log.warning(f"change {held.change} is held for a request, and would remove {held.count:,} nodes")
     for name, sink in status.sinks.items():
         if sink.state == "failing":
-            click.echo(
-                one_line(f"warning: sink {name} is failing, at revision {sink.revision}: {sink.error}"), err=True
-            )
+            log.warning(f"sink {name} is failing, at revision {sink.revision}: {sink.error}")
     return remote.call("/v1/snapshot", SnapshotDocument, feed=status.shown)
 
 

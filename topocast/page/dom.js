@@ -61,6 +61,16 @@ export const more = (total, shown) =>
 export const nodeLinks = (names, limit, total = names.length) =>
   element("div.names", names.slice(0, limit).map((name) => link("node", name)), more(total, Math.min(limit, names.length)));
 
+export function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 // Ages count from the server's clock, since the browser's may be wrong.

@@ -1,14 +1,16 @@
 // The picture: a box for each switch, and a square for each node.
 // The squares of one leaf and colour are a single path, so the page stays light with 100,000 nodes.
 
-import { byId, counted, element, naturally, shape } from "./dom.js";
+import { byId, counted, element, grouped, naturally, shape } from "./dom.js";
 
-// The most nodes that each size of square is for, and the distance between squares.
+// The distance between squares, and the numbers of nodes that it is tried for. The first that needs no scrolling wins.
 const SCALES = [
-  { upTo: 200, name: "large", pitch: 28 },
-  { upTo: 1500, name: "medium", pitch: 16 },
-  { upTo: 20000, name: "dense", pitch: 7 },
-  { upTo: Infinity, name: "dense", pitch: 5 },
+  { name: "large", pitch: 28, from: 0, upTo: 300 },
+  { name: "medium", pitch: 14, from: 0, upTo: 1500 },
+  { name: "dense", pitch: 10, from: 1000, upTo: 4000 },
+  { name: "dense", pitch: 7, from: 1500, upTo: 8000 },
+  { name: "dense", pitch: 5, from: 3000, upTo: 15000 },
+  { name: "dense", pitch: 4, from: 6000, upTo: Infinity },
 ];
 const MAX_COLUMNS = 36;
 
@@ -33,11 +35,15 @@ export class Picture {
   }
 
   draw(model) {
-    const scale = SCALES.find(({ upTo }) => model.nodes.size <= upTo);
     const focused = this.#host.contains(document.activeElement) && document.activeElement.dataset.switch;
-    [this.#model, this.#pitch, this.#host.className] = [model, scale.pitch, scale.name];
-    for (const known of [this.#leaves, this.#spots, this.#marked]) known.clear();
-    this.#host.replaceChildren(this.#inside(model.root, "on no known switch"));
+    const scrolled = this.#host.scrollTop;
+    for (const scale of SCALES.filter(({ from, upTo }) => from <= model.nodes.size && model.nodes.size <= upTo)) {
+      [this.#model, this.#pitch, this.#host.className] = [model, scale.pitch, scale.name];
+      for (const known of [this.#leaves, this.#spots, this.#marked]) known.clear();
+      this.#host.replaceChildren(this.#inside(model.root, "on no known switch"));
+      if (this.#host.scrollHeight <= this.#host.clientHeight) break;
+    }
+    this.#host.scrollTop = scrolled;
     if (!model.nodes.size) this.#host.replaceChildren(element("p.empty", "Nothing is published yet."));
     const leaves = [...this.#leaves.keys()];
     const current = leaves.find((leaf) => leaf.dataset.switch === focused);
@@ -48,14 +54,9 @@ export class Picture {
   // `kind` is a class: moved, lost, found or chosen.
   mark(kind, names) {
     for (const path of this.#marked.get(kind) ?? []) path.remove();
-    const byLeaf = new Map();
-    for (const name of names) {
-      const spot = this.#spots.get(name);
-      if (spot) byLeaf.set(spot.leaf, (byLeaf.get(spot.leaf) ?? "") + this.#square(spot));
-    }
-    const paths = [...byLeaf].map(([leaf, d]) => leaf.lastChild.appendChild(shape("path", { class: kind, d })));
-    this.#marked.set(kind, paths);
-    if (kind === "found") this.#host.classList.toggle("searching", byLeaf.size > 0);
+    const spots = names.map((name) => this.#spots.get(name)).filter(Boolean);
+    this.#marked.set(kind, this.#paint(kind, spots));
+    if (kind === "found") this.#host.classList.toggle("searching", spots.length > 0);
   }
 
   reveal(name) {
@@ -88,21 +89,26 @@ export class Picture {
     const hosts = branch.hosts.sort(naturally);
     const columns = Math.min(hosts.length, MAX_COLUMNS, Math.max(6, 6 * Math.round(Math.sqrt(hosts.length * 2) / 6)));
     const leaf = element("button.leaf", element("span.caption", element("b", label), element("span", `${hosts.length}`)));
-    const squares = new Map();
+    leaf.append(shape("svg", { width: columns * this.#pitch, height: Math.ceil(hosts.length / columns) * this.#pitch }));
     hosts.forEach((name, index) => {
-      const spot = { leaf, column: index % columns, row: Math.floor(index / columns) };
       const colour = this.#model.colourOf(this.#model.nodes.get(name).domain);
-      squares.set(colour, (squares.get(colour) ?? "") + this.#square(spot));
-      this.#spots.set(name, spot);
+      this.#spots.set(name, { leaf, colour, column: index % columns, row: Math.floor(index / columns) });
     });
-    const grid = shape("svg", { width: columns * this.#pitch, height: Math.ceil(hosts.length / columns) * this.#pitch });
-    for (const [colour, d] of squares) grid.append(shape("path", { class: `nodes ${colour}`, d }));
-    leaf.append(grid);
+    this.#paint("nodes", hosts.map((name) => this.#spots.get(name)));
     leaf.tabIndex = -1;
     leaf.dataset.switch = branch.id ?? "";
     leaf.ariaLabel = `${label}, ${counted(hosts.length, "node")}`;
     this.#leaves.set(leaf, { hosts, columns, label });
     return leaf;
+  }
+
+  #paint(kind, spots) {
+    return [...grouped(spots, (spot) => spot.leaf)].flatMap(([leaf, own]) =>
+      [...grouped(own, (spot) => spot.colour)].map(([colour, alike]) => {
+        const d = alike.map((spot) => this.#square(spot)).join("");
+        return leaf.lastChild.appendChild(shape("path", { class: `${kind} ${colour}`, d }));
+      }),
+    );
   }
 
   #square({ column, row }) {

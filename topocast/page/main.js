@@ -99,7 +99,7 @@ async function choose(name) {
   if (fresh) picture.reveal(name);
   const report = name && (await get("node", { name, feed }).catch((error) => ({ error: error.message })));
   if (name !== chosen) return;
-  panels.showNode(name, report);
+  panels.showNode(name, report, model);
   if (name && fresh && document.activeElement !== search) byId("node").scrollIntoView({ block: "nearest" });
 }
 

@@ -1,6 +1,6 @@
 // Everything beside the picture. Each list has a bound, and says how much it leaves out.
 
-import { age, byId, counted, element, fill, folded, link, more, nodeLinks, title } from "./dom.js";
+import { age, byId, counted, element, fill, folded, grouped, link, more, nodeLinks, title } from "./dom.js";
 
 const MAX_ROWS = 50;
 const MAX_NAMES = 72;
@@ -36,6 +36,8 @@ export function showAlerts(status, serverUrl) {
         element("p", element("b", `A change is held: ${counted(held.count, "node")} would lose their place.`),
           " The last good topology stays published until the change goes away or is accepted."),
         nodeLinks(held.lost, MAX_NAMES, held.count),
+        held.count > held.lost.length && held.feed === status.shown &&
+          element("p", "For the whole list, run ", element("code", `topocast show --server ${serverUrl}`)),
         element("p", "If it is real, run ", element("code", `topocast accept ${held.change} --server ${serverUrl}`)),
       ),
     ),
@@ -120,8 +122,7 @@ export function showFindings(model) {
         element(missing ? "span.short" : "span.muted", missing ? `${nodes} of ${nodes + missing}` : `${nodes}`))),
       more(domains.length, MAX_ROWS)),
   ]);
-  const reasons = new Map();
-  for (const [name, reason] of model.unplaced) (reasons.get(reason) ?? reasons.set(reason, []).get(reason)).push(name);
+  const reasons = grouped(model.unplaced.keys(), (name) => model.unplaced.get(name));
   fill(byId("unplaced"), unplaced, () => reasons.size && [
     title("Unplaced", counted(model.unplaced.size, "node")),
     element("ul.rows", [...reasons].slice(0, MAX_ROWS).map(([reason, names]) =>
@@ -143,9 +144,9 @@ export function showResults(text, names) {
   ]);
 }
 
-export function showNode(name, report) {
+export function showNode(name, report, model) {
   const fact = (label, ...values) => values.flat().some(Boolean) && [element("dt", label), element("dd", values)];
-  const named = (real) => element("p", real.description ? `${real.description} (${real.id})` : real.id);
+  const named = (real) => Object.assign(element("p", model.descriptions.get(real.id) ?? real.id), { title: real.id });
   fill(byId("node"), [name, report], () => name && [
     title(name, report.reason ? "unplaced" : report.instance !== name && report.instance),
     report.error || report.reason ? element("p.error.degraded", report.error ?? report.reason) : "",
@@ -155,7 +156,7 @@ export function showNode(name, report) {
         fact(`tier ${tier}`, link("search", hop.id, hop.name), element("span.muted", ` ${counted(hop.nodes, "node")}`))),
       fact("domain", report.domain && link("search", report.domain), report.subDomain && ` / ${report.subDomain}`),
       fact("cables", report.cables.map(named)),
-      report.problems.slice(0, MAX_MOVES).map((problem) => fact("problem", element("p.short", problem.message))),
+      fact("problems", report.problems.slice(0, MAX_ROWS).map(({ kind, message }) => folded(message, kind, message))),
       Object.entries(report.sinks).map(([sink, said]) => fact(`sink ${sink}`, said ?? "says nothing of it")),
     ),
   ]);

@@ -15,7 +15,7 @@ _NO_SWITCH = "on no known switch"
 _MARGIN, _ROW, _CELL, _PER_ROW, _GAP = 24, 28, 14, 36, 36
 # Text cannot be measured without a renderer, so the font is one whose letters all have this width.
 _LETTER = 7.3
-_LONGEST_LABEL, _LONGEST_LINE = 48, 150
+_LONGEST_LABEL, _LONGEST_LINE = 56, 150
 
 
 def _colours(document: SnapshotDocument) -> dict[str | None, str]:
@@ -114,7 +114,8 @@ class _Drawing:
         ]
 
     def _label(self, branch: Branch) -> str:
-        return f"{_cut(branch.name, _LONGEST_LABEL)} ({branch.total:,})"
+        name = f"{branch.name}: {branch.note}" if branch.note else branch.name
+        return f"{_cut(name, _LONGEST_LABEL)} ({branch.total:,})"
 
     def _text(self, x: float, middle: float, text: str, style: str = "", title: str = "") -> None:
         tip = f"<title>{_xml(title)}</title>" if title and title != text else ""
