@@ -14,7 +14,7 @@ def real_pdsh(fake_command):
 
 async def test_each_host_fails_alone(real_pdsh):
     command = """case $HOST in
-        hung) echo half; exec sleep 600;;
+        hung) echo half; sleep 600; echo late;;
         broken) echo half; printf 'no driver' >&2; exit 9;;
         quiet) ;;
         *) echo "I am $HOST"; echo; echo 'a: b'; echo warned >&2;;

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from typing import Any, Protocol, runtime_checkable
 
-from msgspec.structs import fields
-
 from pipeline.access import FileAccess
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode
@@ -38,10 +36,18 @@ def node_provider(config: BrokerConfig, clients: Clients) -> Provider[Any]:
                 log.warning(f"{config.path}: {warning}")
             return provider
         # It insists on what only discovery uses. Identities need no more than the parameters that have defaults.
-        optional = next(shape for shape in kind.params_type().__mro__ if not any(f.required for f in fields(shape)))
+        optional = next(filter(_needs_nothing, kind.params_type().__mro__))
         provider = object.__new__(kind)
         Provider.__init__(provider, convert(params, optional, "provider.params"), context)
         return provider
+
+
+def _needs_nothing(shape: type) -> bool:
+    try:
+        convert({}, shape)
+    except InputError:
+        return False
+    return True
 
 
 async def identity_annotations(provider: Provider[Any], node: KubeNode) -> dict[str, str]:

@@ -149,9 +149,11 @@ class _Run:
     ) -> None:
         with scope:
             started = anyio.current_time()
-            result = await attempt(partial(self._scan_from, host), what=f"the scan from {host}")
+            # A node that hung last time must not hold up every run for the full time.
+            limit = self._memory.patience if self._is_long_shot(host) else None
+            result = await attempt(partial(self._scan_from, host), what=f"the scan from {host}", timeout=limit)
             if isinstance(result, Scan):
-                self._memory.patience = max(PATIENCE_SECONDS, 3 * (anyio.current_time() - started))
+                self._memory.patience = max(PATIENCE_SECONDS, round(3 * (anyio.current_time() - started)))
             await results.send((host, result))
 
     def _next_host(self) -> str | None:
@@ -161,14 +163,19 @@ class _Run:
         for host in self._hosts:
             if host in self._seen:
                 continue
-            tried, subnet = self._memory.wasted.get(host), self._memory.subnets.get(host)
-            if not tried or not self.scans or (subnet and not self.covers(subnet)):
+            if not self._is_long_shot(host):
                 return host
-            # Of the nodes that were tried in vain before, each run takes only the one that has waited longest.
+            # Each run takes only the one that has waited longest.
+            tried = self._memory.wasted[host]
             if not self._retried and (tried.error or anyio.current_time() - tried.at > SETTLED_SECONDS):
                 self._retried = True
                 return host
         return None
+
+    def _is_long_shot(self, host: str) -> bool:
+        """It was tried in vain before, and no subnet is known to be waiting for it."""
+        subnet = self._memory.subnets.get(host)
+        return bool(self.scans) and host in self._memory.wasted and (not subnet or self.covers(subnet))
 
     async def _take(self, host: str, result: Scan | Failure) -> None:
         memory = self._memory
@@ -193,6 +200,8 @@ class _Run:
         self._seen.update(found)
         self.unseen.difference_update(found)
         memory.subnets.update(dict.fromkeys([host, *found], subnet))
+        for node in memory.wasted.keys() & found:
+            del memory.wasted[node]
         for other in self._seen.intersection(self._running):
             self._running.pop(other).cancel()
 

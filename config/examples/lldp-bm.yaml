@@ -1,0 +1,6 @@
+# A Slurm cluster on rail-optimised Ethernet. The management port is left out.
+provider:
+  name: lldp-bm
+  params: {interfaceRegex: '^eth_r[0-9]+_p[0-9]+$'}
+sinks:
+  - {name: slurm, engine: slurm, params: {topologyConfigPath: /etc/slurm/topology.conf, reconfigure: true}}
