@@ -135,7 +135,7 @@ class Slurmctld:
 
     def script(self, program):
         """A shell script that stands for `program` outside the namespaces."""
-        return f'exec env -i PATH={_ENVIRONMENT["PATH"]} {shlex.join(self.command(program))} "$@"'
+        return f'PATH={_ENVIRONMENT["PATH"]} exec {shlex.join(self.command(program))} "$@"'
 
     def run(self, program, *arguments, check=True):
         command = [*self.command(program), *arguments]
@@ -146,7 +146,7 @@ class Slurmctld:
     def members(self, *topology):
         """The nodes of each leaf or base block, as Slurm has understood them."""
         shown = self.run("scontrol", "show", "topology", *topology).stdout
-        found = re.findall(r"^(?:SwitchName=(\S+) Level=0|BlockName=(\S+)) .*?Nodes=(\S*)", shown, re.MULTILINE)
+        found = re.findall(r"^(?:SwitchName=(\S+) Level=0|BlockName=(\S+))(?:.*? Nodes=(\S*))?", shown, re.MULTILINE)
         return {leaf or block: set(expand(nodes)) - {"(null)"} for leaf, block, nodes in found}
 
     def placement(self, count, *options):

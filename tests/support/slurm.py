@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from pipeline.hostlist import expand
 from pipeline.topology import Node, Topology
 from tests.support.components import make_sink
+from tests.support.program import save
 
 AWKWARD = [
     "leaf 1", "leaf_1", "a\nSwitchName=evil Nodes=n1", "x#y", "r[1-2]", "a,b", "$(id)", "-n", "a:b", "block{1}", 'q"',
@@ -47,3 +50,41 @@ def units(text):
     """The nodes of each leaf or block in a topology.conf, in the file's order."""
     found = re.findall(r"^(?:SwitchName=(\S+) Nodes=(\S+)|BlockName=(\S+)(?: Nodes=(\S+))?)$", text, re.MULTILINE)
     return {leaf or block: set(expand(hosts or members)) for leaf, hosts, block, members in found}
+
+
+class FakeScontrol:
+    """A `scontrol` that answers from files. Each reconfigure notes the topology file as it was then."""
+
+    def __init__(self, fake_command, folder, topology_file):
+        self._folder = folder / "scontrol"
+        self._folder.mkdir()
+        fake_command(
+            "scontrol",
+            f"""cd {self._folder}; echo "$*" >>calls
+[ "$1" != reconfigure ] || cat {topology_file} >seen
+. ./"$(echo "$*" | tr ' ' _).sh" """,
+        )
+        (self._folder / "calls").touch()
+        self.answer("--version", "slurm 26.05.1")
+        self.answer("ping", "Slurmctld(primary) at head is UP")
+        self.answer("reconfigure")
+
+    def answer(self, arguments, text="", code=0, first=":"):
+        """`first` is a shell command to run before answering."""
+        save(self._folder / f"{arguments.replace(' ', '_')}.sh", f"{first}\ncat <<'END'\n{text}\nEND\nexit {code}\n")
+
+    def has_nodes(self, **states):
+        self.answer("show nodes -o", "\n".join(f"NodeName={name} State={state}" for name, state in states.items()))
+
+    def count(self, arguments):
+        return (self._folder / "calls").read_text().splitlines().count(arguments)
+
+    @property
+    def seen(self):
+        return (self._folder / "seen").read_text()
+
+
+@pytest.fixture(name="scontrol")
+def fake_scontrol(fake_command, tmp_path):
+    """For the topology.conf in `tmp_path`."""
+    return FakeScontrol(fake_command, tmp_path, tmp_path / "topology.conf")

@@ -66,14 +66,6 @@ class Layout(Struct, frozen=True):
     # topology.yaml, rather than topology.conf.
     is_yaml: bool = False
 
-    def places(self) -> dict[str, str]:
-        """Each listed node's place, as Slurm's `Topology=` spells it: `a:block1,b:core:leaf3`."""
-        places: dict[str, str] = {}
-        for entry in self.entries:
-            for node, unit in (entry.shape.units() if entry.shape else {}).items():
-                places[node] = f"{places[node]},{entry.name}:{unit}" if node in places else f"{entry.name}:{unit}"
-        return places
-
     def explain(self, node: str) -> str:
         places = []
         for entry in self.entries:

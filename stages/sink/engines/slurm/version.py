@@ -7,6 +7,7 @@ Version = tuple[int, int]
 NEWEST: Version = (26, 5)
 BLOCK_SIZES_SINCE: Version = (24, 5)
 YAML_SINCE: Version = (25, 5)
+DYNAMIC_SINCE: Version = (25, 5)
 # Empty leaves, and blocks that are empty or below the base size.
 SHORT_UNITS_SINCE: Version = (25, 5)
 
