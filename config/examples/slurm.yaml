@@ -1,0 +1,10 @@
+# A Slurm cluster on InfiniBand: keeps topology.conf equal to the wiring, and has slurmctld load it.
+# Run it on the controller's host. slurm.conf needs TopologyPlugin=topology/tree.
+http: {host: 127.0.0.1}
+provider: infiniband-bm
+sinks:
+  - name: slurm
+    engine: slurm
+    params:
+      topologyConfigPath: /etc/slurm/topology.conf
+      reconfigure: true
