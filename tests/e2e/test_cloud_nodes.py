@@ -15,7 +15,7 @@ from tests.support.cloud import started
 from tests.support.clouds import aws
 from tests.support.components import make_provider
 from tests.support.kube import CLIQUE, DOMAIN, open_clients_fixture, tier  # noqa: F401
-from tests.support.program import eventually, topocast
+from tests.support.program import ROOT, eventually, topocast
 
 LABELS = [{"name": "labels", "engine": "k8s"}]
 
@@ -124,7 +124,8 @@ def test_kwok_nodes_are_accepted_and_get_a_simulators_labels(cluster, serve):
     node = cluster.get_node("1201")
     assert node["metadata"]["annotations"]["kwok.x-k8s.io/node"] == "fake"
     assert node["status"]["allocatable"]["nvidia.com/gpu"] == "4"
-    serve({"provider": {"name": "aws-sim", "params": {"modelFileName": "medium"}}, "sinks": LABELS}).settled()
+    example = yaml.safe_load((ROOT / "config/examples/kwok.yaml").read_text())
+    serve(example | {"http": {}}).settled()
     assert (path_of(cluster, "1201"), len(cluster.all_labels())) == (("leaf02", "spine1", "core"), 16)
 
 

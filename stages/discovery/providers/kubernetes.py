@@ -117,7 +117,8 @@ class KubernetesProvider(Provider[KubernetesParams]):
         if not paths and not domains:
             example = f". {min(reasons)}: {reasons[min(reasons)]}" if reasons else "; check nodeSelector"
             raise TopocastError(f"no usable Node has the topology labels{example}", status=503)
-        return Findings(Fabric(paths, reasons=reasons), Domains(domains) if scheme.domain else None)
+        fabric = Fabric(paths, reasons=reasons)
+        return Findings(fabric, Domains(domains) if scheme.domain else None, excluded=frozenset(excluded))
 
     def _why_excluded(self, node: KubeNode) -> str:
         if not node.matches(self.params.node_selector):

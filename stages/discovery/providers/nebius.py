@@ -210,10 +210,12 @@ class NebiusSimulator(Simulator, of=NebiusProvider):
         names = list(hosts)
 
         def item(host: str) -> SimpleNamespace:
-            path = {4: (), 5: hosts[host].path[:1]}.get(self.params.api_error, hosts[host].path[::-1])
+            path, domain = hosts[host].path[::-1], hosts[host].domain
+            if self.params.api_error in (4, 5):
+                path, domain = () if self.params.api_error == 4 else path[:1], None
             return SimpleNamespace(
                 metadata=SimpleNamespace(id=host),
-                spec=SimpleNamespace(nvl_instance_group_id=hosts[host].domain),
+                spec=SimpleNamespace(nvl_instance_group_id=domain),
                 status=SimpleNamespace(infiniband_topology_path=SimpleNamespace(path=path)),
             )
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 import anyio
 
 from pipeline.clients.http import api, check_url
-from pipeline.errors import InputError, UpstreamError
+from pipeline.errors import NotInstalledError, UpstreamError
 from pipeline.reading.duration import format_duration
 from pipeline.secrets import redact
 from pipeline.supervision import backoff
@@ -45,7 +45,7 @@ def require_extra(extra: str, module: str) -> None:
     with suppress(ImportError):
         if find_spec(module):
             return
-    raise InputError(
+    raise NotInstalledError(
         f"its SDK is not installed. In a checkout of topocast, run pip install '.[{extra}]', "
         f"or build the image with --build-arg EXTRAS={extra}"
     )

@@ -163,7 +163,10 @@ class OciSimulator(Simulator, of=OciProvider):
     api_errors = {2: "create the OCI client", 3: "list availability domains", 4: "list hosts", 5: "get a host"}
 
     async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        items = [_Host(host, host, *(*group.path, "", "", "")[:3], group.domain) for host, group in hosts.items()]
+        items = []
+        for host, group in hosts.items():
+            local, network, island, *_ = (*group.path, "", "", "")
+            items.append(_Host(host, host, local, network, island, group.domain))
 
         async def list_page(token: str) -> Page[_Host]:
             return Page(*page_of(items, token, self.page_size))

@@ -17,6 +17,7 @@ from stages.discovery.registry import PROVIDERS
 from tests.support import clouds
 from tests.support.cloud import INSTANCES, WITHOUT_TOPOLOGY, serving, started
 from tests.support.kube import until
+from tests.support.program import ROOT
 
 NAMES = [module.name for module in pkgutil.iter_modules(clouds.__path__)]
 
@@ -49,6 +50,11 @@ def test_every_provider_with_a_cloud_api_has_a_fake():
         name for name, kind in kinds.items() if issubclass(kind, CloudProvider) and not issubclass(kind, Simulator)
     }
     assert cloudy - {"crusoe"} == set(NAMES)
+
+
+def test_the_table_of_providers_is_complete():
+    page = (ROOT / "docs/providers/README.md").read_text()
+    assert [name for name in PROVIDERS.names() if f"`{name}`" not in page] == []
 
 
 async def test_all_pages_of_both_regions_are_read(cloud):

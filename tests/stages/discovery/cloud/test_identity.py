@@ -64,6 +64,8 @@ class Metadata:
             return web.Response(status=401)
         self.asked.append(host := request.headers.get("X-Host", "own"))
         answer = self.hosts.get(host, {}).get(request.path, 404)
+        if answer == 302:
+            raise web.HTTPFound("/login")
         return web.Response(status=answer, text="i-nvalid") if isinstance(answer, int) else web.Response(text=answer)
 
     def newly_asked(self):
