@@ -127,10 +127,11 @@ class Cluster:
         if "apiserver" not in self.plane.daemons:
             self.start_apiserver()
         created = [e for e in self.audit(self._clean_since, user=None, code=201) if "/" not in e.resource]
-        for version, resource, namespace in {(e.api_version, e.resource, e.namespace) for e in created}:
+        collections = {(e.api_version, e.resource, e.namespace) for e in created}
+        # CRDs go last: deleting them as a collection leaves their objects stored, to reappear with the CRD.
+        for version, resource, namespace in sorted(collections, key=lambda c: c[1] == "customresourcedefinitions"):
             if resource not in ("namespaces", "subjectaccessreviews"):
-                path = _prefix(version) + (f"/namespaces/{namespace}" if namespace else "") + f"/{resource}"
-                self.call("DELETE", path, query={"labelSelector": f"!{_BUILT_IN}", "gracePeriodSeconds": 0})
+                self._empty(_prefix(version) + (f"/namespaces/{namespace}" if namespace else "") + f"/{resource}")
         for name in {e.name for e in created if e.resource == "namespaces"}:
             # No controller runs, so the finalizer is ours to remove.
             self.call("DELETE", f"/api/v1/namespaces/{name}")
@@ -141,6 +142,12 @@ class Cluster:
         self.user = self.new_user()
         self.kubeconfig = self.kubeconfig_for(self.user)
         self.env = {"KUBECONFIG": str(self.kubeconfig)}
+
+    def _empty(self, path):
+        _, deleted = self.call("DELETE", path, query={"labelSelector": f"!{_BUILT_IN}", "gracePeriodSeconds": 0})
+        for item in (isinstance(deleted, dict) and deleted.get("items")) or ():
+            if item["metadata"].get("finalizers"):
+                self.call("PATCH", f"{path}/{item['metadata']['name']}", {"metadata": {"finalizers": None}})
 
     # Identities
 

@@ -1,6 +1,10 @@
 """Other tests rely on these properties of the rig to mean anything."""
 
-from tests.support.program import eventually
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.program import ROOT, eventually
 
 CRD = """
 apiVersion: apiextensions.k8s.io/v1
@@ -19,7 +23,7 @@ def test_reset_leaves_nothing_behind(cluster):
     cluster.create_pod("worker", "n1", namespace="jobs")
     cluster.apply(CRD, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "map"}})
     reader, _ = cluster.service_account("reader", rules=[{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])
-    assert cluster.items("/apis/example.com/v1/racks") == []
+    cluster.apply({"apiVersion": "example.com/v1", "kind": "Rack", "metadata": {"name": "r", "finalizers": ["a.io/b"]}})
 
     cluster.reset()
 
@@ -28,6 +32,8 @@ def test_reset_leaves_nothing_behind(cluster):
     assert not cluster.find("/api/v1/namespaces/default/configmaps/map")
     eventually(lambda: not cluster.find("/apis/example.com/v1/racks"))
     eventually(lambda: not cluster.allowed(reader, "get", "nodes"))
+    cluster.apply(CRD)
+    assert cluster.items("/apis/example.com/v1/racks") == []
 
 
 def test_the_audit_log_shows_only_this_tests_user(cluster):
@@ -39,3 +45,17 @@ def test_the_audit_log_shows_only_this_tests_user(cluster):
 
     assert [(event.verb, event.name) for event in eventually(lambda: cluster.writes(mark))] == [("delete", "n1")]
     assert [event.verb for event in cluster.audit(resource="nodes")] == ["list", "delete"]
+
+
+def test_a_daemon_ends_when_its_owner_is_killed(tmp_path):
+    script = f"""
+import os, pathlib
+from tests.rig.processes import Daemon
+daemon = Daemon(["/bin/sleep", "600"], pathlib.Path({str(tmp_path)!r}))
+print(daemon.process.pid, flush=True)
+os.kill(os.getpid(), 9)
+"""
+    pid = int(subprocess.run([sys.executable, "-c", script], cwd=ROOT, stdout=subprocess.PIPE, check=False).stdout)
+    # A zombie, which may wait long for its reaper in a container, has no command line.
+    command_line = Path(f"/proc/{pid}/cmdline")
+    eventually(lambda: not command_line.exists() or not command_line.read_bytes())

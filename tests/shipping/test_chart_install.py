@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import anyio
 import pytest
 import yaml
 
@@ -11,6 +12,8 @@ from tests.rig.helm import NAMESPACE, Release, helm
 from tests.rig.kubelet import Answer
 from tests.rig.processes import Daemon
 from tests.rig.provision import outside_file
+from tests.support.cloud import started
+from tests.support.clouds import aws
 from tests.support.program import TOPOCAST, eventually, free_port
 
 CLIQUE, DOMAIN = "nvidia.com/gpu.clique", "accelerator.topograph.run/domain"
@@ -91,6 +94,15 @@ def test_nvlink_labels(cluster, run_server):
     assert domains(cluster) == CLIQUES
 
 
+async def test_aws(cluster, run_server, monkeypatch, tmp_path):
+    async with started(aws.Fake(), monkeypatch, tmp_path) as ec2:
+        instance = next(instance for instance in ec2.instances if instance.path)
+        region = {"topology.kubernetes.io/region": instance.region}
+        cluster.create_node("worker-0", region, provider_id=f"aws:///{instance.region}a/{instance.id}")
+        await anyio.to_thread.run_sync(lambda: run_server(Release.install("aws.yaml")).settled())
+    assert cluster.labels("worker-0")["fabric.topograph.run/tier-0"] == instance.path[0]
+
+
 def test_nfd(cluster, run_server):
     cluster.apply(outside_file("crds/nfd-api-crds.yaml"))
     create_gpu_nodes(cluster)
@@ -110,7 +122,7 @@ def test_dra_with_slinky(cluster, run_server):
     for number, node in enumerate(CLIQUES):
         labels = {"app.kubernetes.io/name": "slurmd"}
         cluster.create_pod(f"slurmd-{number}", node, "slurm", labels, spec={"hostname": f"gpu-{number}"})
-    run_server(release)
+    server = run_server(release)
 
     def blocks():
         found = cluster.find("/api/v1/namespaces/slurm/configmaps/slurm-config-extra")
@@ -119,6 +131,7 @@ def test_dra_with_slinky(cluster, run_server):
     eventually(lambda: blocks() == ["gpu-[0-1]", "gpu-[2-3]"])
     cluster.patch_node("worker-1", {CLIQUE: "b.0"})
     eventually(lambda: "gpu-[1-3]" in blocks())
+    server.stop()
 
     Release.install("topograph-dra-slinky.yaml")
     helm("uninstall", "topocast", "--namespace", NAMESPACE)
