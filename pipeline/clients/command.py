@@ -5,6 +5,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 from anyio.abc import ByteReceiveStream
@@ -81,7 +82,20 @@ async def run_command(
         raise sole_error(group) from None
     finally:
         if process.returncode is None:
+            _end_children(process.pid)
             end_group()
         with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
             await process.aclose()
     return Completed(title, process.returncode or 0, bytes(stdout), stderr.decode(errors="replace"))
+
+
+def _end_children(pid: int) -> None:
+    """pdsh gives each ssh a session of its own, out of reach of a signal to the group."""
+    with suppress(OSError):
+        # Stopped first, so that it starts no more.
+        os.kill(pid, signal.SIGSTOP)
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            with suppress(OSError):
+                for child in listing.read_text().split():
+                    with suppress(OSError):
+                        os.killpg(int(child), signal.SIGKILL)
