@@ -130,7 +130,9 @@ class KubeClient:
         except TimeoutError as error:
             raise KubeError(f"cannot {action}: the API server at {server} did not answer in time") from error
         except (aiohttp.ClientError, OSError) as error:
-            cause = one_line(str(error)[:300]) or type(error).__name__
+            # aiohttp's own wording buries the cause under the address of a TLS context.
+            inner = error.__cause__ if isinstance(error, aiohttp.ClientConnectorError) else None
+            cause = one_line(str(inner or error)[:300]) or type(error).__name__
             raise KubeError(f"cannot {action}: no connection to the API server at {server}: {cause}") from error
         except (msgspec.DecodeError, ValueError) as error:
             raise KubeError(f"cannot {action}: {server} gave no Kubernetes reply: {one_line(str(error))}") from error

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import anyio
 import msgspec
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import KubeClient, kube_client
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.clients.kubernetes.resources import PODS, KubeError, Status, refusal
+from pipeline.reading.duration import format_duration
 from pipeline.text import one_line
 
 if TYPE_CHECKING:
@@ -59,12 +61,13 @@ async def exec_in_pod(
     if container := container or next(iter(pod.containers), ""):
         query.append(("container", container))
     action = f"run {one_line(command[0])} in pod {pod.namespace}/{pod.name}"
-    with client.failures_of(action, timeout):
+    with client.failures_of(action), anyio.move_on_after(timeout):
         socket = await _connect(client, pod, query)
         try:
             return await _collect(socket, action, limit)
         finally:
             await socket.close()
+    raise KubeError(f"cannot {action}: it did not finish in time ({format_duration(timeout)})")
 
 
 async def _connect(
