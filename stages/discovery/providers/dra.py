@@ -5,25 +5,15 @@ from typing import Any
 
 from msgspec import field
 
-from pipeline.clients.kubernetes.names import check_label_key, check_labels
-from pipeline.clients.kubernetes.nodes import node_cache
+from pipeline.clients.kubernetes.names import check_labels
 from pipeline.components import Provider, ProviderContext
 from pipeline.errors import InputError, UpstreamError
 from pipeline.findings import Domains, Findings
 from pipeline.inventory import Inventory, NodeKeys
-from pipeline.reading.params import Params, convert
+from pipeline.reading.params import Params
 from pipeline.text import counted
-
-CLIQUE_LABEL = "nvidia.com/gpu.clique"
-
-
-class LabelSource(Params, frozen=True):
-    key: str = ""
-
-
-class Accelerator(Params, frozen=True):
-    source: str = ""
-    kubernetes_label: LabelSource = LabelSource()
+from stages.discovery.providers.nvlink import CLIQUE_LABEL, read_accelerator
+from stages.discovery.providers.on_node import nodes_of
 
 
 class DraParams(Params, frozen=True):
@@ -40,15 +30,11 @@ class DraProvider(Provider[DraParams]):
     def __init__(self, params: DraParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         check_labels(params.node_selector, "nodeSelector")
-        accelerator = convert(params.accelerator, Accelerator, "accelerator")
-        if accelerator.source.strip().lower() != "kubernetes-label":
+        self._label = read_accelerator(params.accelerator).label
+        if not self._label:
             raise InputError(
                 f"accelerator.source: must be kubernetes-label; leave accelerator out to read {CLIQUE_LABEL}"
             )
-        self._label = accelerator.kubernetes_label.key.strip()
-        if not self._label:
-            raise InputError("accelerator.kubernetesLabel.key: is required with the source kubernetes-label")
-        check_label_key(self._label, "accelerator.kubernetesLabel.key")
 
     def node_selector(self) -> Mapping[str, str]:
         return self.params.node_selector
@@ -58,24 +44,12 @@ class DraProvider(Provider[DraParams]):
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
-        cache = await node_cache(self.context.clients)
-        await cache.filled()
+        nodes, reasons = await nodes_of(inventory, self.params.node_selector, self.context.clients)
         unlabelled = (
             f"the Node has no label {self._label}; check that it has multi-node NVLink and GPU Feature Discovery"
         )
-        domains: dict[str, str] = {}
-        reasons: dict[str, str] = {}
-        for name, identity in inventory.members.items():
-            # A list made for Slurm gives the Node's name as the instance.
-            node = cache.items.get(name) or cache.items.get(identity.instance)
-            if not node:
-                reasons[name] = "there is no Kubernetes Node of this name"
-            elif not node.matches(self.params.node_selector):
-                reasons[name] = "the Node is outside the provider's nodeSelector"
-            elif domain := node.labels.get(self._label, "").strip():
-                domains[name] = domain
-            else:
-                reasons[name] = unlabelled
+        domains = {name: value for name, node in nodes.items() if (value := node.labels.get(self._label, "").strip())}
+        reasons |= {name: unlabelled for name in nodes if name not in domains}
         if not domains:
             lacking = f"; {next(iter(inventory.skipped.values())).reason}" if inventory.skipped else ""
             raise UpstreamError(
