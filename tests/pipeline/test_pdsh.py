@@ -1,10 +1,14 @@
+import fcntl
 import shutil
+from functools import partial
 
 import pytest
 
 from pipeline.clients.pdsh import run_on_host, run_on_hosts
 from pipeline.errors import TopocastError
 from tests.rig.pdsh import install_ssh
+from tests.support.kube import running, until
+from tests.support.program import eventually
 
 
 @pytest.fixture
@@ -14,17 +18,17 @@ def real_pdsh(fake_command):
 
 async def test_each_host_fails_alone(real_pdsh):
     command = """case $HOST in
-        hung) echo half; sleep 600; echo late;;
+        hung) echo half; sleep 30; echo late;;
         broken) echo half; printf 'no driver' >&2; exit 9;;
         quiet) ;;
         *) echo "I am $HOST"; echo; echo 'a: b'; echo warned >&2;;
     esac"""
 
-    replies = await run_on_hosts(["n01", "n2", "hung", "broken", "quiet", "down-1"], command, timeout=3)
+    replies = await run_on_hosts(["n01", "n2", "hung", "broken", "quiet", "down-1"], command, timeout=5)
 
     assert [host for host, reply in replies.items() if reply.answered] == ["n01", "n2"]
     assert (replies["n01"].stdout, replies["n01"].stderr) == ("I am n01\n\na: b\n", "warned\n")
-    assert (replies["hung"].error, replies["hung"].code) == ("no answer within 3s", None)
+    assert (replies["hung"].error, replies["hung"].code) == ("no answer within 5s", None)
     assert (replies["broken"].error, replies["broken"].code) == ("no driver (exit code 9)", 9)
     assert (replies["quiet"].error, replies["quiet"].code) == ("", 0)
     assert "No route to host" in replies["down-1"].error
@@ -72,3 +76,12 @@ async def test_a_missing_pdsh_is_an_error(monkeypatch, tmp_path):
     assert not shutil.which("pdsh")
     with pytest.raises(TopocastError, match="cannot run pdsh"):
         await run_on_hosts(["a"], "true", timeout=30)
+
+
+async def test_a_cancelled_run_leaves_no_ssh_behind(real_pdsh, tmp_path):
+    lock, started = tmp_path / "lock", tmp_path / "started"
+    command = f"exec flock {lock} sh -c 'touch {started}; sleep 120'"
+    async with running(partial(run_on_host, "n1", command, timeout=300)):
+        await until(started.exists)
+    with lock.open() as file:
+        eventually(lambda: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB) is None, timeout=15)

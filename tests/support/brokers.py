@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 import yaml
 
-from tests.support.program import TOPOCAST, free_port
+from tests.support.program import TOPOCAST, Server, free_port
 
 
 class Broker:
@@ -37,12 +37,7 @@ class Broker:
             with error:
                 return error.code, error.read().decode()
 
-    def stop(self):
-        self.process.terminate()
-        try:
-            return self.process.wait(15)
-        finally:
-            self.process.kill()
+    stop = Server.stop
 
 
 @pytest.fixture(name="broker")

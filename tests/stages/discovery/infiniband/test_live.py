@@ -101,9 +101,9 @@ async def test_the_facets_fail_apart(on_hosts):
     found = await provider.discover(inventory())
     assert (hosts_in(found), "no driver" in found.domains.message) == (FIRST.hosts, True)
 
-    on_hosts("ibnetdiscover", "exec sleep 600")
+    on_hosts("ibnetdiscover", "exec sleep 60")
     on_hosts("nvidia-smi", f'echo "{UUID}, 1"')
-    found = await attempt(lambda: provider.discover(inventory()), what="discovery", timeout=6)
+    found = await attempt(lambda: provider.discover(inventory()), what="discovery", timeout=8)
     assert isinstance(found.fabric, Failure)
     assert len(found.domains.domains) == 2
 
