@@ -103,6 +103,20 @@ def test_a_passive_server_shows_and_accepts_what_requests_found(serve, tmp_path)
     assert server.generate(request)[0] == 200
 
 
+def test_a_standby_serves_the_page_and_passes_on_events_and_an_acceptance(cluster, serve, tmp_path):
+    save(tmp_path / "model.yaml", WHOLE)
+    config = model_config(file_sink("graph", "graph", "graph.json"), leaderElection={"lease": "topocast"})
+    serve(config, name="leader").settled()
+    standby = serve(config, name="standby")
+    standby.settled()
+    assert (standby.call("/")[0], "topocast_leader 0.0" in standby.call("/metrics")[1]) == (200, True)
+    with urllib.request.urlopen(f"{standby.url}/v1/events", timeout=60) as stream:
+        save(tmp_path / "model.yaml", model("a[1-4]"))
+        change = eventually(lambda: standby.status()["discovery"]["change"])
+        assert topocast("accept", change, "--server", standby.url).returncode == 0
+        assert next_event(stream)["changes"]["counts"] == {"added": 0, "removed": 8, "moved": 0}
+
+
 def test_commands_reach_a_server_with_tls_and_a_token(serve, tmp_path):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
     command += " -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert"

@@ -1,10 +1,12 @@
 """The status page in a real browser."""
 
+import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
+from stages.discovery.providers.model.format import DOMAIN_ANNOTATION
 from tests.rig.browser import chromium
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import DATA, TOPOCAST, Server, save, topocast
@@ -76,6 +78,25 @@ def test_markup_in_a_name_is_text_on_the_page_and_in_the_svg(page, serve, tmp_pa
     page.goto(save(tmp_path / "f.svg", topocast("show", "--server", server.url, "--format", "svg").stdout).as_uri())
     assert MARKUP in [text.strip() for text in page.locator("text").all_text_contents()]
     assert page.locator("img, image, script").count() == 0
+
+
+def test_with_no_switches_each_domain_has_a_box(page, serve, tmp_path):
+    blocks = [{"nodes": f"{name}[1-4]", "annotations": {DOMAIN_ANNOTATION: f"nvl-{name}"}} for name in "ab"]
+    save(tmp_path / "model.yaml", json.dumps({"blocks": blocks}))
+    page.goto(serve(model_config(GRAPH)).url)
+    page.get_by_role("button", name="nvl-b, 4 nodes").press("Enter")
+    expect(page.locator("#results button")).to_have_text(["b1", "b2", "b3", "b4"])
+
+
+def test_below_a_path_prefix_a_passive_server_shows_what_a_request_finds(page, serve):
+    server = serve({})
+    page.route("**/*", lambda route: route.abort())
+    page.route("**/behind/**", lambda route: route.continue_(url=route.request.url.replace("/behind/", "/")))
+    page.goto(f"{server.url}/behind/")
+    expect(page.locator("#fabric")).to_have_text("Nothing is published yet.")
+    assert server.generate({"provider": {"name": "test"}, "engine": {"name": "graph"}})[0] == 200
+    expect(page.locator(".leaf b")).to_have_text(["S2", "S3"])
+    expect(page.locator("#figures")).to_contain_text("from a request to provider test")
 
 
 def test_ten_thousand_nodes_by_keyboard_and_mouse_behind_a_token_and_across_a_restart(page, serve, tmp_path):

@@ -94,7 +94,8 @@ def test_graphviz_reads_the_same_graph_whatever_the_names():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_saved_snapshot_is_read_back_however_it_was_saved(encoding):
     document = sight_of(NASTY).document()
-    text = json.dumps(json.loads(msgspec.json.encode(document)), indent="\t", sort_keys=True).replace("\n", "\r\n")
+    text = json.dumps(json.loads(msgspec.json.encode(document)), indent="\t", sort_keys=True)
+    text = f"# before the move\n\n{text}".replace("\n", "\r\n")
     assert msgspec.json.encode(read_snapshot(text.encode(encoding), "s"), order="sorted") == msgspec.json.encode(
         document, order="sorted"
     )

@@ -129,7 +129,9 @@ async def accept(request: web.Request) -> web.Response:
     change, feeds = _change_in(await read_body(request)), running_feeds(request.app[SERVICE])
     with anyio.move_on_after(SLOW_CLIENT_SECONDS):
         for key, feed in feeds.items():
-            if await feed.accept(change):
+            revision = feed.board.revision
+            # A change that goes away by itself at this moment publishes nothing.
+            if await feed.accept(change) and feed.board.revision != revision:
                 log.info("a held change was accepted", change=change, feed=key, client=request.remote)
                 return as_json(Accepted(change, key, feed.board.revision))
         another = any(feed.board.hold for feed in feeds.values())

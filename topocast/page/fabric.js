@@ -40,7 +40,7 @@ export class Picture {
     for (const scale of SCALES.filter(({ from, upTo }) => from <= model.nodes.size && model.nodes.size <= upTo)) {
       [this.#model, this.#pitch, this.#host.className] = [model, scale.pitch, scale.name];
       for (const known of [this.#leaves, this.#spots, this.#marked]) known.clear();
-      this.#host.replaceChildren(this.#inside(model.root, "on no known switch"));
+      this.#host.replaceChildren(this.#inside(model.root));
       if (this.#host.scrollHeight <= this.#host.clientHeight) break;
     }
     this.#host.scrollTop = scrolled;
@@ -66,11 +66,11 @@ export class Picture {
     if (box.top < frame.top || box.bottom > frame.bottom) this.#host.scrollTop += box.top - frame.top - frame.height / 3;
   }
 
-  #inside(branch, label) {
+  #inside(branch) {
     const children = [...branch.below.values()].sort((a, b) => naturally(this.#label(a), this.#label(b)));
     const row = element("div.row");
     for (const child of children) row.append(child.below.size ? this.#switch(child) : this.#leaf(child));
-    if (branch.hosts.length) row.append(this.#leaf(branch, label));
+    if (branch.hosts.length) row.append(this.#leaf(branch, "on it directly"));
     return row;
   }
 
@@ -82,7 +82,7 @@ export class Picture {
     const label = this.#label(branch);
     const caption = element("div.caption", element("b", label), element("span", counted(branch.total, "node")));
     caption.title = branch.id;
-    return element("div.switch", caption, this.#inside(branch, "on it directly"));
+    return element("div.switch", caption, this.#inside(branch));
   }
 
   #leaf(branch, label = this.#label(branch)) {
@@ -96,7 +96,7 @@ export class Picture {
     });
     this.#paint("nodes", hosts.map((name) => this.#spots.get(name)));
     leaf.tabIndex = -1;
-    leaf.dataset.switch = branch.id ?? "";
+    leaf.dataset.switch = branch.id;
     leaf.ariaLabel = `${label}, ${counted(hosts.length, "node")}`;
     this.#leaves.set(leaf, { hosts, columns, label });
     return leaf;

@@ -1,6 +1,6 @@
 // A snapshot, indexed for drawing and searching. Maps are used throughout: a node may be called "constructor".
 
-import { naturally } from "./dom.js";
+import { grouped, naturally } from "./dom.js";
 
 const COLOURS = 10;
 const mapOf = (object) => new Map(Object.entries(object));
@@ -20,6 +20,7 @@ export class Model {
     this.descriptions = new Map(Object.entries(snapshot.descriptions).filter(([, text]) => uses.get(text) === 1));
     this.colours = new Map([...this.domains.keys()].map((name, index) => [name, `d${index % COLOURS}`]));
     this.root = branch(null);
+    const pathless = [];
     for (const [name, { path }] of this.nodes) {
       let at = this.root;
       for (let tier = path.length - 1; tier >= 0; tier--) {
@@ -27,7 +28,13 @@ export class Model {
         at = at.below.get(path[tier]);
         at.total++;
       }
-      at.hosts.push(name);
+      (path.length ? at.hosts : pathless).push(name);
+    }
+    // Some providers know domains and no switches. Each domain then has a box of its own.
+    if (pathless.length) {
+      const domains = [...grouped(pathless, (name) => this.nodes.get(name).domain)];
+      const below = new Map(domains.map(([id, hosts]) => [id, { ...branch(id), label: id, hosts }]));
+      this.root.below.set(null, { ...branch(""), label: "On no known switch", below, total: pathless.length });
     }
   }
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.text import counted, one_line
 from pipeline.topology import Problem, is_host_name
-from topocast.views.outline import Branch, host_list, naturally, outline, summary, switch_name
+from topocast.views.outline import Branch, by_domain, host_list, naturally, outline, summary, switch_name
 from topocast.views.snapshot import SnapshotDocument, Verdict
 from topocast.views.terminal import Line, can_draw_lines, heading, table
 
@@ -94,9 +94,7 @@ def _node_table(document: SnapshotDocument) -> Iterator[Line]:
 
 
 def _domains(document: SnapshotDocument) -> Iterator[Line]:
-    hosts: dict[str | None, list[str]] = {}
-    for name, place in document.nodes.items():
-        hosts.setdefault(place.domain or None, []).append(name)
+    hosts = by_domain(document, document.nodes)
     rows, styles = [("DOMAIN", "NODES", "HOSTS")], ["dim"]
     for domain in sorted(document.domains, key=naturally):
         size = document.domains[domain]

@@ -1,7 +1,7 @@
 """A snapshot's paths, folded back into a tree for drawing."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -46,6 +46,13 @@ def outline(document: SnapshotDocument) -> Branch:
             branch.total += len(hosts)
         branch.hosts = hosts
     return root
+
+
+def by_domain(document: SnapshotDocument, hosts: Iterable[str]) -> dict[str | None, list[str]]:
+    found: dict[str | None, list[str]] = {}
+    for host in hosts:
+        found.setdefault(document.nodes[host].domain, []).append(host)
+    return found
 
 
 def naturally(name: str) -> list[int | str]:

@@ -6,7 +6,7 @@ from textwrap import wrap
 
 from pipeline.text import counted, one_line
 from topocast.views.fabric_text import by_reason
-from topocast.views.outline import Branch, host_list, naturally, outline, summary
+from topocast.views.outline import Branch, by_domain, host_list, naturally, outline, summary
 from topocast.views.snapshot import SnapshotDocument
 
 _COLOURS = "#3b82c4 #e08a2e #3aa57c #9a6fd0 #c9a921 #2aa6b8 #d56fa4 #7d9a35 #6577dd #a9744f".split()  # noqa: SIM905
@@ -55,10 +55,7 @@ def dot_lines(document: SnapshotDocument) -> Iterator[str]:
             name, note = branch.name, branch.note
             yield f"  {own} [label={_dot_text(_cut(name, 300), _cut(note, 300), counted(branch.total, 'node'))}];"
             yield from (f"  {own} -> {ids[id(child)]};" for child in branch.children())
-        by_domain: dict[str | None, list[str]] = {}
-        for host in branch.hosts:
-            by_domain.setdefault(document.nodes[host].domain, []).append(host)
-        for number, (domain, hosts) in enumerate(by_domain.items()):
+        for number, (domain, hosts) in enumerate(by_domain(document, branch.hosts).items()):
             label = _dot_text(_cut(host_list(hosts), 2 * _LONGEST_LINE), _cut(one_line(domain or ""), 300))
             yield f'  {own}_{number} [label={label}, fillcolor="{colours.get(domain, _NO_DOMAIN)}66"];'
             if branch is not root:
@@ -99,7 +96,8 @@ class _Drawing:
             self._branch(top, 0)
         if self._root.hosts:
             self._line(_NO_SWITCH, "n")
-            self._hosts(self._root.hosts)
+            for hosts in by_domain(document, self._root.hosts).values():
+                self._hosts(hosts)
         self._section("Unplaced nodes", [*_unplaced_lines(document)])
         self._section("Problems", [one_line(problem.message) for problem in document.problems])
         width, height = round(self._width) + _MARGIN, self._y + _MARGIN

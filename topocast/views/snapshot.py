@@ -16,6 +16,8 @@ from pipeline.status import Board, State
 from pipeline.text import one_line
 from pipeline.topology import MAX_TIERS, Node, Problem, Topology, Unplaced
 
+# People note above a saved file when and why they saved it.
+_OPENING = re.compile(r"\s*+(?:(?:#|//).*+\s*+)*+(?=\{)").match
 _REVISION_KEY = re.compile(r'"revision"\s*:')
 # That many domains of one small size are another kind of machine, and no fault.
 _A_KIND = 3
@@ -153,9 +155,9 @@ def domain_sizes(sizes: Mapping[str, int]) -> dict[str, DomainSize]:
 
 def read_snapshot(data: bytes, name: str) -> SnapshotDocument | None:
     """The snapshot saved in file `name`. `None` if the file is of another kind."""
-    if not data[:4096].decode(encoding_of(data), "replace").lstrip().startswith("{"):
+    if not (opening := _OPENING(data[:4096].decode(encoding_of(data), "replace").replace("\r\n", "\n"))):
         return None
-    text = decode_text(data, name)
+    text = decode_text(data, name)[opening.end() :]
     if not _REVISION_KEY.search(text):
         return None
     try:
