@@ -49,7 +49,7 @@ def _read_conf(text: str) -> Section:
         if note := _NOTE(line):
             notes[note[1]] = note[2].strip()
         elif words := line.partition("#")[0].split():
-            fields = {key.lower(): value for key, _, value in (word.partition("=") for word in words)}
+            fields = {key.lower(): value.strip('"') for key, _, value in (word.partition("=") for word in words)}
             kind, name = next(iter(fields.items()))
             if (
                 kind not in _KEYS

@@ -169,4 +169,9 @@ class _Draft:
 
     @cached_property
     def _adopted(self) -> dict[str, Numbering]:
-        return numbering_in(self._site.existing or b"", is_yaml=bool(self._params.topologies))
+        existing, is_yaml = self._site.existing, bool(self._params.topologies)
+        try:
+            return numbering_in(existing, is_yaml=is_yaml) if existing else {}
+        except InputError as error:
+            self.warnings.append(f"blocks are numbered afresh, as the existing file cannot be read: {error}")
+            return {}

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import count
 
 from msgspec import Struct
@@ -38,13 +37,14 @@ class Numbering(Struct, frozen=True):
 
 
 def numbering_in(content: bytes, *, is_yaml: bool) -> dict[str, Numbering]:
-    """The blocks of an existing file, by topology. One that cannot be read has none."""
+    """The blocks of an existing file, by topology. Raises `InputError`."""
     found = {}
-    with suppress(InputError):
-        for section in read_sections(decode_text(content, "the file", errors="replace"), is_yaml=is_yaml):
-            slots = tuple(Slot(unit.name, "", unit.note, compress(expand(unit.nodes or ""))) for unit in section.blocks)
-            if slots and len({slot.name for slot in slots if is_safe(slot.name, MAX_LONG_NAME_LENGTH)}) == len(slots):
-                found[section.name] = Numbering(section.sizes[0] if section.sizes else 0, slots)
+    for section in read_sections(decode_text(content, "the file", errors="replace"), is_yaml=is_yaml):
+        slots = tuple(Slot(unit.name, "", unit.note, compress(expand(unit.nodes or ""))) for unit in section.blocks)
+        if len({slot.name for slot in slots if is_safe(slot.name, MAX_LONG_NAME_LENGTH)}) < len(slots):
+            raise InputError("a block's name is used twice, or is not one plain word")
+        if slots:
+            found[section.name] = Numbering(section.sizes[0] if section.sizes else 0, slots)
     return found
 
 
@@ -104,12 +104,12 @@ class Rearrangement:
         homeless: defaultdict[str, list[Block]] = defaultdict(list)
         for group in self._groups:
             homeless[group[0]] += self._refill(group, owned.get(group, []))
-        held = self._reserve_fillers()
+        held = self._held_positions()
         runs = {
             domain: self._use_fillers(blocks, held[domain]) if domain in held else self._fresh[domain]
             for domain, blocks in homeless.items()
         }
-        self._place({domain: run for domain, run in runs.items() if run})
+        self._place({domain: run for domain, run in runs.items() if run}, held)
         return self._blocks + [Block()] * (-len(self._blocks) % self._top_width)
 
     def _owners(self) -> dict[Group, list[int]]:
@@ -149,8 +149,8 @@ class Rearrangement:
             self._put(position, Block("", hosts, group[0], group[1] if hosts else ""))
         return cut(*group, queue, self._capacity)
 
-    def _reserve_fillers(self) -> dict[str, list[int]]:
-        """Give each domain that stays its empty slots. Returns all the positions of each."""
+    def _held_positions(self) -> dict[str, list[int]]:
+        """The positions of each domain that stays: its blocks, its fillers, and gaps within the width it needs."""
         starts: dict[str, int] = {}
         held: defaultdict[str, list[int]] = defaultdict(list)
         domain = ""
@@ -161,7 +161,6 @@ class Rearrangement:
                 continue
             starts.setdefault(domain, position)
             held[domain].append(position)
-            self._put(position, replace(block, domain=domain))
         return held
 
     def _use_fillers(self, blocks: Sequence[Block], positions: Sequence[int]) -> list[Block]:
@@ -172,8 +171,9 @@ class Rearrangement:
             self._put(position, block)
         return list(blocks[len(empty) :])
 
-    def _place(self, runs: Mapping[str, Sequence[Block]]) -> None:
-        paths = [self._paths.get(block.domain) for block in self._blocks]
+    def _place(self, runs: Mapping[str, Sequence[Block]], held: Mapping[str, Sequence[int]]) -> None:
+        in_use = {position: self._paths[domain] for domain, positions in held.items() for position in positions}
+        paths = [in_use.get(position) for position in range(len(self._blocks))]
         # The fillers at the end were never anyone's.
         while paths and paths[-1] is None and not self._slots[len(paths) - 1].domain:
             paths.pop()

@@ -5,14 +5,16 @@ import yaml
 
 from pipeline.hostlist import expand
 from pipeline.state import FileBackend, StateStore
+from stages.sink.engines.slurm.params import LayoutParams
+from stages.sink.engines.slurm.render import Site, render
 from tests.support.components import make_sink
 from tests.support.kube import deliver
-from tests.support.slurm import rack, topology, units
+from tests.support.slurm import rack, random_topology, topology, units
 
 BLOCK = {"plugin": "topology/block"}
 
 
-class Site:
+class Writer:
     """Every write is made by a new engine, from the state file."""
 
     def __init__(self, folder, remembers=True, **params):
@@ -61,7 +63,7 @@ def numbered_rack(number, divided):
     ],
 )
 async def test_a_block_that_stays_is_never_renamed_or_moved(tmp_path, params, divided, remembers):
-    site, chance, present, before = Site(tmp_path, remembers, **params), random.Random(4), {3, 7, 20}, []
+    site, chance, present, before = Writer(tmp_path, remembers, **params), random.Random(4), {3, 7, 20}, []
     for _ in range(100):
         present = present ^ set(chance.sample(range(30), chance.randint(1, 3))) or {0}
         racks = [numbered_rack(number, divided) for number in present]
@@ -77,7 +79,7 @@ async def test_a_block_that_stays_is_never_renamed_or_moved(tmp_path, params, di
 
 
 async def test_an_emptied_block_waits_for_its_rack_and_a_newcomer_joins_its_neighbours(tmp_path):
-    site = Site(tmp_path, **BLOCK)
+    site = Writer(tmp_path, **BLOCK)
     a, b, c, d, e = simple("a"), simple("b"), simple("c", "s2"), simple("d", "s2"), simple("e", "s2")
     first = await site.write(a, b, c, d)
     assert owners(await site.write(a, c, d)) == "a.cd"
@@ -89,14 +91,14 @@ async def test_an_emptied_block_waits_for_its_rack_and_a_newcomer_joins_its_neig
 
 
 async def test_endless_replacement_does_not_grow_the_file(tmp_path):
-    site = Site(tmp_path, **BLOCK)
+    site = Writer(tmp_path, **BLOCK)
     for step in range(60):
         blocks = await site.write(*(simple(f"r{number}n") for number in range(step, step + 4)))
     assert len(blocks) <= 10
 
 
 async def test_a_new_domain_is_aligned_and_hosts_stay_in_their_block(tmp_path):
-    site = Site(tmp_path, **BLOCK, blockSizes=[2, 4, 16])
+    site = Writer(tmp_path, **BLOCK, blockSizes=[2, 4, 16])
     first = await site.write(simple("b", hosts=4), simple("c", hosts=2))
     assert owners(first) == "bbc....."
     fewer = rack("b[2-4]", "leaf-b s1 core", "b")
@@ -108,22 +110,22 @@ async def test_a_new_domain_is_aligned_and_hosts_stay_in_their_block(tmp_path):
 
 
 async def test_a_domain_with_a_new_id_keeps_its_block(tmp_path):
-    site = Site(tmp_path, **BLOCK)
+    site = Writer(tmp_path, **BLOCK)
     first = await site.write(simple("a"), simple("b"))
     assert await site.write(rack("a[1-2]", "leaf-a s1 core", "z"), simple("b")) == first
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 async def test_an_existing_files_numbering_is_adopted(tmp_path, encoding):
-    site = Site(tmp_path, **BLOCK)
-    lines = ["# by hand", "blockname=east \\", "  nodes=c1,c2  # rack c", "", "BlockName=block002 Nodes=b[1-2] "]
+    site = Writer(tmp_path, **BLOCK)
+    lines = ["# by hand", "blockname=east \\", "  nodes=c1,c2  # rack c", "", 'BlockName="block002" Nodes=b[1-2] ']
     site.path.write_text("\r\n".join(lines), encoding)
     blocks = await site.write(simple("a"), simple("b"), simple("c"))
     assert ([name for name, _ in blocks], owners(blocks)) == (["east", "block002", "block003"], "cba")
 
 
 async def test_numbering_adopted_without_a_write_outlives_the_file(tmp_path):
-    site, racks = Site(tmp_path, **BLOCK), (simple("b"), simple("c"))
+    site, racks = Writer(tmp_path, **BLOCK), (simple("b"), simple("c"))
     first = await site.write(*racks, stableBlocks=False)
     inode = site.path.stat().st_ino
     await site.write(*racks)
@@ -133,7 +135,29 @@ async def test_numbering_adopted_without_a_write_outlives_the_file(tmp_path):
 
 
 async def test_old_slurm_drops_an_emptied_block_and_keeps_the_names(tmp_path):
-    site = Site(tmp_path, **BLOCK, slurmVersion="24.11")
+    site = Writer(tmp_path, **BLOCK, slurmVersion="24.11")
     first = await site.write(simple("a"), simple("b"), simple("c"))
     assert await site.write(simple("a"), simple("c")) == [first[0], first[2]]
     assert await site.write(simple("a"), simple("b"), simple("c")) == first
+
+
+@pytest.mark.parametrize("version", [(24, 11), (26, 5)])
+@pytest.mark.parametrize("sizes", [(), (2,), (2, 8), (1, 2, 4)])
+def test_any_upheaval_lists_each_host_once_with_its_own_domain_and_then_settles(sizes, version):
+    chance, numbering = random.Random(2), {}
+    params = LayoutParams(plugin="topology/block", block_sizes=sizes, stable_blocks=True)
+    for _ in range(150):
+        wiring = random_topology(chance, sub_domains=chance.random() < 0.5)
+        result = render(wiring, params, Site(version=version, numbering=numbering))
+        numbering, blocks = result.numbering, result.layout.entries[0].shape.blocks
+        listed = sorted((name, block.domain) for block in blocks for name in block.nodes)
+        assert listed == sorted((name, node.domain) for name, node in wiring.nodes.items() if node.domain)
+        again = render(wiring, params, Site(version=version, numbering=numbering))
+        assert (again.text, again.numbering) == (result.text, numbering)
+
+
+async def test_a_file_that_cannot_be_adopted_gives_a_warning(tmp_path):
+    site = Writer(tmp_path, **BLOCK)
+    site.path.write_text("BlockName=east Nodes=a[1-\n")
+    assert await site.write(simple("a")) == [("block001", {"a1", "a2"})]
+    assert "numbered afresh" in site.plan.warnings[0]
