@@ -6,6 +6,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskStatus
 
+from pipeline.changes import Changes
 from pipeline.fanout import Fanout
 from pipeline.messages import Acceptance, Batch, Candidate, Observation, Outcome, Trigger
 from pipeline.status import Board
@@ -85,13 +86,15 @@ class Feed:
 
     async def accept(self, change: str) -> bool:
         """Publish the held change with that ID. False if it is not the one that is held."""
-        if not self.board.hold or self.board.hold.id != change:
+        if not (hold := self.board.hold) or hold.id != change:
             return False
         with self.outcomes.subscribe() as mailbox:
             await self._verdicts.send(Acceptance(change))
             async for outcome in mailbox:
                 if not outcome.hold or outcome.hold.id != change:
-                    return outcome.failure is None
+                    # A discovery may have ended the hold first, by showing something else.
+                    published = outcome.snapshot.changes if outcome.snapshot else Changes()
+                    return {*published.removed, *(move.node for move in published.moved)} >= set(hold.lost)
         return False
 
     def queue_depths(self) -> dict[str, int]:

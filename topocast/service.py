@@ -84,6 +84,10 @@ class Service:
         settings = wired.config.settings
         self.board.sources.clear()
         self.board.sinks.clear()
+        if self.board.hold:
+            # Only the feed that held it could publish it. The next discovery holds it again if need be.
+            self.board.hold = self.board.discovery.change = None
+            self.board.discovery.set("pending")
         async with anyio.create_task_group() as tasks:
             try:
                 self.feeds = Feeds(tasks, settings, self.store, self.board)
