@@ -178,7 +178,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
 
     def explain(self, node: str, topology: Topology) -> str | None:
         if not self._planned:
-            return None
+            return "its place depends on the slurmd pods; ask a running server, with --server"
         pods, layout = self._planned
         said = [f"Slurm node {name} is {layout.explain(name)}" for name, pod in pods.items() if pod.node == node]
         return "; ".join(said) or "not listed, as no Ready slurmd pod runs on it"

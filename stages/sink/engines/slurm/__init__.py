@@ -110,7 +110,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         if self._planned and self._planned[0] is topology:
             return self._planned[1].explain(node)
         if any(entry.asks_partition for entry in self.params.topologies.values()):
-            return None
+            return "its place depends on Slurm's partitions; ask a running server, with --server"
         numbering = Record.of(path, self.context.memory).numbering if (path := self.path()) else {}
         site = Site(version=parse_version(self.params.slurm_version) or NEWEST, numbering=numbering)
         try:
