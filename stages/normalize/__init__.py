@@ -63,7 +63,7 @@ def candidate_of(observation: Observation) -> Candidate:
         fabric=_facet(fabric),
         domains=_facet(findings.domains),
         listed=given if inventory is given else None,
-        silent=findings.silent | inventory.offline,
+        silent=(findings.silent | inventory.offline) - findings.excluded,
         # A simulator has its own list too, but stands for a cloud.
         from_file=findings.verbatim or (findings.inventory is not None and not findings.no_topology),
     )

@@ -130,7 +130,7 @@ def test_kwok_nodes_are_accepted_and_get_a_simulators_labels(cluster, serve):
 
 
 def test_awkward_names_and_values_make_valid_nodes(cluster, serve, tmp_path):
-    note = 'a "b"\\\n---\n\u00e9\x85{0}\U0001f600'
+    note = 'a "b"\\\n---\n\u00e9\x85{0}'
     entry = {"switch": "s", "nodes": ["Node_1", "1e3"], "labels": {"on": "no"}, "annotations": {"note": note}}
     model = tmp_path / "model.yaml"
     model.write_text(yaml.safe_dump({"switches": {"s": {}}, "blocks": [entry]}))

@@ -48,6 +48,7 @@ class FakeCloud:
     renews_tokens = False
     # A long-lived credential, for `credentials` to hand out. Errors echo it.
     secret = "s3cret-0f-the-cloud"
+    last_page_status = 500
 
     def __init__(self):
         self.url, self.fault = "", None
@@ -119,7 +120,7 @@ class FakeCloud:
         if self.fault == "repeated token":
             return items[:size], str(size)
         if self.fault == "last page fails" and start + size >= len(items) and region in (None, self.regions[-1]):
-            raise Refusal(500)
+            raise Refusal(self.last_page_status)
         return items[start : start + size], str(start + size) if start + size < len(items) else ""
 
     @property

@@ -18,6 +18,7 @@ from pipeline.errors import InputError, UpstreamError
 from pipeline.inventory import Identity
 from pipeline.reading.params import Params
 from pipeline.secrets import protect
+from pipeline.text import counted
 from stages.discovery.providers.cloud import MetadataProvider, PageSizes, sdk
 from stages.discovery.providers.cloud.metadata import REGION, WORD, MetadataService, checked, no_identity
 from stages.discovery.providers.cloud.records import Record
@@ -61,7 +62,7 @@ def _record(item: Any) -> Record:
     place = item.status.infiniband_topology_path
     path, domain = tuple(place.path if place else ())[::-1], item.spec.nvl_instance_group_id
     if path and len(path) != _TIERS:
-        reason = f"its InfiniBand path has {len(path)} parts, not fabric, POD and scalable unit; ask Nebius about it"
+        reason = f"its InfiniBand path has {counted(len(path), 'part')}, not fabric, POD and scalable unit; ask Nebius"
         return Record(item.metadata.id, (), domain, reason=reason)
     return Record(item.metadata.id, path, domain)
 
@@ -88,7 +89,7 @@ class NebiusProvider(MetadataProvider[sdk.SdkParams]):
         return Identity(checked(instance, self.instance_pattern, "instance ID"), checked(region, REGION, "region"))
 
     async def own_identity(self) -> Identity:
-        (document,) = await self.metadata_service.read("/instance-data")
+        (document,) = await self.metadata_service.read(self.context.clients, "/instance-data")
         try:
             data = msgspec.json.decode(document, type=_InstanceData)
             return self.identity_in((data.id, data.region))
@@ -128,7 +129,7 @@ class NebiusProvider(MetadataProvider[sdk.SdkParams]):
 
     async def _own(self, path: str, pattern: str, instead: str) -> str:
         try:
-            (document,) = await self.metadata_service.read(path)
+            (document,) = await self.metadata_service.read(self.context.clients, path)
             return checked(document, pattern, "ID") if pattern else document
         except (UpstreamError, ValueError) as error:
             message = f"the credentials lack {instead}, and this machine cannot supply it: {error}"

@@ -171,7 +171,7 @@ class MetadataProvider(CloudProvider[M]):
             return no_identity(error)
 
     async def own_identity(self) -> Identity:
-        found = self._identity_or_reason(await self.metadata_service.read())
+        found = self._identity_or_reason(await self.metadata_service.read(self.context.clients))
         if isinstance(found, str):
             raise UpstreamError(found)
         return found

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.clients import Clients
+from pipeline.clients.http import Api
 from pipeline.errors import InputError, UpstreamError
 from pipeline.secrets import protect
 from pipeline.text import one_line, quoted
@@ -72,35 +74,30 @@ class MetadataService(Struct, frozen=True):
         documents = [part.strip() for part in output.split(_FENCE)[1:-1]]
         return documents if len(documents) == len(self.paths) else None
 
-    async def read(self, *paths: str) -> list[str]:
-        """This machine's documents: those named, or else the identifying ones."""
-        import aiohttp
+    async def read(self, clients: Clients, *paths: str) -> list[str]:
+        """This machine's documents: those named, or else the identifying ones. Its callers do the retrying."""
+        api = Api(
+            clients,
+            "the metadata service",
+            self.url,
+            timeout=TIMEOUT_SECONDS,
+            attempts=1,
+            max_bytes=MAX_DOCUMENT_BYTES,
+            proxy=False,
+        )
 
         async def call(method: str, path: str, headers: Mapping[str, str]) -> str:
-            async with session.request(method, self.url + path, headers=headers, allow_redirects=False) as reply:
-                if reply.status != 200:
-                    message = f"the metadata service answered {reply.status} for {self.url + path}"
-                    raise UpstreamError(message, transient=reply.status == 429 or reply.status >= 500)
-                body = bytearray()
-                async for chunk in reply.content.iter_any():
-                    body += chunk
-                    if len(body) > MAX_DOCUMENT_BYTES:
-                        raise UpstreamError(f"the metadata service sent more than 1 MiB for {self.url + path}")
-                return body.decode(errors="replace").strip()
+            return (await api.send(method, path, headers=headers)).body.decode(errors="replace").strip()
 
+        headers = dict(self.headers)
         try:
-            # A session of its own, which ignores proxies: the service answers only the machine itself.
-            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as session:
-                headers = dict(self.headers)
-                if self.token:
-                    headers[self.token.header] = await call("PUT", self.token.path, self.token.request_headers)
-                    protect(headers[self.token.header])
-                return [await call("GET", path, headers) for path in paths or self.paths]
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise UpstreamError(
-                f"cannot read the metadata service at {self.url} ({str(error) or 'no answer'}); "
-                "check that this machine is an instance of that cloud, or set imdsUrl"
-            ) from error
+            if self.token:
+                headers[self.token.header] = await call("PUT", self.token.path, self.token.request_headers)
+                protect(headers[self.token.header])
+            return [await call("GET", path, headers) for path in paths or self.paths]
+        except UpstreamError as error:
+            advice = "check that this machine is an instance of that cloud, or set imdsUrl"
+            raise UpstreamError(f"{error}; {advice}", transient=error.transient) from error
 
 
 def checked(value: object, pattern: str, what: str) -> str:

@@ -48,14 +48,14 @@ class DefaultCredentials:
                 return str(project)
             raise InputError(f"{self._file} names no project; set the parameter project_id")
         try:
-            return checked((await self._metadata.read("/project/project-id"))[0], WORD, "project ID")
+            return checked((await self._metadata.read(self._clients, "/project/project-id"))[0], WORD, "project ID")
         except (UpstreamError, ValueError) as error:
             raise InputError(f"the project is unknown, so set the parameter project_id: {error}") from error
 
     async def _token_from_metadata(self) -> Token:
         advice = f"no Google credentials were found; set {_FILE_VARIABLE}, or attach a service account"
         try:
-            (document,) = await self._metadata.read("/instance/service-accounts/default/token")
+            (document,) = await self._metadata.read(self._clients, "/instance/service-accounts/default/token")
             grant = msgspec.json.decode(document, type=_Grant)
         except UpstreamError as error:
             raise UpstreamError(f"{advice}: {error}", transient=error.transient) from error

@@ -141,7 +141,7 @@ async def test_the_program_publishes_nothing_of_a_failed_listing_and_leaks_no_se
         "sources": [{"kind": "interval", "params": {"every": "10m"}}],
         "sinks": [{"engine": "slurm", "params": {"topologyConfigPath": str(target)}}],
     } | ({"credentialsPath": "creds.yaml"} if cloud.credentials() else {})
-    cloud.fault = "last page fails"
+    cloud.fault, cloud.last_page_status = "last page fails", 403
     async with serving(collect) as collector:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector, "OTEL_BSP_SCHEDULE_DELAY": "50"}
         server = await anyio.to_thread.run_sync(serve, config, env)

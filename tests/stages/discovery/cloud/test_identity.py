@@ -17,6 +17,7 @@ from tests.rig.provision import unavailable
 from tests.support.cloud import serving, started
 from tests.support.clouds import aws
 from tests.support.components import make_provider
+from tests.support.kube import open_clients_fixture  # noqa: F401
 from tests.support.program import topocast
 
 OCID = "ocid1.instance.oc1.iad.aaaa"
@@ -126,14 +127,14 @@ async def test_a_failing_node_costs_only_itself_and_no_page_becomes_an_id(metada
 
 
 @pytest.mark.parametrize("name", CLOUDS)
-async def test_a_machine_knows_itself(metadata, name):
+async def test_a_machine_knows_itself(metadata, clients, name):
     documents, metadata.required, identity = CLOUDS[name]
     metadata.hosts["own"] = documents(identity.instance)
-    assert await make_provider(name).own_identity() == identity
+    assert await make_provider(name, clients=clients).own_identity() == identity
     for answer in (PAGE, "x" * (2 << 20)):
         metadata.hosts["own"] = documents(answer)
         with pytest.raises(TopocastError, match="metadata service"):
-            await make_provider(name).own_identity()
+            await make_provider(name, clients=clients).own_identity()
 
 
 async def test_a_sweep_that_identifies_nobody_fails(metadata):
