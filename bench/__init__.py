@@ -1,0 +1,1 @@
+"""Speed, memory and load, each beside a baseline from the same run. `scripts/bench` runs it."""

@@ -1,0 +1,22 @@
+"""Each row is an async function from a size and an empty folder to its figures."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from bench.figures import Figure
+from bench.rows import apiserver, commands, probes, rest, scaling, soak, tracing
+from bench.sizes import Size
+
+ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
+    "capture": commands.capture,
+    "model": commands.model,
+    "startup": commands.startup,
+    "label": apiserver.label,
+    "change": apiserver.change,
+    "rest": rest.measure,
+    "scaling": scaling.measure,
+    "probes": probes.measure,
+    "tracing": tracing.measure,
+    "soak": soak.measure,
+}
+ONLY_WHEN_NAMED = {"soak"}

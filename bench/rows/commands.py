@@ -1,0 +1,83 @@
+"""One-off commands, as whole processes."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from pathlib import Path
+from statistics import median
+
+from bench import workloads
+from bench.figures import Figure, bounded, compared, count
+from bench.programs import TOPOCAST, Finished, run
+from bench.sizes import Size
+
+# What Topograph needs on the full inputs: its time in yardsticks, and its peak in MB.
+_TOPOGRAPH = {"capture": (0.38, 145), "tree": (2.2, 320), "block": (1.7, 315)}
+# The start of the right output's SHA-256. Those for 100,000 nodes are of Topograph's own output.
+_RIGHT = {
+    ("capture", 10_240): "c4eecfca4699",
+    ("capture", 320): "05760f799ea8",
+    ("tree", 100_000): "0e867933e1cd134cc76f5d05637296156d1c0a9befae6f0d83b7a436dbff0dc1",
+    ("block", 100_000): "40f18e00abbabc977610cd98737d76c7408f8621fc01d18aedd65a353a79a5b2",
+    ("tree", 720): "04f14899e68e",
+    ("block", 720): "5bd369a7b4f5",
+}
+_HEAVY = ("aiohttp", "kubernetes_asyncio")
+
+
+def saved(path: Path, text: Iterable[str]) -> Path:
+    """Replace the file in one step, as a server may be watching it."""
+    draft = path.with_suffix(".new")
+    draft.write_text("".join(text))
+    return draft.replace(path)
+
+
+async def capture(size: Size, folder: Path) -> list[Figure]:
+    path = saved(folder / "fabric.txt", workloads.capture(size.capture_hosts))
+    return await _against_topograph(size, path, "capture", size.capture_hosts, "tree", most=0.30)
+
+
+async def model(size: Size, folder: Path) -> list[Figure]:
+    path = saved(folder / "model.yaml", workloads.model(size.model_nodes))
+    return [
+        *await _against_topograph(size, path, "tree", size.model_nodes, "tree", most=1.1),
+        *await _against_topograph(size, path, "block", size.model_nodes, "block", most=0.85),
+    ]
+
+
+async def startup(size: Size, folder: Path) -> list[Figure]:
+    path = saved(folder / "model.yaml", workloads.model(36))
+    figures = []
+    for name, arguments, modules in (
+        ("--version", ["--version"], "click"),
+        ("generate, 36 nodes", ["generate", path], "anyio, asyncio, click, msgspec, yaml"),
+    ):
+        pairs = await _paired(
+            folder, [TOPOCAST, *arguments], [sys.executable, "-c", f"import {modules}"], size.runs * 3
+        )
+        imports = (await run(folder, TOPOCAST, *arguments, env={"PYTHONVERBOSE": "1"})).errors
+        figures += [
+            compared(name, [(a.seconds * 1000, b.seconds * 1000) for a, b in pairs], "ms", "only the imports", 1.5),
+            count(f"{name}: HTTP and Kubernetes clients imported", sum(f"import '{m}'" in imports for m in _HEAVY)),
+        ]
+    return figures
+
+
+async def _against_topograph(size: Size, path: Path, work: str, nodes: int, form: str, *, most: float) -> list[Figure]:
+    yardstick = [sys.executable, workloads.__file__, "yardstick", path]
+    pairs = await _paired(path.parent, [TOPOCAST, "generate", path, "--format", form], yardstick, size.runs)
+    yardsticks, megabytes = _TOPOGRAPH[work]
+    name, right = f"{nodes:,} nodes to {form}", _RIGHT[work, nodes]
+    return [
+        compared(name, [(a.seconds, b.seconds) for a, b in pairs], "s", f"yardstick (Topograph: {yardsticks})", most),
+        bounded(f"{name}: peak", median(a.megabytes for a, _ in pairs), "MB", megabytes),
+        count(f"{name}: wrong outputs", sum(not sha256(a.output).hexdigest().startswith(right) for a, _ in pairs)),
+    ]
+
+
+async def _paired(
+    folder: Path, ours: Sequence[object], baseline: Sequence[object], runs: int
+) -> list[tuple[Finished, Finished]]:
+    # The first run writes any missing bytecode and fills the page cache.
+    await run(folder, *ours)
+    return [(await run(folder, *ours), await run(folder, *baseline)) for _ in range(runs)]
