@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeVar, cast
 
-from msgspec import Struct, inspect
+from msgspec import Meta, Struct, inspect
 
 from pipeline.errors import InputError
 from pipeline.reading.duration import Duration, parse_duration
@@ -28,6 +28,11 @@ class Params(Struct, frozen=True, kw_only=True, rename="camel"):
 
     `msgspec.Meta` bounds are enforced, and `__post_init__` may raise `InputError` for a rule across fields.
     """
+
+
+def if_empty(meaning: object) -> Meta:
+    """For a section in which `{}` stands for `meaning`, and null is a mistake rather than the default."""
+    return Meta(extra={"if_empty": meaning})
 
 
 def convert(
@@ -65,6 +70,10 @@ class _Converter:
         return value
 
     def annotated(self, value: Any, info: inspect.Metadata, where: str) -> Any:
+        if info.extra and value is None:
+            raise _at(where, "is empty; fill it in, or leave it out")
+        if info.extra and value == {}:
+            return info.extra["if_empty"]
         return self.convert(value, info.type, where)
 
     def text(self, value: Any, info: inspect.StrType, where: str) -> str:
@@ -151,7 +160,7 @@ class _Converter:
                 self._note_unknown(key, info, where)
             elif field.name in given:
                 raise _at(_join(where, field.encode_name), "is given twice, in different case; keep one")
-            elif item is not None or isinstance(field.type, inspect.AnyType):
+            elif item is not None or isinstance(field.type, inspect.AnyType) or getattr(field.type, "extra", None):
                 given[field.name] = self.convert(item, field.type, _join(where, field.encode_name))
         for field in info.fields:
             if field.required and field.name not in given:
