@@ -29,6 +29,7 @@ async def test_no_change_means_no_write_and_no_revision():
     async with running_feed(provider, engine) as feed:
         await rediscover(feed, provider, findings({"n1": "a"}))
         assert (len(engine.writes), feed.board.revision, feed.board.discovery.runs) == (1, 1, 2)
+        assert feed.board.sinks["recorder"].state == "ok"
 
 
 async def test_drift_is_repaired_without_a_discovery():

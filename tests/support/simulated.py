@@ -98,7 +98,7 @@ async def rediscover(feed, provider, answer):
     """The outcome of one more discovery, which gives `answer`."""
     await anyio.sleep(1)
     provider.answer = answer
-    with feed.outcomes.subscribe() as mailbox:
+    with feed.outcomes.subscribe() as mailbox, anyio.fail_after(3600):
         feed.trigger("test", "changed", immediate=True)
         outcome = await mailbox.receive()
     await anyio.sleep(0.5)
