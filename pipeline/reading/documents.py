@@ -154,7 +154,8 @@ class _YamlBuilder:
             # A long text that is repeated costs what many values do.
             weight = len(value) // 32 if isinstance(value, str) else self._values - before
             self._anchors[event.anchor] = value, weight, self._deepest - depth
-        self._deepest = max(self._deepest, outer_deepest)
+        if outer_deepest > self._deepest:
+            self._deepest = outer_deepest
         return value
 
     def _alias(self, event: Any, depth: int) -> Any:

@@ -20,6 +20,8 @@ T = TypeVar("T")
 _BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys(
     ("false", "f", "0", "no", "off"), False
 )
+# `dict` comes first since a check against an abstract class is slow.
+_SECTIONS = (dict, Mapping, type(None))
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?").fullmatch
 
 
@@ -53,6 +55,9 @@ def _type_info(shape: type) -> inspect.Type:
 class _Converter:
     def __init__(self, unknown: list[str] | None, secret: bool) -> None:
         self._unknown, self._secret = unknown, secret
+        # Worked out once for each type, as a model has thousands of entries.
+        self._options: dict[tuple[int, type], inspect.Type] = {}
+        self._fields: dict[type, dict[str, inspect.Field]] = {}
 
     def convert(self, value: Any, info: Any, where: str) -> Any:
         return _READERS[type(info)](self, value, info, where)
@@ -77,18 +82,21 @@ class _Converter:
         return self.convert(value, info.type, where)
 
     def text(self, value: Any, info: inspect.StrType, where: str) -> str:
-        if isinstance(value, dict | list) or value is None:
-            raise self._wrong(value, "text", where)
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        text = str(value).lower() if isinstance(value, bool) else str(value)
+        text = value if type(value) is str else self._spelt(value, where)
         if info.min_length and not text.strip():
             raise _at(where, "must not be empty")
         if info.max_length and len(text) > info.max_length:
             raise _at(where, f"must have at most {info.max_length} characters")
         if info.pattern and not re.search(info.pattern, text):
-            raise self._wrong(value, f"text that matches {info.pattern}", where)
+            raise self._wrong(text, f"text that matches {info.pattern}", where)
         return text
+
+    def _spelt(self, value: Any, where: str) -> str:
+        if isinstance(value, dict | list) or value is None:
+            raise self._wrong(value, "text", where)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        return str(value).lower() if isinstance(value, bool) else str(value)
 
     def boolean(self, value: Any, info: inspect.BoolType, where: str) -> bool:
         if (known := _BOOLEANS.get(str(value).strip().lower())) is None:
@@ -146,14 +154,17 @@ class _Converter:
     def union(self, value: Any, info: inspect.UnionType, where: str) -> Any:
         if value is None and info.includes_none:
             return None
-        options = [option for option in info.types if not isinstance(option, inspect.NoneType)]
         form = type(value) if isinstance(value, dict | list) else str
-        return self.convert(value, next((o for o in options if _form_of(o) is form), options[0]), where)
+        if (key := (id(info), form)) not in self._options:
+            options = [option for option in info.types if not isinstance(option, inspect.NoneType)]
+            self._options[key] = next((option for option in options if _form_of(option) is form), options[0])
+        return self.convert(value, self._options[key], where)
 
     def struct(self, value: Any, info: inspect.StructType, where: str) -> Any:
-        if not isinstance(value, Mapping | None):
+        if not isinstance(value, _SECTIONS):
             raise self._wrong(value, "a mapping", where)
-        fields = {field.encode_name.lower(): field for field in info.fields}
+        if (fields := self._fields.get(info.cls)) is None:
+            fields = self._fields[info.cls] = {field.encode_name.lower(): field for field in info.fields}
         given: dict[str, Any] = {}
         for key, item in (value or {}).items():
             if not (field := fields.get(key.lower())):

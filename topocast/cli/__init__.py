@@ -1,5 +1,6 @@
 """The command line. Each command is a module, imported only when it is run."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -28,7 +29,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"topocast.cli.{cmd_name}").command
+        # Modules live for ever, so looking for garbage among them, now and again at exit, only costs time.
+        gc.disable()
+        try:
+            command: click.Command = import_module(f"topocast.cli.{cmd_name}").command
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

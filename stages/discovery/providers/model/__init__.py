@@ -1,7 +1,7 @@
 """Provider `test`: a model file in place of a cluster, and faked answers for testing clients."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from pipeline.components import Provider, ProviderContext
 from pipeline.errors import InputError, TopocastError
@@ -9,8 +9,9 @@ from pipeline.findings import Domains, Fabric, Findings
 from pipeline.inventory import Identity, Inventory
 from pipeline.reading.params import Params, convert
 from pipeline.supervision import compute
-from pipeline.topology import SwitchPath
 from stages.discovery.providers.model.format import EMBEDDED_MODELS, HostGroup, read_model
+
+T = TypeVar("T")
 
 _NOT_IN_MODEL = "the model puts it on no switch and in no domain"
 # With no model, Topograph serves this tree: the node numbers on each leaf.
@@ -65,26 +66,18 @@ class ModelProvider(Provider[ModelParams]):
 
 
 def model_findings(groups: Sequence[HostGroup]) -> Findings:
-    members: dict[str, Identity] = {}
-    paths: dict[str, SwitchPath] = {}
-    domains: dict[str, str] = {}
-    sub_domains: dict[str, str] = {}
-    labels: dict[str, Mapping[str, str]] = {}
-    reasons: dict[str, str] = {}
-    for group in groups:
-        hosts, region = group.hosts, group.region
-        members.update({host: Identity(f"i-{host}", region) for host in hosts})
-        labels.update(dict.fromkeys(hosts, group.labels))
-        if group.path:
-            paths.update(dict.fromkeys(hosts, group.path))
-        else:
-            reasons.update(dict.fromkeys(hosts, _NOT_IN_MODEL))
-        if group.domain:
-            domains.update(dict.fromkeys(hosts, group.domain))
-        if group.sub_domain:
-            sub_domains.update(dict.fromkeys(hosts, group.sub_domain))
-    fabric, inventory = Fabric(paths, reasons=reasons), Inventory.of(members)
-    return Findings(fabric, Domains(domains, sub_domains), inventory, no_topology=True, labels=labels, verbatim=True)
+    def by_host(value_of: Callable[[HostGroup], T | None]) -> dict[str, T]:
+        return {host: value for group in groups if (value := value_of(group)) for host in group.hosts}
+
+    regions = ((group.hosts, group.region) for group in groups)
+    return Findings(
+        Fabric(by_host(lambda group: group.path), reasons=by_host(lambda group: None if group.path else _NOT_IN_MODEL)),
+        Domains(by_host(lambda group: group.domain), by_host(lambda group: group.sub_domain)),
+        Inventory.of({host: Identity(f"i-{host}", region) for hosts, region in regions for host in hosts}),
+        no_topology=True,
+        labels=by_host(lambda group: group.labels),
+        verbatim=True,
+    )
 
 
 def _default_tree() -> Findings:

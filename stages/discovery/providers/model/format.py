@@ -1,6 +1,8 @@
 """Topograph's model format: a cluster written by hand."""
 
+from collections import Counter
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
@@ -65,13 +67,15 @@ class HostGroup(Struct, frozen=True):
         return self.domain and (self.annotations.get(SUB_DOMAIN_ANNOTATION) or None)
 
     def below(self, switch: str | None, part: _Switch | _Entry, hosts: list[str]) -> "HostGroup":
-        pairs = (*part.labels.items(), *part.annotations.items())
+        weight = self.weight + len(switch or "")
+        for key, value in (*part.labels.items(), *part.annotations.items()):
+            weight += _BYTES_PER_KEY + len(key) + len(value)
         return HostGroup(
             hosts,
             self.path if switch is None else (switch, *self.path),
             {**self.labels, **part.labels} if part.labels else self.labels,
             {**self.annotations, **part.annotations} if part.annotations else self.annotations,
-            self.weight + len(switch or "") + sum(_BYTES_PER_KEY + len(key) + len(value) for key, value in pairs),
+            weight,
         )
 
 
@@ -99,7 +103,7 @@ def _groups(model: _Document) -> list[HostGroup]:
     if not model.blocks:
         raise InputError("the model declares no hosts; list them under blocks")
     forest = _Forest(model.switches)
-    groups = []
+    groups: list[HostGroup] = []
     declared: set[str] = set()
     inherited = 0
     for index, entry in enumerate(model.blocks):
@@ -107,10 +111,13 @@ def _groups(model: _Document) -> list[HostGroup]:
             hosts = expand(entry.nodes, MAX_HOSTS - len(declared))
             if not hosts:
                 raise InputError("the entry has no hosts; list them under nodes")
-            for host in hosts:
-                if host in declared:
-                    raise InputError(f"the host {one_line(host)} is declared more than once")
-                declared.add(host)
+            expected = len(declared) + len(hosts)
+            declared.update(hosts)
+            if len(declared) != expected:
+                uses = Counter(chain(hosts, *(group.hosts for group in groups)))
+                raise InputError(
+                    f"the host {one_line(next(h for h in hosts if uses[h] > 1))} is declared more than once"
+                )
             groups.append((forest.at(entry.switch) if entry.switch else _TOP).below(None, entry, hosts))
             inherited += groups[-1].weight * (len(hosts) + len(groups[-1].path))
             if inherited > MAX_INHERITED_BYTES:
