@@ -1,8 +1,10 @@
-"""Talking to whatever supervises the process: signals in, readiness out."""
+"""The life of a long-running process: the interpreter's settings, signals in, readiness out."""
 
+import gc
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,10 +15,25 @@ from pipeline.telemetry.logs import log
 
 # Supervisors allow 5 s. Files are replaced atomically, so leaving by force tears none.
 _FORCED_EXIT_SECONDS = 4.5
+_M_ARENA_MAX = -8
+
+
+def _tune_interpreter() -> None:
+    """Keep the event loop prompt, and memory level, while threads build large snapshots."""
+    # Snapshots hold no cycles, yet by default building one sets off full collections that stop everything for 0.1 s.
+    gc.set_threshold(20_000)
+    # After each system call the event loop waits this long for a busy thread, and one probe takes a dozen calls.
+    sys.setswitchinterval(0.001)
+    # glibc gives each thread a heap of its own, and each would keep the room that one snapshot took.
+    with suppress(ImportError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 async def stopped_by_signals(work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` until it returns, or SIGTERM or SIGINT arrives."""
+    """Run `work` as the whole of the process, until it returns, or SIGTERM or SIGINT arrives."""
+    _tune_interpreter()
 
     async def stop_on_signal() -> None:
         async for number in signals:
