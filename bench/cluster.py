@@ -29,7 +29,7 @@ _WHEN = "2026-01-01T00:00:00Z"
 _FEATURES = {f"feature.node.kubernetes.io/cpu-cpuid.EXTENSION{number}": "true" for number in range(55)}
 _RESOURCES = {"cpu": "144", "memory": "960Gi", "ephemeral-storage": "14Ti", "pods": "110", "nvidia.com/gpu": "4"}
 _CONDITIONS = dict.fromkeys(("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"), "False")
-STATUS = {
+STATUS: Manifest = {
     "capacity": _RESOURCES,
     "allocatable": _RESOURCES,
     "conditions": [

@@ -73,7 +73,7 @@ class StandIn:
     def populate(self, nodes: int, *, bare: bool = False) -> None:
         """Nodes as the real server sends them, with a slurmd pod on each."""
         status = msgspec.Raw(msgspec.json.encode(STATUS))
-        fields = {"f:metadata": {"f:labels": {f"f:{key}": {} for key in node(0)["metadata"]["labels"]}}}
+        fields: Manifest = {"f:metadata": {"f:labels": {f"f:{key}": {} for key in node(0)["metadata"]["labels"]}}}
         managed = msgspec.Raw(msgspec.json.encode([{"manager": "kubelet", "fieldsV1": fields}]))
         for number in range(nodes):
             manifest = node(number, bare=bare)

@@ -31,7 +31,7 @@ from topocast.wiring import Wiring
 Step = Callable[[], Awaitable[object]]
 
 _RUN = Run(1, SpanRef("0"))
-_TEXT_SINKS = [
+_TEXT_SINKS: list[dict[str, Any]] = [
     {"name": "slurm-tree", "engine": "slurm"},
     {"name": "slurm-block", "engine": "slurm", "params": {"plugin": "topology/block", "slurmVersion": "26.05"}},
     {"engine": "graph"},
