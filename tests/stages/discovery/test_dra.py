@@ -48,3 +48,11 @@ async def test_no_domain_at_all_names_the_label(cluster, clients):
 def test_only_a_label_can_be_the_source(accelerator):
     with pytest.raises(InputError, match="accelerator"):
         make_provider("dra", {"accelerator": accelerator})
+
+
+@pytest.mark.parametrize("name", ["dra", "infiniband-k8s"])
+def test_an_unknown_key_inside_accelerator_is_collected_like_any_other(name):
+    wires = wiring()
+    section = {"source": "kubernetes-label", "kubernetesLabel": {"key": CLIQUE, "keys": "x"}}
+    wires.provider(name, {"accelerator": section}, "provider.params", None)
+    assert wires.unknown_keys == ["provider.params.accelerator.kubernetesLabel.keys: unknown key; did you mean key?"]

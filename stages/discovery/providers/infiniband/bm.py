@@ -30,7 +30,7 @@ class BareMetalProvider(LiveProvider[BareMetalParams]):
 
     def __init__(self, params: BareMetalParams, context: ProviderContext) -> None:
         super().__init__(params, context)
-        if self.accelerator.label or self.accelerator.compute_domain_cliques:
+        if params.accelerator.label or params.accelerator.compute_domain_cliques:
             raise InputError("accelerator: infiniband-bm cannot read Kubernetes; use the source nvidia-smi or none")
         if params.local and params.scan_from:
             raise InputError("local and scanFrom are both set; keep one")

@@ -45,15 +45,15 @@ class KubernetesProvider(LiveProvider[KubernetesParams], LooksOnNode):
     def __init__(self, params: KubernetesParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         check_labels(params.node_selector, "nodeSelector")
-        self._domains = NodeDomains(self.accelerator, params.node_selector, context.clients)
-        self._device_plugin = DevicePlugin(self.accelerator.nvidia_smi, context.clients)
+        self._domains = NodeDomains(params.accelerator, params.node_selector, context.clients)
+        self._device_plugin = DevicePlugin(params.accelerator.nvidia_smi, context.clients)
 
     @property
     def _namespace(self) -> str:
         return self.params.broker.namespace or os.environ.get("NODE_DATA_BROKER_NAMESPACE", "").strip()
 
     def node_keys(self) -> NodeKeys:
-        return NodeKeys() if self.accelerator.source == "none" else self._domains.node_keys()
+        return NodeKeys() if self.params.accelerator.source == "none" else self._domains.node_keys()
 
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         brokers = {"namespace": self._namespace, "podSelector": {"matchLabels": {"app.kubernetes.io/name": _BROKER}}}
@@ -89,4 +89,5 @@ class KubernetesProvider(LiveProvider[KubernetesParams], LooksOnNode):
         return await self._domains.find(inventory)
 
     async def look_on_node(self, name: str) -> NodeFacts:
-        return await self._device_plugin.look(name) if self.accelerator.source == "nvidia-smi" else NodeFacts()
+        asks = self.params.accelerator.source == "nvidia-smi"
+        return await self._device_plugin.look(name) if asks else NodeFacts()

@@ -24,7 +24,7 @@ from stages.discovery.providers.infiniband.capture import read_capture
 from stages.discovery.providers.infiniband.options import FabricOptions, ScanReader
 from stages.discovery.providers.infiniband.scan import Scan, merge_scans
 from stages.discovery.providers.infiniband.survey import Coverage, Survey
-from stages.discovery.providers.nvlink import read_accelerator
+from stages.discovery.providers.nvlink import NO_ACCELERATOR, AcceleratorSection
 
 _Adapter = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}(?::[1-9][0-9]{0,2})?\Z")]
 # Each step stops with this share of its time used, so that the one around it can still report what it has.
@@ -34,7 +34,7 @@ _LOST_PACKET = re.compile(r"DR path|bad status|mad_?rpc|iberror|ibwarn.*time(?:d
 
 
 class LiveParams(FabricOptions, frozen=True):
-    accelerator: Any = {}
+    accelerator: AcceleratorSection = NO_ACCELERATOR
     # Each as `mlx5_0`, or `mlx5_0:2` for its second port.
     adapters: Annotated[tuple[_Adapter, ...], Meta(max_length=16)] = ()
     scan_timeout: Duration = Duration(120)
@@ -59,7 +59,6 @@ P = TypeVar("P", bound=LiveParams)
 class LiveProvider(Provider[P]):
     def __init__(self, params: P, context: ProviderContext) -> None:
         super().__init__(params, context)
-        self.accelerator = read_accelerator(params.accelerator)
         self._reader = ScanReader(params, context.files)
         self._surveys = {adapter: Survey() for adapter in params.adapters or ("",)}
 
@@ -85,7 +84,7 @@ class LiveProvider(Provider[P]):
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(find_fabric)
-            if self.accelerator.source != "none":
+            if self.params.accelerator.source != "none":
                 found = await attempt(partial(self.domains, inventory), what="the domain query", timeout=_time_left())
                 domains = Findings(domains=found) if isinstance(found, Failure) else found
         return Findings(fabric.fabric, domains.domains, silent=fabric.silent | domains.silent)

@@ -1,11 +1,10 @@
 """NVLink domains, for the providers that take the parameter `accelerator`."""
 
-from typing import Any, Literal
+from typing import Annotated, Literal
 
 from pipeline.clients.kubernetes.names import check_label_key, check_namespace, check_object_name
 from pipeline.errors import InputError
-from pipeline.reading.params import Params, convert
-from pipeline.telemetry.logs import log
+from pipeline.reading.params import Params, if_empty
 
 CLIQUE_LABEL = "nvidia.com/gpu.clique"
 
@@ -50,12 +49,5 @@ class Accelerator(Params, frozen=True):
         return self.kubernetes_label.key.strip() if self.source == "kubernetes-label" else ""
 
 
-def read_accelerator(value: Any) -> Accelerator:
-    """The parameter comes untyped, because null is an error here and `{}` needs no source."""
-    if value is None:
-        raise InputError("accelerator: is empty; give it a source, or leave it out")
-    unknown: list[str] = []
-    accelerator = Accelerator("none") if value == {} else convert(value, Accelerator, "accelerator", unknown)
-    for warning in unknown[:5]:
-        log.warning(warning)
-    return accelerator
+NO_ACCELERATOR = Accelerator("none")
+AcceleratorSection = Annotated[Accelerator, if_empty(NO_ACCELERATOR)]

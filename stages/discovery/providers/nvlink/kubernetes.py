@@ -64,7 +64,8 @@ class NodeDomains:
 
     def _why_none(self) -> str:
         if label := self._accelerator.label:
-            return f"the Node has no label {label}"
+            advice = "check that it has multi-node NVLink and GPU Feature Discovery"
+            return f"the Node has no label {label}; {advice if label == CLIQUE_LABEL else 'set it'}"
         return f"the Node has no NVLink domain in the annotation {DOMAIN_ANNOTATION} yet; its broker's log says why"
 
     async def _cliques(self) -> tuple[dict[str, str], str]:

@@ -172,5 +172,7 @@ async def test_pods_scan_and_cliques_fill_the_gaps(cluster, kubelet, clients):
     clique = {"apiVersion": "resource.nvidia.com/v1beta1", "kind": "ComputeDomainClique", "metadata": {"name": "c"}}
     cluster.apply(outside_file("crds/resource.nvidia.com_computedomaincliques.yaml"), clique | {"daemons": daemons})
     assert (await provider.discover(inventory(*nodes))).domains.domains == {"a001": "own.1", "a002": f"{UUID}.2"}
+    found = await make_provider("dra", clients=clients).discover(inventory("a001", "a002"))
+    assert found.domains.domains == {"a001": "own.1", "a002": f"{UUID}.2"}
     cluster.request("DELETE", cluster.path_of(clique))
     assert (await provider.discover(inventory())).silent == {"a002"}
