@@ -7,6 +7,7 @@ from pipeline.errors import InputError
 from pipeline.inventory import Identity, Inventory
 from stages.discovery.providers.lldp.neighbours import parse_neighbours
 from stages.discovery.providers.lldp.selection import LldpParams, Selection
+from stages.normalize.tiers import build_tiers
 from tests.support.components import make_provider
 
 ID = {"id": {"type": "mac", "value": "00:11:22:AA:bb:55"}}
@@ -58,6 +59,13 @@ def test_only_a_node_that_hears_other_switches_has_lost_its_own():
     assert "only on mgmt" in found.fabric.reasons["b"]
 
 
+@pytest.mark.parametrize(("root", "above"), [("", ()), ("fabric", ("fabric",))])
+def test_leaves_share_a_parent_only_if_the_operator_says_so(root, above):
+    answers = {"a": parse_neighbours(ONE), "b": parse_neighbours(ONE.replace(":55", ":56"))}
+    cabling = Selection(LldpParams(root=root)).findings(answers).fabric
+    assert build_tiers(cabling, answers).paths == {"a": (LEAF, *above), "b": ("lldp-001122aabb56", *above)}
+
+
 async def simulate(tmp_path, content, inventory):
     (tmp_path / "lldp.log").write_bytes(content if isinstance(content, bytes) else content.encode())
     return await make_provider("lldp-sim", {"lldpFileName": "lldp.log"}, folder=tmp_path).discover(inventory)
@@ -82,6 +90,7 @@ async def test_a_file_that_is_empty_or_cut_off_is_refused(tmp_path, text):
     [
         ({"interfaces": ["a"], "interfaceRegex": "a"}, "both set"),
         ({"interfaceRegex": "("}, "no valid RE2"),
+        ({"root": "a b"}, "root: expected"),
         ({"railID": "r$1"}, "needs interfaceRegex"),
         ({"interfaceRegex": "(a)", "railID": "$1x"}, "has no group"),
     ],

@@ -21,6 +21,8 @@ _GROUP = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 class LldpParams(Params, frozen=True, kw_only=True):
     interfaces: Annotated[tuple[Annotated[str, Meta(min_length=1)], ...], Meta(max_length=256)] = ()
     interface_regex: Annotated[str, Meta(max_length=1000)] = ""
+    # No node hears what joins the leaves, so only the operator can say that something does.
+    root: Annotated[str, Meta(pattern=r"^(?:[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?\Z")] = ""
 
     def __post_init__(self) -> None:
         if self.interfaces and self.interface_regex:
@@ -29,7 +31,7 @@ class LldpParams(Params, frozen=True, kw_only=True):
 
 class Selection:
     def __init__(self, params: LldpParams) -> None:
-        self._names = {name.strip() for name in params.interfaces}
+        self._names, self._root = {name.strip() for name in params.interfaces}, params.root
         self._pattern = _compiled(params.interface_regex) if params.interface_regex else None
 
     def of(self, neighbours: Sequence[Neighbour]) -> list[Neighbour]:
@@ -78,7 +80,8 @@ class Selection:
         if reasons and not hosts:
             first = min(reasons)
             raise UpstreamError(f"none of {counted(len(reasons), 'node')} has a switch. {first}: {reasons[first]}")
-        return Findings(Cabling(hosts, descriptions=descriptions, reasons=reasons), silent=frozenset(silent))
+        peers = {self._root: [*hosts]} if self._root and hosts else {}
+        return Findings(Cabling(hosts, peers, descriptions=descriptions, reasons=reasons), silent=frozenset(silent))
 
 
 def none_selected(neighbours: Sequence[Neighbour]) -> str:
