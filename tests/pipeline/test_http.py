@@ -1,9 +1,13 @@
 """The shared HTTP client, against loopback servers."""
 
 import gzip
+import html
+import json
 import time
 from contextlib import asynccontextmanager
 from email.utils import formatdate
+from functools import partial
+from urllib.parse import quote
 
 import anyio
 import pytest
@@ -12,10 +16,10 @@ from msgspec.structs import replace
 
 from pipeline.access import FileAccess
 from pipeline.clients import open_clients
-from pipeline.clients.http import Api, Login, Page, Tls, Token, all_pages, basic, bearer
+from pipeline.clients.http import Api, Login, Page, Tls, Token, all_pages, basic, bearer, said
 from pipeline.clients.http.transport import _proxy_for
 from pipeline.errors import Failure, InputError, UpstreamError
-from pipeline.secrets import protect
+from pipeline.secrets import MAX_PASSING_SECRETS, protect
 from tests.support.cloud import serving
 from tests.support.program import free_port
 from tests.support.rest import answering, serving_tls, short_pauses  # noqa: F401
@@ -132,13 +136,30 @@ async def test_no_redirect_cookie_or_netrc_carries_credentials(tmp_path, monkeyp
     assert not {"Cookie", "Authorization"} & set(seen[1].headers)
 
 
-async def test_an_echoed_secret_is_masked_even_where_the_quote_is_cut():
-    protect("hunter2-hunter2")
+@pytest.mark.parametrize(
+    "spell",
+    [
+        partial(json.dumps, ensure_ascii=False),
+        lambda text: json.dumps(json.dumps(text)).replace("<", "\\u003c").replace("/", "\\/"),
+        lambda text: html.escape(json.dumps(text, ensure_ascii=False)),
+        repr,
+        quote,
+    ],
+)
+def test_an_echoed_secret_is_masked_however_it_is_escaped(spell):
+    protect(secret := 'open<&"\u00e9\\ +/sesame')
+    assert "***" in said(spell(secret))
+    assert "sesame" not in said(spell(secret))
 
+
+async def test_an_echoed_secret_is_masked_even_where_the_quote_is_cut():
     async def echo(request):
         return web.Response(status=400, text=f"{request.headers['Authorization']}\x1b".ljust(290) + "hunter2-hunter2")
 
     async with calling(echo, auth=basic("someone", "else")) as (api, _):
+        for number in range(MAX_PASSING_SECRETS):
+            protect(f"newer-{number}")
+        protect("hunter2-hunter2")
         message = (await failure_of(api.send("GET"))).message
     assert "Basic ***\\x1b" in message
     assert "hunter" not in message

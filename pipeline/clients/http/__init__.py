@@ -2,6 +2,7 @@
 
 from pipeline.clients.http.api import Api, HttpError
 from pipeline.clients.http.auth import Auth, Login, StaticAuth, Token, basic, bearer
+from pipeline.clients.http.echo import said
 from pipeline.clients.http.paging import Page, all_pages
 from pipeline.clients.http.transport import Reply, Tls
 from pipeline.clients.http.urls import check_url, segment
@@ -20,5 +21,6 @@ __all__ = [
     "basic",
     "bearer",
     "check_url",
+    "said",
     "segment",
 ]

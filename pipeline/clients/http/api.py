@@ -13,14 +13,14 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.clients.http.auth import Auth, StaticAuth
+from pipeline.clients.http.echo import said
 from pipeline.clients.http.transport import Reply, Request, Tls, exchange
 from pipeline.clients.http.urls import joined, shown
 from pipeline.errors import TRANSIENT_STATUSES, UpstreamError
 from pipeline.reading.duration import format_duration
-from pipeline.secrets import redact
 from pipeline.supervision import backoff
 from pipeline.telemetry.logs import log
-from pipeline.text import one_line, quoted
+from pipeline.text import one_line
 
 T = TypeVar("T")
 
@@ -133,9 +133,8 @@ class Api(Struct, frozen=True):
 
     def _refusal(self, what: str, reply: Reply) -> HttpError:
         message = f"{what} was answered with {reply.status}"
-        # Masked before it is shortened, which could cut a secret in two.
-        if explanation := redact(_explanation(reply)):
-            message += f" {quoted(explanation, 300)}"
+        if explanation := _explanation(reply):
+            message += f" {said(explanation)}"
         if reply.status < 400:
             message += "; redirects are not followed, so give the final URL"
         elif reply.status in _ADVICE:

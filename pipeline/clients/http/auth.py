@@ -33,6 +33,9 @@ class StaticAuth:
         self._headers = headers
 
     async def headers(self) -> Mapping[str, str]:
+        # At each use, since newer secrets push older ones out of the mask. A server may echo one without its scheme.
+        for value in self._headers.values():
+            protect(value.split(" ", 1)[-1])
         return self._headers
 
     async def refused(self, headers: Mapping[str, str]) -> bool:
@@ -44,9 +47,7 @@ def bearer(token: str, scheme: str = "Bearer") -> StaticAuth:
 
 
 def basic(username: str, password: str) -> StaticAuth:
-    encoded = base64.b64encode(f"{username}:{password}".encode(errors="replace")).decode()
-    protect(encoded)
-    return bearer(encoded, "Basic")
+    return bearer(base64.b64encode(f"{username}:{password}".encode(errors="replace")).decode(), "Basic")
 
 
 class Token(Struct, frozen=True):
@@ -77,8 +78,6 @@ class Login:
         async with kept.lock:
             if anyio.current_time() >= kept.renew_at:
                 await self._renew(kept)
-            # At each use, since newer secrets push older ones out of the mask.
-            protect(kept.value)
             return await bearer(kept.value).headers()
 
     async def refused(self, headers: Mapping[str, str]) -> bool:

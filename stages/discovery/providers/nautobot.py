@@ -7,12 +7,11 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from pipeline.cabling import Cabling
-from pipeline.clients.http import Page, all_pages, bearer, check_url
+from pipeline.clients.http import Page, all_pages, bearer, check_url, said
 from pipeline.components import Provider, ProviderContext
 from pipeline.errors import InputError, UpstreamError
 from pipeline.findings import Findings
 from pipeline.inventory import Inventory
-from pipeline.secrets import redact
 from pipeline.supervision import compute
 from pipeline.text import quoted
 from pipeline.topology import MAX_TIERS
@@ -135,7 +134,7 @@ class NautobotProvider(Provider[NautobotParams]):
             answer = await self._api.post("api/graphql/", _Answer, json=body)
             # GraphQL reports errors with status 200, and may send part of the data with them.
             if answer.errors or not answer.data or answer.data.devices is None:
-                fault = quoted(redact(answer.errors[0].message), 300) if answer.errors else "it sent no list of devices"
+                fault = said(answer.errors[0].message) if answer.errors else "it sent no list of devices"
                 raise UpstreamError(f"Nautobot did not answer the query: {fault}", transient=False)
             devices, known = answer.data.devices, len(seen)
             seen.update(device.id for device in devices)
