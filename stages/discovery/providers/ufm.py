@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.clients.http import basic, bearer, check_url
+from pipeline.clients.http import basic, bearer, check_url, said
 from pipeline.components import Provider, ProviderContext
 from pipeline.errors import UpstreamError
 from pipeline.findings import Findings
 from pipeline.inventory import Inventory
 from pipeline.supervision import compute
-from pipeline.text import quoted, some
+from pipeline.text import some
 from stages.discovery.providers.devices import nothing_cabled
 from stages.discovery.providers.infiniband.options import FabricOptions, ScanReader
 from stages.discovery.providers.infiniband.scan import Scan, Switch, port_key
@@ -28,6 +28,7 @@ from stages.discovery.providers.rest import (
 # Both lists come in one piece, at about 1 kB a link.
 _MAX_REPLY_BYTES = 512 << 20
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE).fullmatch
+_NAMED_END = re.compile(r"\b([0-9a-f]{16})_([0-9]{1,3})\b", re.IGNORECASE).findall
 
 
 class UfmParams(FabricOptions, frozen=True):
@@ -50,6 +51,8 @@ class _System(Wire, frozen=True):
 class _Link(Wire, frozen=True):
     source_guid: str
     destination_guid: str
+    # Both ends, as `GUID_PORT:GUID_PORT`. These GUIDs are the adapters' own, and the two above are their systems'.
+    name: str | None = None
     source_port: int = 1
     destination_port: int = 1
     source_port_dname: str | None = None
@@ -107,7 +110,7 @@ def _scan(systems: Sequence[_System], links: Sequence[_Link]) -> Scan:
                 peers[near.guid].add(f"S-{far.guid}")
             elif near.guid in switches and (not system or system.type == "host"):
                 description = far.description or f"{(system and system.system_name) or ''} {far.device or ''}"
-                switches[near.guid].adapters[port_key(far.guid, str(far.port))] = description
+                switches[near.guid].adapters[port_key(_adapter(link, near, far), str(far.port))] = description
     if not any(switch.adapters for switch in switches.values()):
         raise nothing_cabled("UFM")
     return Scan(
@@ -128,7 +131,13 @@ def _ends(link: _Link) -> tuple[_End, _End]:
     )
 
 
+def _adapter(link: _Link, switch: _End, host: _End) -> str:
+    """The GUID of the host's adapter. Without it, two adapters of one host on one leaf would count as one."""
+    named = {guid.lower() for guid, port in _NAMED_END(link.name or "") if int(port) == host.port} - {switch.guid}
+    return named.pop() if len(named) == 1 else host.guid
+
+
 def _guid(text: str) -> str:
     if not (found := _GUID(text)):
-        raise UpstreamError(f"UFM sent {quoted(text)} in place of a GUID", transient=False)
+        raise UpstreamError(f"UFM sent {said(text)} in place of a GUID", transient=False)
     return found[1].lower().zfill(16)

@@ -132,6 +132,18 @@ async def test_ufm_is_partial_if_its_lists_disagree_about_a_switch(fake):
     assert guid("gpu-leaf-u1-r0") in result.fabric.failure.message
 
 
+@only(Ufm)
+async def test_ufm_tells_apart_the_adapters_of_one_system(fake):
+    def cable(number, leaf):
+        ends = {"source_guid": guid("gpu001"), "source_port": "1", "destination_guid": guid(leaf)}
+        name = f"{number:016x}_1:{guid(leaf)}_{number}"
+        return ends | {"destination_port": number, "source_port_node_description": "gpu001 mlx5_0", "name": name}
+
+    fake.links = lambda: [cable(1, "gpu-leaf-u1-r0"), cable(2, "gpu-leaf-u1-r0"), cable(3, "gpu-leaf-u2-r0")]
+    result = await run(fake, excludeDevices=["0x0000000000000003"])
+    assert result.topology.links["gpu001"] == (switch_id("gpu-leaf-u1-r0"),) * 2
+
+
 @only(Nautobot)
 async def test_nautobot_matches_uuid_serial_and_name_and_trims(fake):
     fake.deleted = ["gpu016"]
