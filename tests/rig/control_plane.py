@@ -62,11 +62,23 @@ class ControlPlane:
             " -addext subjectAltName=IP:127.0.0.1 -addext keyUsage=digitalSignature,keyCertSign"
             " -keyout tls.key -out tls.crt",
         ):
-            subprocess.run(["openssl", *command.split()], cwd=self.folder, check=True, capture_output=True)
+            self._openssl(command)
         groups = {"admin": "system:masters", SCHEDULER: "schedulers"}
         rows = [f"{token},{user},{user},{groups.get(user, USER_GROUP)}\n" for user, token in self.tokens.items()]
         (self.folder / "tokens.csv").write_text("".join(rows))
         (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
+
+    def client_certificate(self, user):
+        """A certificate and its key, as PEM, that the API server takes for one of `USERS`."""
+        for command in (
+            f"req -newkey rsa:2048 -nodes -subj /CN={user}/O={USER_GROUP} -keyout user.key -out user.csr",
+            "x509 -req -in user.csr -CA tls.crt -CAkey tls.key -set_serial 2 -days 1 -out user.crt",
+        ):
+            self._openssl(command)
+        return (self.folder / "user.crt").read_bytes(), (self.folder / "user.key").read_bytes()
+
+    def _openssl(self, command):
+        subprocess.run(["openssl", *command.split()], cwd=self.folder, check=True, capture_output=True)
 
     def start_etcd(self):
         self._etcd_url, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -79,7 +91,7 @@ class ControlPlane:
         self.port = self.port or free_port()
         options = f"""--etcd-servers {self._etcd_url} --secure-port {self.port} --permit-address-sharing
             --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none
-            --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv
+            --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv --client-ca-file tls.crt
             --authorization-mode RBAC --service-account-issuer https://kubernetes.default.svc
             --service-account-key-file accounts.key --service-account-signing-key-file accounts.key
             --service-cluster-ip-range 10.0.0.0/24 --disable-admission-plugins ServiceAccount,TaintNodesByCondition

@@ -1,8 +1,12 @@
 """Finds the API server and our identity: in-cluster, else `$KUBECONFIG`, else `~/.kube/config`."""
 
+import base64
+import binascii
 import os
 import ssl
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import anyio
@@ -68,11 +72,14 @@ def _in_cluster(host: str, token_file: Path) -> Credentials:
 
 
 async def _from_kubeconfig(paths: str) -> Credentials:
-    loader, settings = await anyio.to_thread.run_sync(_read_kubeconfig, paths, abandon_on_cancel=True)
-    await loader.load_and_set(settings)
-    tls = _tls(settings.ssl_ca_cert)
-    if settings.cert_file:
-        tls.load_cert_chain(settings.cert_file, settings.key_file, password=lambda: "")
+    with ExitStack() as scratch:
+        config = await anyio.to_thread.run_sync(_read_kubeconfig, paths, abandon_on_cancel=True)
+        _prepare(config, scratch)
+        loader, settings = await anyio.to_thread.run_sync(_loader, config, abandon_on_cancel=True)
+        await loader.load_and_set(settings)
+        tls = _tls(settings.ssl_ca_cert)
+        if settings.cert_file:
+            tls.load_cert_chain(settings.cert_file, settings.key_file, password=lambda: "")
     if not settings.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return Credentials(
@@ -85,7 +92,7 @@ async def _from_kubeconfig(paths: str) -> Credentials:
     )
 
 
-def _read_kubeconfig(paths: str) -> tuple[Any, Any]:
+def _read_kubeconfig(paths: str) -> dict[str, Any]:
     files = [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
     if not files:
         raise UpstreamError(
@@ -95,6 +102,30 @@ def _read_kubeconfig(paths: str) -> tuple[Any, Any]:
     config = _merged(files)
     if not config["current-context"]:
         raise ValueError("it has no current-context; choose one with kubectl config use-context")
+    return config
+
+
+def _prepare(config: dict[str, Any], scratch: ExitStack) -> None:
+    """Put the context's inline keys into files that go with `scratch`.
+
+    The library's own would lie in /tmp after a kill, and once a cleaner took them no credentials could be renewed.
+    """
+
+    def entry(part: str, name: object) -> dict[str, Any]:
+        return next((found.get(part) or {} for found in config[f"{part}s"] if found["name"] == name), {})
+
+    context = entry("context", config["current-context"])
+    cluster, user = entry("cluster", context.get("cluster")), entry("user", context.get("user"))
+    if user.get("as"):
+        raise ValueError("its user impersonates another, which topocast cannot; give it that one's own credentials")
+    for settings, key in ((cluster, "certificate-authority"), (user, "client-certificate"), (user, "client-key")):
+        if data := settings.pop(f"{key}-data", None):
+            file = scratch.enter_context(NamedTemporaryFile(buffering=0))  # noqa: SIM115
+            file.write(base64.b64decode(data))
+            settings[key] = file.name
+
+
+def _loader(config: dict[str, Any]) -> tuple[Any, Any]:
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
@@ -111,6 +142,8 @@ def _merged(files: list[Path]) -> dict[str, Any]:
             for entry in config.get(part) or ():
                 settings = entry.get(part.removesuffix("s")) or {}
                 settings.update({key: str(file.parent / settings[key]) for key in _PATH_KEYS if settings.get(key)})
+                if "/" in (plugin := settings.get("exec") or {}).get("command", ""):
+                    plugin["command"] = str(file.absolute().parent / plugin["command"])
                 entries.setdefault(entry["name"], entry)
     return {"current-context": context} | {part: list(entries.values()) for part, entries in lists.items()}
 
@@ -137,6 +170,8 @@ def _without_contents(error: Exception) -> str:
         return f"line {mark.line + 1} is not valid YAML"
     if isinstance(error, TimeoutError):
         return f"its credentials did not load within {LOAD_SECONDS:g}s"
+    if isinstance(error, ssl.SSLError | binascii.Error):
+        return "a certificate or key in it is damaged or encrypted, or the two are no pair"
     if isinstance(error, TypeError | AttributeError | KeyError | AssertionError):
         return "it is no kubeconfig; check it with kubectl config view"
     return one_line(str(error)[:300])

@@ -1,6 +1,7 @@
 import base64
 import json
 import shutil
+import tempfile
 
 import pytest
 
@@ -11,6 +12,17 @@ from pipeline.errors import InputError, TopocastError
 from tests.support.kube import write_kubeconfig
 
 LOOPBACK = {"server": "https://127.0.0.1:9"}
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+def with_user(user):
+    return (
+        f"current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: a}}}}]\n"
+        f"clusters: [{{name: c, cluster: {json.dumps(LOOPBACK)}}}]\nusers: [{{name: a, user: {json.dumps(user)}}}]\n"
+    )
 
 
 async def node_name(clients, name="a"):
@@ -48,12 +60,41 @@ async def test_a_kubeconfig_from_windows_with_an_exec_plugin(cluster, clients, t
     version = "client.authentication.k8s.io/v1"
     answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": cluster.plane.tokens[cluster.user]}}
     fake_command("cloud-login", f"echo '{json.dumps(answer)}'")
-    authority = base64.b64encode(cluster.plane.certificate.read_bytes()).decode()
+    authority = encoded(cluster.plane.certificate.read_bytes())
     server, user = {"server": cluster.url, "certificate-authority-data": authority}, {"command": "cloud-login"}
     file = write_kubeconfig(tmp_path / "config", server, {"exec": user | {"apiVersion": version}})
     file.write_text(file.read_text() + "\r\n", encoding="utf-16")
     monkeypatch.setenv("KUBECONFIG", str(file))
     assert await node_name(clients) == "a"
+
+
+@pytest.mark.parametrize("form", ["inline", "files", "plugin"])
+async def test_a_client_certificate_works_and_can_be_renewed(cluster, clients, tmp_path, monkeypatch, form):
+    cluster.create_node("a")
+    certificate, key = cluster.plane.client_certificate(cluster.user)
+    version = "client.authentication.k8s.io/v1"
+    status = {"clientCertificateData": certificate.decode(), "clientKeyData": key.decode()}
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status})
+    files = {"user.crt": certificate, "user.key": key, "login": f"#!/bin/sh\ncat <<'END'\n{answer}\nEND\n".encode()}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "login").chmod(0o700)
+    user = {
+        "inline": {"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)},
+        "files": {"client-certificate": "user.crt", "client-key": "user.key"},
+        "plugin": {"exec": {"apiVersion": version, "command": "./login", "args": None, "env": None}},
+    }[form]
+    server = {"server": cluster.url, "certificate-authority-data": encoded(cluster.plane.certificate.read_bytes())}
+    monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "config", server, user)))
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    assert await node_name(clients) == "a"
+    client = await kube_client(clients)
+    await client.renew(client.address("/", {})[0])
+    assert await node_name(clients) == "a"
+    # A plugin's certificate is the library's to keep.
+    assert form == "plugin" or not list(scratch.iterdir())
 
 
 async def test_429_is_sat_out_unless_the_request_is_unpaced(cluster, proxy, clients):
@@ -100,6 +141,9 @@ async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, 
             "users: [{name: a, token: hunter22}]\n",
             "cannot use the kubeconfig",
         ),
+        (with_user({"token": "hunter22", "as": "someone"}), "impersonates"),
+        (with_user({"client-certificate-data": "hunter22", "client-key-data": "hunter22"}), "damaged"),
+        (with_user({"exec": {"apiVersion": "v1", "command": "no-such-login"}}), "no-such-login"),
     ],
 )
 async def test_a_bad_kubeconfig_is_explained_without_its_secrets(tmp_path, monkeypatch, text, expected):
