@@ -1,6 +1,8 @@
 """One stream feeds every Kubernetes scheduler, on the real API server with the real CRDs."""
 
+import json
 import os
+import re
 import time
 
 import pytest
@@ -10,7 +12,7 @@ from pipeline.clients.kubernetes.names import name_for
 from tests.rig.provision import outside_file
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, refuse_writes_to, tier
 from tests.support.models import model, model_config
-from tests.support.program import ROOT, eventually, save
+from tests.support.program import ROOT, eventually, save, topocast
 
 # A minute outlasts two renewals of every watch.
 QUIET_SECONDS = float(os.environ.get("TOPOCAST_TEST_QUIET_SECONDS", "3"))
@@ -56,7 +58,8 @@ RULES = [
 
 
 @pytest.fixture
-def six_sinks(cluster, serve, tmp_path):
+def empty_cluster(cluster, tmp_path):
+    """The environment for a cluster in which nothing is published yet."""
     cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in CRDS))
     cluster.create_namespace("nfd")
     for name in (f"n{number}" for number in range(1, 7)):
@@ -64,9 +67,36 @@ def six_sinks(cluster, serve, tmp_path):
         cluster.create_pod(f"slurmd-{name}", name, "slurm", {"app": "slurmd"}, spec={"hostname": name})
     cluster.user, kubeconfig = cluster.service_account("topocast", rules=RULES)
     save(tmp_path / "model.yaml", model("n[1-3]", "n[4-6]"))
-    server = serve(model_config(*SINKS), {"KUBECONFIG": str(kubeconfig), "NFD_NAMESPACE": "nfd"})
+    return {"KUBECONFIG": str(kubeconfig), "NFD_NAMESPACE": "nfd"}
+
+
+@pytest.fixture
+def six_sinks(empty_cluster, serve):
+    server = serve(model_config(*SINKS), empty_cluster)
     server.settled()
     return server
+
+
+def test_plan_lists_exactly_the_writes_that_serve_then_makes(empty_cluster, cluster, serve, tmp_path):
+    config = model_config(*SINKS, stateFile="state.json")
+    path = save(tmp_path / "plan.yaml", yaml.safe_dump(config))
+    verbs = set()
+    for racks in (["n[1-3]", "n[4-5]", "n6"], ["n[1-2]", "n[3-6]"]):
+        save(tmp_path / "model.yaml", model(*racks))
+        mark, done = cluster.mark(), topocast("plan", "-c", path, env=empty_cluster)
+        assert (done.returncode, cluster.writes(mark)) == (0, []), done.stderr
+        text = re.sub("^node ", "patch Node ", done.stdout, flags=re.MULTILINE)
+        planned = sorted(re.findall(r"^(create|patch|delete) \w+ (?:\w+/)?(\S+)$", text, re.MULTILINE))
+        server = serve(config, empty_cluster)
+        server.settled(2 if verbs else 1)
+        server.stop()
+        eventually(lambda mark=mark, planned=planned: sorted((w.verb, w.name) for w in cluster.writes(mark)) == planned)
+        verbs |= {verb for verb, _ in planned}
+    assert verbs == {"create", "patch", "delete"}
+
+    said = json.loads(topocast("show", "-c", path, "--node", "n3", "--json", env=empty_cluster).stdout)["sinks"]
+    assert said["nfd"].startswith(f"NodeFeature {FEATURE.rpartition('/')[2]}: fabric-tier-0=leaf2, ")
+    assert said["volcano"].startswith(f"under {HYPERNODE.rpartition('/')[2]} (tier 1), topocast-switch-leaf2-")
 
 
 def test_six_sinks_converge_follow_a_move_and_then_rest(six_sinks, cluster, tmp_path):

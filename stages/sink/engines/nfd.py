@@ -17,13 +17,23 @@ from pipeline.text import some
 from pipeline.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Topology
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.objects import Objects, Wanted
-from stages.sink.kubernetes.values import DOMAIN_KIND, SUB_DOMAIN_KIND, TIER_KIND, TIER_PREFIX, Place, Placement
+from stages.sink.kubernetes.values import (
+    DOMAIN_KIND,
+    SUB_DOMAIN_KIND,
+    TIER_KIND,
+    TIER_PREFIX,
+    Place,
+    Placement,
+    listed,
+    places,
+)
 from stages.sink.kubernetes.writes import Write, write_all
 
 FEATURES = Resource("nfd.k8s-sigs.io/v1alpha1", "nodefeatures", "NodeFeature")
 GROUPS = Resource("nfd.k8s-sigs.io/v1alpha1", "nodefeaturegroups", "NodeFeatureGroup")
 
 _FEATURE = "topograph.network"
+_NODE_PREFIX = "topograph-node"
 _COMMON_LABELS = {"app.kubernetes.io/managed-by": "topograph", "topograph.run/engine": "nfd"}
 # NFD's own NodeFeatures are many and large, so the watch leaves them out.
 _WATCHED = "topograph.run/engine=nfd"
@@ -89,6 +99,12 @@ class NfdEngine(Engine[NfdParams, Write]):
                 tasks.start_soon(objects.watch, wake)
             tasks.start_soon(self._inputs.watch, self.context.clients, wake)
 
+    def explain(self, node: str, topology: Topology) -> str | None:
+        if not (place := places(topology).get(node)):
+            return None
+        values = {kind: value for kind, value, _ in _values(place)}
+        return f"NodeFeature {name_for(_NODE_PREFIX, node)}: {listed(values)}{self._inputs.proviso()}"
+
     def _objects(self) -> list[Objects]:
         namespace = os.environ.get("NFD_NAMESPACE", "").strip()
         if not namespace:
@@ -107,13 +123,9 @@ def _wishes(nodes: Sequence[tuple[str, Place, str]], source_label: str) -> _Wish
         if not is_label_value(name):
             unnameable.append(name)
             continue
-        values = [(f"{TIER_KIND}{tier}", value, f"{TIER_PREFIX}{tier}") for tier, value in enumerate(place.tiers)]
+        values = _values(place, source, source_label)
         if source:
-            values.append((DOMAIN_KIND, source, source_label))
             label_keys[DOMAIN_KIND, source] = source_label
-        elif place.domain:
-            values.append((DOMAIN_KIND, place.domain, DOMAIN_LABEL))
-            values += [(SUB_DOMAIN_KIND, place.sub_domain, SUB_DOMAIN_LABEL)] if place.sub_domain else []
         for kind, value, key in values:
             label_keys.setdefault((kind, value), key)
         features.append(_feature(name, {kind: value for kind, value, _ in values}))
@@ -121,10 +133,21 @@ def _wishes(nodes: Sequence[tuple[str, Place, str]], source_label: str) -> _Wish
     return _Wishes(nodes, features, groups, unnameable)
 
 
+def _values(place: Place, source: str = "", source_label: str = "") -> list[tuple[str, str, str]]:
+    """Each with its kind before it, and after it the Node label that would hold it."""
+    values = [(f"{TIER_KIND}{tier}", value, f"{TIER_PREFIX}{tier}") for tier, value in enumerate(place.tiers)]
+    if source:
+        values.append((DOMAIN_KIND, source, source_label))
+    elif place.domain:
+        values.append((DOMAIN_KIND, place.domain, DOMAIN_LABEL))
+        values += [(SUB_DOMAIN_KIND, place.sub_domain, SUB_DOMAIN_LABEL)] if place.sub_domain else []
+    return values
+
+
 def _feature(node: str, values: dict[str, str]) -> Wanted:
     attributes = {"system.name": {"elements": {"nodename": node}}, _FEATURE: {"elements": values}}
     return Wanted(
-        name=name_for("topograph-node", node),
+        name=name_for(_NODE_PREFIX, node),
         labels=_COMMON_LABELS | {"topograph.run/resource": "nodefeature", "nfd.node.kubernetes.io/node-name": node},
         annotations={"topograph.run/node-name": node},
         spec={"features": {"attributes": attributes}},

@@ -7,7 +7,7 @@ from msgspec import Struct
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.components import Wake
-from stages.sink.kubernetes.values import Place
+from stages.sink.kubernetes.values import Place, listed
 
 
 class NodeInputs(Struct, frozen=True):
@@ -33,6 +33,11 @@ class NodeInputs(Struct, frozen=True):
 
         if self.selector or self.source_label:
             await (await node_cache(clients)).follow(changed)
+
+    def proviso(self) -> str:
+        """What to add to a statement about a node that was made without a look at its Node."""
+        text = f"; only if the Node has {listed(self.selector)}" if self.selector else ""
+        return text + (f"; its label {self.source_label}, if set, replaces the domain" if self.source_label else "")
 
     def _view(self, node: KubeNode | None) -> str | None:
         if node is None:

@@ -57,6 +57,10 @@ def places(topology: Topology, *, padded: bool = False) -> dict[str, Place]:
     return {name: shared[node.path, node.domain, node.sub_domain] for name, node in topology.nodes.items()}
 
 
+def listed(values: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
 def heights(paths: Iterable[SwitchPath]) -> dict[str, int]:
     """Each switch's tier, counted from the farthest node below it."""
     tiers: dict[str, int] = {}

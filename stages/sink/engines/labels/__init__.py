@@ -1,6 +1,6 @@
 """Engine `k8s`: each Node's switches and accelerator domain, as labels on it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import anyio
 
@@ -14,7 +14,7 @@ from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
 from stages.sink.kubernetes.levels import Group, Labelling
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.node_patch import NodePatch, node_patch
-from stages.sink.kubernetes.values import Place, Placement, places
+from stages.sink.kubernetes.values import Place, Placement, listed, places
 from stages.sink.kubernetes.writes import write_all
 
 # The annotation `topocast/<sink name>` lists the keys that the sink wrote on that Node.
@@ -34,6 +34,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         self._placement = Placement(padded=params.pad_tiers)
         # The Nodes that needed no patch at the last look, as they and their places were then.
         self._settled: dict[str, tuple[KubeNode, Place | None]] = {}
+        self._seen: Mapping[str, KubeNode] | None = None
 
     def targets(self) -> Sequence[Target]:
         return [Target(f"the Node label {key}", self.params.node_selector) for key in self.keys.claimed()]
@@ -58,6 +59,9 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         cache = await node_cache(self.context.clients)
         await cache.filled()
         nodes, patches, settled, compared = cache.items.copy(), [], {}, 0
+        if self.context.name.startswith(REQUEST_PREFIX):
+            # Any caller may ask about a few Nodes, or a made-up cluster. That is no evidence about the rest.
+            nodes = {name: node for name, node in nodes.items() if name in placed or name in topology.unplaced}
         for name, node in nodes.items():
             state = node, placed.get(name)
             if self._settled.get(name) != state:
@@ -67,7 +71,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
                     patches.append(patch)
                     continue
             settled[name] = state
-        self._settled = settled
+        self._settled, self._seen = settled, nodes
         missing = sorted(placed.keys() - nodes.keys())
         warning = f"Kubernetes has no Node for {counted(len(missing), 'node')} of the topology: {some(missing)}"
         return Plan(sorted(patches, key=lambda patch: patch.target), warnings=[warning] if missing else ())
@@ -94,8 +98,20 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         await cache.follow(changed)
 
     def explain(self, node: str, topology: Topology) -> str | None:
-        place = places(topology, padded=self.params.pad_tiers).get(node)
-        return ", ".join(f"{key}={value}" for key, value in self.keys.labels(place).items()) if place else None
+        if not (place := places(topology, padded=self.params.pad_tiers).get(node)):
+            return None
+        if self._seen is None:
+            return listed(self.keys.labels(place)) + self.inputs.proviso()
+        if not (found := self._seen.get(node)):
+            return "no labels, as Kubernetes has no such Node"
+        if not found.matches(self.params.node_selector):
+            return "no labels, as the Node is outside nodeSelector"
+        return listed(self._wanted(found, place))
+
+    def _wanted(self, node: KubeNode, place: Place) -> dict[str, str]:
+        source = self.keys.source
+        sourced = node.labels.get(source, "").strip() and source not in self._marked(node)
+        return self.keys.labels(place, with_domain=not sourced)
 
     def _marked(self, node: KubeNode) -> list[str]:
         return [key for key in node.annotations.get(self._mark, "").split(",") if key]
@@ -103,8 +119,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
     def _patch(self, node: KubeNode, place: Place | None) -> NodePatch | None:
         wanted, stale, source = {}, self._marked(node), self.keys.source
         if place and node.matches(self.params.node_selector):
-            sourced = node.labels.get(source, "").strip() and source not in stale
-            wanted = self.keys.labels(place, with_domain=not sourced)
+            wanted = self._wanted(node, place)
             defaults = [key for key in node.labels if key not in wanted and is_default_key(key)]
             stale += [key for key in defaults if key != source and not self._left_to_another(node, key)]
         labels = dict.fromkeys(stale) | wanted

@@ -15,10 +15,10 @@ from pipeline.reading.params import Params
 from pipeline.supervision import compute
 from pipeline.text import some
 from pipeline.topology import Topology
-from stages.sink.engines.volcano.forest import HyperNode, Member, build_forest
+from stages.sink.engines.volcano.forest import Forest, HyperNode, Member, build_forest
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.objects import Objects, Wanted
-from stages.sink.kubernetes.values import Placement
+from stages.sink.kubernetes.values import Placement, places
 from stages.sink.kubernetes.writes import Write, write_all
 
 HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "hypernodes", "HyperNode")
@@ -39,7 +39,7 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         super().__init__(params, context)
         self._objects = Objects(context, HYPERNODES)
         self._inputs, self._placement = NodeInputs(params.node_selector), Placement()
-        self._positions: dict[str, int] | None = None
+        self._forest: Forest | None = None
 
     def targets(self) -> Sequence[Target]:
         # Whatever their selectors, two sinks would both describe the switches that their nodes share.
@@ -48,12 +48,11 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
     async def plan(self, topology: Topology) -> Plan[Write]:
         selected = await self._inputs.select(self.context.clients, await self._placement.of(topology))
         nodes = {name: place for name, place, _ in selected if is_object_name(name)}
-        former = self._positions or self.context.memory.recall(dict[str, int]) or {}
-        forest = await compute(partial(build_forest, nodes, former), size=len(nodes))
+        forest = await compute(partial(build_forest, nodes, self._positions()), size=len(nodes))
         live = await self._objects.live()
         if not forest.hypernodes:
             raise UpstreamError("no selected Node has a topology, so the HyperNodes stay as they are")
-        self._positions = forest.positions
+        self._forest = forest
         ours = {name: found for name, found in live.items() if name in forest.hypernodes or self._objects.owns(found)}
         held = {member for hypernode in forest.hypernodes.values() for member in hypernode.members}
         problems = {
@@ -67,13 +66,21 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         return Plan(self._writes(forest.hypernodes, ours), warnings=warnings)
 
     async def apply(self, changes: Sequence[Write]) -> None:
-        await self.context.memory.remember(self._positions)
+        await self.context.memory.remember(self._positions())
         await write_all(self.context.clients, changes)
 
     async def watch(self, wake: Wake) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._objects.watch, wake)
             tasks.start_soon(self._inputs.watch, self.context.clients, wake)
+
+    def explain(self, node: str, topology: Topology) -> str | None:
+        forest = self._forest or build_forest(places(topology), self._positions())
+        above = [f"{name} (tier {forest.hypernodes[name].tier})" for name in forest.above(node)]
+        return f"under {', '.join(above)}{'' if self._forest else self._inputs.proviso()}" if above else None
+
+    def _positions(self) -> dict[str, int]:
+        return (self._forest and self._forest.positions) or self.context.memory.recall(dict[str, int]) or {}
 
     def _writes(self, wanted: Mapping[str, HyperNode], live: Mapping[str, KubeObject]) -> list[Write]:
         """First every member leaves the parents that it should not have. Only then does it join its new one."""

@@ -33,6 +33,15 @@ class Forest(Struct, frozen=True):
     # The domains that nest nowhere, or elsewhere than the rest.
     crossing: Sequence[str]
 
+    def above(self, node: str) -> list[str]:
+        """The HyperNodes that hold a node, closest first."""
+        parents = {member: name for name, hypernode in self.hypernodes.items() for member in hypernode.members}
+        chain, parent = [], parents.get(("Node", node))
+        while parent:
+            chain.append(parent)
+            parent = parents.get(("HyperNode", parent))
+        return chain
+
 
 # Each place's units, closest first.
 _Chains = dict[Place, tuple[Unit, ...]]

@@ -2,6 +2,7 @@ import pytest
 
 from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.errors import InputError
+from pipeline.state import REQUEST_PREFIX
 from pipeline.topology import Topology, Unplaced
 from stages.sink.kubernetes.values import places
 from tests.support.components import make_sink, wiring
@@ -141,3 +142,25 @@ def test_two_sinks_share_keys_only_on_different_nodes():
     assert len(feed({"pool": "a"}, {"pool": "b"}).sinks) == 2
     with pytest.raises(InputError, match="both write the Node label"):
         feed({"pool": "a"}, {})
+
+
+async def test_a_request_unlabels_only_the_nodes_that_it_is_about(cluster, clients):
+    cluster.create_nodes({name: {} for name in "abc"})
+    sink = make_sink("k8s", name=f"{REQUEST_PREFIX}1", clients=clients)
+    await deliver(sink, wired(a="l", b="l", c="l"))
+    assert not (await deliver(sink, wired(madeup="l"))).changes
+    await deliver(sink, Topology(wired(a="m").nodes, {"b": Unplaced("unplugged")}))
+    assert cluster.all_labels() == {"a": {tier(0): "m"}, "b": {}, "c": {tier(0): "l"}}
+
+
+async def test_what_it_says_of_a_node_heeds_the_selector_and_the_source_label(cluster, clients):
+    cluster.create_nodes({"a": {"pool": "gpu", CLIQUE: "c"}, "b": {}})
+    params = {"nodeSelector": {"pool": "gpu"}, "acceleratorDomainSourceLabel": CLIQUE}
+    sink, topology = make_sink("k8s", params, clients=clients), wired(a="l/d", b="l/d", c="l/d")
+    assert "only if the Node has pool=gpu" in sink.engine.explain("b", topology)
+    await deliver(sink, topology)
+    assert [sink.engine.explain(name, topology) for name in "abc"] == [
+        f"{tier(0)}=l",
+        "no labels, as the Node is outside nodeSelector",
+        "no labels, as Kubernetes has no such Node",
+    ]
