@@ -51,7 +51,8 @@ SlurmChange = Write | Reconfigure | Adopt
 
 class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
     def __init__(self, params: SlurmParams, context: EngineContext) -> None:
-        super().__init__(params, context)
+        # The default is filled in, so that a request which leaves it out matches a sink which spells it out.
+        super().__init__(params if params.plugin or params.topologies else replace(params, plugin=TREE), context)
         if fault := params.misnamed(Path(params.topology_config_path).name):
             raise InputError(fault)
         self._planned: tuple[Topology, Layout] | None = None
@@ -65,8 +66,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         changes: list[SlurmChange] = []
         # Under another banner, such as Topograph's, the same text is the same file.
         if (content := old) is None or without_banner(content) != rendered.text.encode():
-            plugin = "per-partition topologies" if self.params.topologies else self.params.plugin or TREE
-            content = (banner(plugin) + rendered.text).encode()
+            content = (banner(self.params.plugin or "per-partition topologies") + rendered.text).encode()
             changes.append(Write(str(path), old, content, after))
         wait = 0.0
         if self.params.reconfigure and (changes or before.owes_reconfigure):

@@ -77,9 +77,11 @@ class _Draft:
             return Layout(self._entries(), is_yaml=True)
         if params.plugin == BLOCK:
             return Layout([Entry(DEFAULT_TOPOLOGY, self._blocks(DEFAULT_TOPOLOGY, params, nodes))])
-        if not any(node.path for node in nodes.values()):
+        # A tree of nothing but `no-topology` is an answer, but must not replace a file.
+        pathless = self._topology.pathless()
+        if not any(node.path for node in nodes.values()) and (params.topology_config_path or not pathless):
             raise InputError(f"topology/tree needs switches, and the provider found none; use {BLOCK}")
-        tree = build_tree(nodes, self._topology.pathless(), self._topology.switch_names)
+        tree = build_tree(nodes, pathless, self._topology.switch_names)
         return Layout([Entry(DEFAULT_TOPOLOGY, tree)])
 
     def _entries(self) -> list[Entry]:

@@ -13,8 +13,10 @@ from pipeline.clients.files import read_if_present, replace_file
 from pipeline.clients.slurm import ping, scontrol
 from pipeline.errors import TopocastError
 from pipeline.state import Memory
+from pipeline.supervision import compute
+from stages.sink.engines.slurm.check import why_fatal
 from stages.sink.engines.slurm.stable import Numbering
-from stages.sink.engines.slurm.version import Version
+from stages.sink.engines.slurm.version import NEWEST, Version
 from stages.sink.file_engine import MAX_TARGET_BYTES
 
 PINGS = 5
@@ -75,6 +77,8 @@ async def write_and_reconfigure(
             await scontrol("reconfigure")
         except TopocastError as error:
             told = error.status == 504 or "timed out" in str(error).lower()
+            if undo.content is not None and await _keeps_slurmctld_down(path, undo.content, after.version):
+                is_awaited, pending = True, replace(pending, undo=None)
             raise
         await _confirm()
     except TopocastError as error:
@@ -87,6 +91,14 @@ async def write_and_reconfigure(
             await _roll_back(path, pending, memory)
         raise
     await memory.remember(replace(after, reconfigured_at=time.time()))
+
+
+async def _keeps_slurmctld_down(path: Path, content: bytes, version: Version | None) -> bool:
+    """If so, putting `content` back would leave no way for the controller to start and take ours."""
+    text, is_yaml = content.decode(errors="replace"), path.suffix == ".yaml"
+    return await ping() == "down" and bool(
+        await compute(lambda: why_fatal(text, version or NEWEST, is_yaml=is_yaml), size=text.count("\n"))
+    )
 
 
 async def _confirm() -> None:

@@ -13,7 +13,7 @@ from pipeline.clients.slurm import has_scontrol, parse_partition, ping, scontrol
 from pipeline.errors import TopocastError
 from pipeline.text import one_line
 from pipeline.topology import Topology
-from stages.sink.engines.slurm.params import TREE, LayoutParams
+from stages.sink.engines.slurm.params import LayoutParams
 from stages.sink.engines.slurm.version import Version, parse_version
 
 _MAX_SLURM_CONF_BYTES = 32 << 20
@@ -58,6 +58,6 @@ async def warnings_about_folder(path: Path, params: LayoutParams) -> list[str]:
         chosen = re.findall(
             r"(?im)^[ \t]*TopologyPlugin[ \t]*=[ \t]*(?:topology/)?(\w+)", settings.decode(errors="replace")
         )
-        if chosen and f"topology/{chosen[-1].lower()}" != (plugin := params.plugin or TREE):
-            return [f"slurm.conf has TopologyPlugin=topology/{one_line(chosen[-1])}; this file needs {plugin}"]
+        if chosen and f"topology/{chosen[-1].lower()}" != params.plugin:
+            return [f"slurm.conf has TopologyPlugin=topology/{one_line(chosen[-1])}; this file needs {params.plugin}"]
     return []

@@ -72,6 +72,28 @@ async def test_a_first_file_stays_for_a_controller_that_cannot_start_without_it(
         assert units(path.read_text()) == {"leaf": {"n1", "n2"}}
 
 
+@pytest.mark.parametrize(
+    ("old", "is_put_back"),
+    [("", False), ("SwitchName=a Switches=missing\n", False), ("SwitchName=a Nodes=n1\n", True)],
+)
+async def test_a_controller_that_is_down_is_left_a_file_to_start_on(sink, path, scontrol, old, is_put_back):
+    path.write_text(old)
+    scontrol.answer("ping", DOWN, code=1)
+    scontrol.answer("reconfigure", "Unable to contact slurm controller", code=1)
+    for _ in range(2):
+        assert "Unable to contact" in (await sink().deliver(BEFORE)).message
+        assert path.read_text() == (old if is_put_back else scontrol.seen)
+
+
+def test_the_default_plugin_is_the_same_parameter_as_the_tree(sink):
+    assert sink().engine.params == sink(plugin="topology/tree").engine.params
+
+
+async def test_a_tree_of_only_unplaced_nodes_is_not_written(sink, path):
+    failure = await sink().deliver(topology(rack("n[1-2]", "", "domain"), no_topology=True))
+    assert ("needs switches" in failure.message, path.exists()) == (True, False)
+
+
 async def test_a_controller_that_dies_gets_its_old_file_and_later_a_reconfigure(sink, path, scontrol):
     await deliver(sink(), BEFORE)
     old = path.read_text()
