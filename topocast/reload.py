@@ -1,12 +1,13 @@
 """Follows the config and the files that it names. A bad version is refused, and the old one keeps running."""
 
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import anyio
 
-from pipeline.clients.files import watch_file
+from pipeline.clients.files import Signature, signature, watch_file
 from pipeline.errors import Failure, InputError
 from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
@@ -19,13 +20,15 @@ _SETTLE_SECONDS = 0.3
 
 async def follow_config(service: Service, hangups: AsyncIterator[signal.Signals], last_read: Config) -> Config:
     """Reload on each change. Returns a good config that the server has to be set up afresh for."""
-    watched = _files_of(service.config)
+    watched = _signatures(service.config)
     # Starting takes a while, and no watch was running then.
     missed = _differs_on_disk(last_read)
     while True:
         if not missed:
             await _next_change(watched, hangups)
         missed = False
+        # Taken before each file is read, as it may change again while the reload is under way.
+        watched = {path: signature(path) for path in watched}
         latest = service.config
 
         async def reload() -> Config | None:
@@ -43,7 +46,8 @@ async def follow_config(service: Service, hangups: AsyncIterator[signal.Signals]
             return result
         report_reload(service, result)
         # A refused config may be waiting for a file that only it names.
-        watched = _files_of(service.config) | _files_of(latest)
+        named = _signatures(service.config) | _signatures(latest)
+        watched = {path: watched.get(path, now) for path, now in named.items()}
 
 
 def report_reload(service: Service, failure: Failure | None) -> None:
@@ -56,14 +60,14 @@ def report_reload(service: Service, failure: Failure | None) -> None:
     service.board.touch()
 
 
-async def _next_change(paths: set[Path], hangups: AsyncIterator[signal.Signals]) -> None:
+async def _next_change(seen: Mapping[Path, Signature], hangups: AsyncIterator[signal.Signals]) -> None:
     async with anyio.create_task_group() as tasks:
 
         def changed() -> None:
             tasks.cancel_scope.deadline = min(tasks.cancel_scope.deadline, anyio.current_time() + _SETTLE_SECONDS)
 
-        for path in paths:
-            tasks.start_soon(watch_file, path, changed)
+        for path, last in seen.items():
+            tasks.start_soon(partial(watch_file, path, changed, since=last))
         async for _ in hangups:
             changed()
 
@@ -75,12 +79,13 @@ def _differs_on_disk(config: Config) -> bool:
         return True
 
 
-def _files_of(config: Config) -> set[Path]:
+def _signatures(config: Config) -> dict[Path, Signature]:
     settings = config.settings
     names = [settings.credentials_path, settings.http.token_file]
     if settings.http.ssl:
         names += [settings.ssl.cert, settings.ssl.key, settings.ssl.ca_cert]
-    return {config.path.absolute(), *(config.resolve(name) for name in names if name)}
+    paths = [config.path.absolute(), *(config.resolve(name) for name in names if name)]
+    return {path: signature(path) for path in paths}
 
 
 def _foundations(config: Config) -> tuple[object, ...]:

@@ -39,6 +39,7 @@ class Service:
         self.feeds: Feeds | None = None
         self.jobs: Jobs | None = None
         self.ready = not self._uses_kubernetes()
+        self._warming = anyio.CancelScope()
         self.is_leader = not config.settings.leader_election.lease
         # Where the leader is, as far as this standby knows.
         self.leader_url: str | None = None
@@ -57,6 +58,8 @@ class Service:
         """Switch to `config`, keeping caches, state and waiting requests. If it is bad, raise and change nothing."""
         self._wired = self._wire(config)
         self._generation.cancel()
+        if not self._uses_kubernetes():
+            self._warming.cancel()
 
     async def warm_up(self) -> None:
         """Fill the caches. A standby does so too, and takes over without a list."""
@@ -67,7 +70,8 @@ class Service:
             await (await node_cache(self.clients)).filled()
 
         if not self.ready:
-            await keep_running(fill_caches, what="listing Nodes", report=lambda _: None)
+            with self._warming:
+                await keep_running(fill_caches, what="listing Nodes", report=lambda _: None)
             self.ready = True
 
     async def run(self) -> None:

@@ -15,6 +15,8 @@ from pipeline.errors import InputError, TopocastError
 # Events do not arrive from other NFS clients, or for a folder that does not exist yet.
 _POLL_SECONDS = 1.0
 
+Signature = tuple[int, ...]
+
 
 def read_bytes(path: Path, limit: int) -> bytes:
     """Raises `InputError`, whose cause is the `OSError` if there was one."""
@@ -127,27 +129,28 @@ def _copy_ownership(original: Path, descriptor: int) -> None:
     os.fchmod(descriptor, stat.S_IMODE(info.st_mode))
 
 
-def _signature(path: Path) -> tuple[int, ...] | None:
+def signature(path: Path) -> Signature:
+    """Differs whenever the file has been written or replaced."""
     try:
         info = path.stat()
     except OSError:
-        return None
+        return ()
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
-async def watch_file(path: Path, notify: Callable[[], None]) -> None:
+async def watch_file(path: Path, notify: Callable[[], None], *, since: Signature | None = None) -> None:
     """Call `notify` when `path` is written, replaced, created or removed, also by a swap of symlinks above it."""
     from watchfiles import awatch
 
     # Taken before the first pause, so that nothing can slip between this and a reader that starts after us.
-    seen = _signature(path)
+    seen = signature(path) if since is None else since
     # Cancelling alone would not interrupt the thread that waits for events.
     stop = anyio.Event()
     own_thread = anyio.CapacityLimiter(1)
 
     async def look() -> None:
         nonlocal seen
-        now = await anyio.to_thread.run_sync(_signature, path, abandon_on_cancel=True, limiter=own_thread)
+        now = await anyio.to_thread.run_sync(signature, path, abandon_on_cancel=True, limiter=own_thread)
         if now != seen:
             seen = now
             notify()

@@ -1,10 +1,14 @@
+import json
 import signal
 import socket
 
+import anyio
 import pytest
+from aiohttp import web
 
 from tests.support.models import file_sink, model, model_config
-from tests.support.program import eventually, free_port, save
+from tests.support.program import Server, eventually, free_port, save
+from tests.support.rest import serving_tls
 
 TREE = file_sink("tree", "slurm", "tree.conf")
 GRAPH = file_sink("graph", "graph", "graph.json")
@@ -55,3 +59,78 @@ def test_systemd_hears_of_readiness_and_stopping(serve, tmp_path):
         server = serve({}, env={"NOTIFY_SOCKET": "@" + systemd.getsockname()[1:].decode()})
         assert systemd.recv(100) == b"READY=1"
         assert (server.stop(), systemd.recv(100)) == (0, b"STOPPING=1")
+
+
+def test_a_config_maps_swap_of_symlinks_takes_effect(tmp_path):
+    save(tmp_path / "model.yaml", model("n[1-4]"))
+    server = Server(tmp_path, {})
+
+    def mount(version, *sinks):
+        """As the kubelet does: a new folder, then one rename."""
+        (tmp_path / version).mkdir()
+        config = model_config(*sinks, http={"host": "127.0.0.1", "port": server.port})
+        (tmp_path / version / "config.yaml").write_text(json.dumps(config))
+        (tmp_path / "..next").symlink_to(version)
+        (tmp_path / "..next").replace(tmp_path / "..data")
+
+    mount("..first", TREE)
+    server.config_path.unlink()
+    server.config_path.symlink_to("..data/config.yaml")
+    try:
+        server.start().settled()
+        for version, sink in (("..second", GRAPH), ("..third", TREE)):
+            mount(version, sink)
+            eventually(lambda sink=sink: list(server.settled()["sinks"]) == [sink["name"]])
+    finally:
+        server.stop()
+    assert (tmp_path / "graph.json").exists()
+
+
+def test_an_edit_made_during_a_reload_is_not_missed(server, tmp_path):
+    server.stop()
+    # Every reload now ends by replacing the config with a waiting edit, if there is one.
+    edit, config = tmp_path / "edit.yaml", server.config_path
+    program = f"""
+import os, topocast.service
+reconfigure = topocast.service.Service.reconfigure
+def reconfigure_and_edit(*arguments):
+    reconfigure(*arguments)
+    if os.path.exists("{edit}"):
+        os.replace("{edit}", "{config}")
+topocast.service.Service.reconfigure = reconfigure_and_edit
+"""
+    server.configure(model_config(GRAPH))
+    config.replace(edit)
+    server.configure(model_config(TREE))
+    server.start(server.command_after(program)).settled()
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: list(server.status()["sinks"]) == ["graph"])
+
+
+async def test_changed_credentials_take_effect(serve, tmp_path):
+    async def api(request):
+        if request.headers["Authorization"] != "Bearer the-new-token":
+            return web.Response(status=401)
+        return web.json_response({"items": [{"instance_id": "a", "network_path": ["leaf"]}]})
+
+    def rotate(url):
+        save(tmp_path / "credentials.yaml", "token: the-old-token")
+        params = {"request": {"url": url}, "auth": {"type": "bearer"}, "caFile": "server.crt"}
+        nodes = [{"region": "r", "instances": {"a": "n1"}}]
+        provider = {"name": "http", "params": params}
+        server = serve({"provider": provider, "credentialsPath": "credentials.yaml", "nodes": nodes, "sinks": [TREE]})
+        assert "401" in eventually(lambda: server.status()["discovery"]["error"])
+        save(tmp_path / "credentials.yaml", "token: the-new-token")
+        server.settled()
+
+    async with serving_tls(api, tmp_path) as url:
+        await anyio.to_thread.run_sync(rotate, url)
+    assert (tmp_path / "tree.conf").read_text().endswith("SwitchName=leaf Nodes=n1\n")
+
+
+def test_a_config_that_no_longer_needs_kubernetes_is_ready_without_it(serve, tmp_path):
+    save(tmp_path / "model.yaml", model("n[1-4]"))
+    server = serve(model_config({"engine": "k8s"}))
+    assert server.call("/readyz")[0] == 503
+    server.configure(model_config(TREE))
+    eventually(lambda: server.call("/readyz")[0] == 200)

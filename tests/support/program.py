@@ -87,6 +87,10 @@ class Server:
         assert self.process.poll() is None, self.log
         return self
 
+    def command_after(self, python):
+        """A command for `start` that first runs some Python in the server's own process."""
+        return [sys.executable, "-c", f"{python}\nfrom topocast.cli import main\nmain()", "-c", self.config_path]
+
     def stop(self):
         """SIGTERM. Returns the exit code."""
         self.process.terminate()
