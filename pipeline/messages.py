@@ -115,6 +115,15 @@ class Outcome(Struct, frozen=True):
         assert self.snapshot
         return self.snapshot.topology
 
+    def in_context(self, failure: Failure) -> Failure:
+        """An engine's failure on this outcome. It is no fault of the request if an outage took a whole facet."""
+        if not self.degraded or isinstance(self.observed, Failure):
+            return failure
+        nodes = self.observed.nodes.values()
+        has_both = any(node.path for node in nodes) and any(node.domain for node in nodes)
+        status = 502 if failure.status == 400 and not has_both else failure.status
+        return Failure(f"{failure.message}; discovery is degraded: {self.degraded}", status, failure.transient)
+
 
 class SinkResult(Struct, frozen=True):
     run: Run

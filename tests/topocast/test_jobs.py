@@ -5,10 +5,11 @@ from pathlib import Path
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.components import Change, Engine, Plan, Provider, Target
-from pipeline.errors import TopocastError, UpstreamError
+from pipeline.errors import Failure, TopocastError, UpstreamError
 from pipeline.reading.params import Params, convert
 from pipeline.state import StateStore
 from stages.discovery.registry import PROVIDERS
@@ -234,3 +235,14 @@ async def test_a_reload_loses_no_waiting_request(world):
         client.service.reconfigure(config_of(requestAggregationDelay="1s"))
         assert await client.result(uid) == (200, "aaaaaaaa")
     assert world.starts == [6]
+
+
+@pytest.mark.parametrize(("domains", "status"), [(None, 400), (Failure("the NVLink manager is down"), 502)])
+async def test_an_output_that_needs_a_facet_which_failed_is_an_outage(world, monkeypatch, domains, status):
+    async def discover(self, inventory):
+        return replace(findings(world.leaves), domains=domains)
+
+    monkeypatch.setattr(Lab, "discover", discover)
+    async with service(engine="slurm") as client:
+        code, text = await client.result(client.post(plugin="topology/block", slurmVersion="26.05"))
+    assert (code, "manager is down" in text) == (status, bool(domains))

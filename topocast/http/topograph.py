@@ -1,5 +1,8 @@
 """Topograph's routes, with its statuses and texts."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 import anyio
 from aiohttp import web
 
@@ -32,7 +35,7 @@ async def generate(http: web.Request) -> web.Response:
     if request.provider.name == "test":
         faked_submission(request.provider.params)
     with anyio.move_on_after(SLOW_CLIENT_SECONDS):
-        (await service.running_jobs()).submit(uid, request, caller_span(http.headers))
+        (await service.running_jobs()).submit(uid, request, caller_span(http.headers), size=len(await http.read()))
         return plain(202, uid)
     raise TopocastError("the pipeline is not running on this replica; try again shortly", status=503)
 
@@ -65,11 +68,23 @@ async def _request_of(http: web.Request) -> tuple[str, Request]:
         size = http.content_length
         if not http.body_exists or (size is not None and size <= _LARGE_BODY_BYTES):
             return await _read(http)
-        async with http.app[LARGE_BODIES]:
+        async with _turn(http.app[LARGE_BODIES]):
             return await _read(http)
     except TopocastError as error:
         REQUEST_SECONDS.record(0, "", "", str(error.status))
         raise
+
+
+@asynccontextmanager
+async def _turn(readers: anyio.Semaphore) -> AsyncIterator[None]:
+    with anyio.move_on_after(SLOW_CLIENT_SECONDS) as waiting:
+        await readers.acquire()
+    if waiting.cancelled_caught:
+        raise TopocastError("other large requests are being read; try again shortly", status=429)
+    try:
+        yield
+    finally:
+        readers.release()
 
 
 async def _read(http: web.Request) -> tuple[str, Request]:

@@ -10,11 +10,18 @@ from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES
 from topocast.settings import Settings, with_defaults
 
+# Credentials outlive their request, so that they can be masked, and every message is searched for them.
+MAX_CREDENTIALS_LENGTH = 64 << 10
+
 
 class ProviderRequest(Params, frozen=True):
     name: str = ""
     creds: dict[str, Any] | None = None
     params: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if len(str(self.creds)) > MAX_CREDENTIALS_LENGTH:
+            raise InputError(f"creds is larger than the limit of {MAX_CREDENTIALS_LENGTH >> 10} KiB")
 
 
 class EngineRequest(Params, frozen=True):

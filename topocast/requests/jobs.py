@@ -23,6 +23,7 @@ from topocast.requests.results import Answer, Results, Ticket
 from topocast.requests.writers import Writers
 
 MAX_PENDING = 1024
+MAX_PENDING_BYTES = 256 << 20
 # What the five attempts take when each fails at once. Slow ones get no more, so that the caller hears the cause.
 _RETRY_SECONDS = 30.0
 
@@ -43,11 +44,15 @@ class Jobs:
         self._writers = Writers()
         self._feed_of: dict[str, Feed] = {}
 
-    def submit(self, uid: str, request: Request, caller: SpanRef | None = None) -> None:
+    def submit(self, uid: str, request: Request, caller: SpanRef | None = None, *, size: int = 0) -> None:
         """Raises `TopocastError` only if there is no room for the request. Any other fault is the job's answer."""
-        if uid not in self._results.pending and len(self._results.pending) >= MAX_PENDING:
-            raise TopocastError(f"{MAX_PENDING} requests are waiting; try again shortly", status=429)
+        pending = self._results.pending
+        if uid not in pending and (
+            len(pending) >= MAX_PENDING or size + sum(other.size for other in pending.values()) > MAX_PENDING_BYTES
+        ):
+            raise TopocastError(f"{len(pending)} requests are waiting; try again shortly", status=429)
         ticket = self._results.open(uid)
+        ticket.size = size
         ticket.submit(request, quiet=self._quiet)
         if feed := self._feed_of.get(uid):
             feed.trigger("http", "a request", caller=caller)
@@ -87,6 +92,8 @@ class Jobs:
                     self._answer(ticket, output, started=after, began=outcome.run.began)
                     continue
                 answer = await (_woken(results, after) if results else self._deliver(order.sink, output, outcome))
+                if isinstance(answer, Failure):
+                    answer = outcome.in_context(answer)
                 self._answer(ticket, answer, started=after, began=outcome.run.began)
             del self._feed_of[ticket.uid]
             self._feeds.leave(order.feed)
@@ -116,8 +123,7 @@ class Jobs:
                     log.warning(warning, sink=sink.name, trace_id=outcome.run.span.trace_id)
                 return plan.output
             if not plan.transient or plan.retried or attempts == JOB_ATTEMPTS or anyio.current_time() >= give_up_at:
-                cause = f"; discovery is degraded: {outcome.degraded}" if outcome.degraded else ""
-                return Failure(plan.message + cause, plan.status)
+                return plan
             await anyio.sleep(backoff(attempts))
 
     def _answer(self, ticket: Ticket, output: str | Failure, *, started: int, began: float) -> None:

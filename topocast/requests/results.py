@@ -23,6 +23,8 @@ class Ticket:
     def __init__(self, uid: str) -> None:
         self.uid = uid
         self.request = Request()
+        # The length of the request's body.
+        self.size = 0
         # When the newest submission arrived.
         self.arrived = 0
         self.answer: Answer | None = None
