@@ -24,9 +24,14 @@ _SNIFFED_BYTES = 1 << 18
 
 _MODEL = re.compile(r"^(?:switches|blocks) *:", re.MULTILINE | re.IGNORECASE).search
 _DOCUMENT = re.compile(r"\A\s*\{|^(?:provider|engine|nodes) *:", re.MULTILINE | re.IGNORECASE).search
-_CAPTURE = re.compile(
-    r'Topology file|vendid=0x|ibwarn:|iberror:|DR path |"[SHR]-[0-9a-fA-F]{16}"|(?:CA|SW|RT)[ \t]+\d+[ \t]+\d+[ \t]+0x'
+# Whole lines of ibnetdiscover's, bare or after a prefix such as pdsh's: a record, and the forms of -p and -l.
+_RECORD = re.compile(
+    r"^[^#\n]{0,300}?\b(?:(?:Switch|Ca|Rt)\s+\d+\s+.[SHR]-[0-9a-fA-F]{16}|(?:CA|SW|RT)\s+\d+\s+\d+\s+0x[0-9a-fA-F]{16}"
+    r"|(?:Switch|Ca|Router)\s*: 0x[0-9a-fA-F]{16} ports)",
+    re.MULTILINE,
 ).search
+# All that there may be of a run that failed or was cut off.
+_TRACE = re.compile(r"# Topology file:|vendid=0x|ibwarn:|iberror:|DR path |.[SHR]-[0-9a-fA-F]{16}.\[").search
 
 
 class Input(Struct, frozen=True):
@@ -77,11 +82,19 @@ def read_argument(argument: str) -> tuple[str, bytes]:
 
 def _kind_of(data: bytes, name: str) -> Literal["request", "model", "capture"]:
     head = data[:_SNIFFED_BYTES].decode(encoding_of(data), "replace").replace("\r", "\n")
+    if _RECORD(head):
+        return "capture"
     if _MODEL(head):
         return "model"
-    if not _DOCUMENT(head) and _CAPTURE(head):
+    if not _DOCUMENT(head) and _TRACE(head):
         return "capture"
-    document = load_document(data, name)
+    unknown = f"{name} is not a request, a model or ibnetdiscover output"
+    try:
+        document = load_document(data, name)
+    except InputError as error:
+        if _DOCUMENT(head):
+            raise
+        raise InputError(f"{unknown}; read as YAML, {error}") from error
     if document is None:
         raise InputError(f"{name} is empty")
     keys = {key.lower() for key in document} if isinstance(document, dict) else set()
@@ -93,7 +106,7 @@ def _kind_of(data: bytes, name: str) -> Literal["request", "model", "capture"]:
         raise InputError(f"{name} is a saved snapshot, which only show and diff read")
     if keys & {"provider", "engine", "nodes"}:
         return "request"
-    raise InputError(f"{name} is not a request, a model or ibnetdiscover output")
+    raise InputError(unknown)
 
 
 def _request(data: bytes, name: str) -> Request:

@@ -22,6 +22,8 @@ def test_input_is_told_apart_by_content_and_may_be_piped():
     assert topocast("generate", "-", stdin=MODEL.encode("utf-16")).stdout == TREE
     capture = (DATA / "fabrics/single-switch/ibnetdiscover.txt").read_bytes()
     assert topocast("generate", "-", stdin=capture).stdout.startswith("SwitchName=S-")
+    noted = topocast("generate", "-", stdin=b"Nodes: 4\nSwitches: 1\n" + capture)
+    assert noted.stdout.startswith("SwitchName=S-")
     request = "# as YAML\n---\nprovider: {name: test}\nengine: {name: slurm}\n"
     assert topocast("generate", "-", stdin=request).stdout.startswith("SwitchName=S1 ")
 
@@ -37,6 +39,8 @@ def test_nodes_limits_a_model_and_an_unknown_one_is_a_warning():
     [
         ("", 2, "is empty"),
         ("just some words", 2, "is not a request, a model or ibnetdiscover output"),
+        ("Note: the Topology file: see below\nand then: more", 2, "is not a request, a model or ibnetdiscover output"),
+        ('Ca   : 0x0002c9030004e938 ports 1 devid 0x1021 vendid 0x2c9 "n1 mlx5_0"\n', 2, "run ibnetdiscover"),
         ("sinks: []", 2, "is a config"),
         ('{"provider": {"name": "test"}}', 2, "no engine given"),
         (
