@@ -3,6 +3,9 @@
 import base64
 import hashlib
 import signal
+import ssl
+import subprocess
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -12,7 +15,7 @@ from pipeline.state import StateStore
 from pipeline.stored_snapshot import StoredSnapshot
 from pipeline.topology import DOMAIN_LABEL, Node, Topology
 from tests.support.models import file_sink
-from tests.support.program import eventually
+from tests.support.program import eventually, save
 from topocast.state_config_map import KEY, ConfigMapBackend
 
 CLIQUE = "nvidia.com/gpu.clique"
@@ -77,6 +80,36 @@ def test_a_client_gets_its_answer_from_either_replica(replicas):
     answer = eventually(lambda: (reply := leader.call(f"/v1/topology?uid={uid}"))[0] == 200 and reply)
     assert standby.call(f"/v1/topology?uid={uid}") == answer
     assert '"id":"n3"' in answer[1]
+
+
+def test_a_standby_reaches_the_leader_over_tls_with_a_client_certificate_and_a_token(cluster, serve, tmp_path):
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
+    for options in (
+        "-subj /CN=authority -keyout ca.key -out ca.crt",
+        "-subj /CN=topocast -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE",
+    ):
+        subprocess.run(f"{command} {options}".split(), cwd=tmp_path, check=True, capture_output=True)
+    save(tmp_path / "token", "open-sesame")
+    config = {
+        "leaderElection": {"lease": "topocast"},
+        "http": {"ssl": True, "tokenFile": "token"},
+        "ssl": {"cert": "tls.crt", "key": "tls.key", "ca_cert": "ca.crt", "requireClientCert": True},
+    }
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.load_verify_locations(tmp_path / "ca.crt")
+    context.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+
+    def get(server, path):
+        request = Request(f"https://127.0.0.1:{server.port}{path}", headers={"Authorization": "Bearer open-sesame"})
+        with urlopen(request, context=context, timeout=30) as reply:
+            return reply.read().decode()
+
+    env = {"KUBECONFIG": str(cluster.kubeconfig_for(cluster.new_user(), "default"))}
+    leader = serve(config | {"provider": "test"}, env=env, name="leader")
+    eventually(lambda: "topocast_leader 1.0" in get(leader, "/metrics"))
+    standby = serve(config, env=env, name="standby")
+    assert '"provider":"test"' in eventually(lambda: get(standby, "/v1/status"))
 
 
 def test_with_no_holder_a_replica_is_ready_and_says_why_it_cannot_answer(cluster, serve):
