@@ -44,7 +44,7 @@ _NO_ANSWER = re.compile(
     rb"\(DR path |bad status|Connection timed out|(?:ibwarn|iberror): .{0,200}(?:fail|timeout|timed out)"
 )
 _RECORD_LINE = re.compile(
-    rb"\[\d|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
+    rb"\[\d++(?:\]|$)|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
 )
 _WHOLE_PORT_LINE = re.compile(rb'\[.*"\s*lid\s*\d+\s*\S+?(?:DR|DR10|\?|[Uu]nknown|\))(?:\s.*)?')
 _PORT_LIST_LINE = re.compile(rb"(?:CA|SW|RT)(?:\s+\d|$)")

@@ -7,7 +7,8 @@ from stages.discovery.providers.infiniband.scan import PortKey, Run, Scan, Switc
 
 _END = r"(CA|SW|RT)[ \t]++[0-9]++[ \t]++([0-9]{1,3})[ \t]++0x([0-9a-f]{16})"
 _CABLE = re.compile(
-    rf"{_END}[^'\n-]{{0,80}}+-[ \t]*+{_END}[^'\n]{{0,80}}+'(.{{0,200}}?)'[ \t]*+-[ \t]*+'(.{{0,200}})'[ \t]*+\)"
+    rf"{_END}[^'\n-]{{0,80}}+-[ \t]*+{_END}"
+    r"(?:[^'\n]{0,80}+'(.{0,200}?)'[ \t]*+-[ \t]*+'(.{0,200})'[ \t]*+(\)))?"
 )
 
 
@@ -20,9 +21,12 @@ def read_ports(pieces: Iterable[bytes]) -> Run:
     awaited: set[str] = set()
     for piece in pieces:
         cables = _CABLE.findall(piece.decode(errors="replace"))
-        for kind, port, guid, far_kind, far_port, far_guid, description, far_description in cables:
-            listed.add(f"{port} 0x{guid}")
+        for kind, port, guid, far_kind, far_port, far_guid, description, far_description, whole in cables:
             awaited.add(f"{far_port} 0x{far_guid}")
+            # A cable's two lines are equally long, so a terminal that wraps one wraps both.
+            if not whole:
+                continue
+            listed.add(f"{port} 0x{guid}")
             if kind != "SW":
                 continue
             if (switch_id := f"S-{guid}") not in switches:

@@ -1,6 +1,6 @@
 """The default format of `ibnetdiscover`, which is also that of `-g`: a record for each device, a line for each port.
 
-Every cable is in a switch's record, so the adapters' own records are only counted, unless the count is off.
+Every cable is in a switch's record, so the adapters' own records are only counted, unless something is amiss.
 No pattern relies on tabs, which copying tends to lose.
 """
 
@@ -20,7 +20,7 @@ _ADAPTER = re.compile(rf'Ca[ \t]*+\d++[ \t]*+"H-({_GUID})"(?:[^"\n]*+"(.*)")?')
 _ADAPTER_START = re.compile(r'Ca[ \t]*+\d++[ \t]*+"H-')
 _ROUTER_START = re.compile(r'Rt[ \t]*+\d++[ \t]*+"R-')
 # These two do nearly all the work. A search for a rare first letter is twice as fast as one for a quote.
-_TO_ADAPTER = re.compile(r'H-(?<="H-)([0-9a-f]{1,16}+"\[[0-9]{1,3}+)\][^"\n]*+"?([^"\n]*+)')
+_TO_ADAPTER = re.compile(r'H-(?<="H-)([0-9a-f]{1,16}+"\[[0-9]{1,3}+)\][^"\n]*+(?:"([^"\n]*+)")?')
 _TO_SWITCH = re.compile(r'S-(?<="S-)[^"]*+(?="\[)')
 _ADAPTER_PORT = re.compile(rf'\n[ \t]*+\[([0-9]{{1,3}})\][^"\n]*+"(S-{_GUID})"\[')
 
@@ -41,25 +41,30 @@ def read_records(data: bytes, start: int, end: int) -> Run:
             peers = tuple(map(intern, set(_TO_SWITCH.findall(text, header.end(), stop))))
             scan.add(intern(header[1]), Switch(header[2] or "", adapters, peers))
     unrecorded = set[str]().union(*(switch.peers for switch in scan.switches.values())) - scan.switches.keys()
-    if adapter_records != scan.size():
+    if adapter_records != scan.size() or any("" in switch.adapters.values() for switch in scan.switches.values()):
         unrecorded |= _check_adapters(_pieces(data, start, end), scan)
     return Run(scan, unrecorded)
 
 
 def _check_adapters(pieces: Iterator[str], scan: Scan) -> set[str]:
-    """Read the adapters' records too. They also make up for a line of a switch that a warning has garbled."""
-    recorded, unrecorded = set(), set()
+    """Read the adapters' records too. They make up for a switch's line that was garbled, wrapped or chopped."""
+    descriptions, unrecorded = {}, set()
     for text in pieces:
         for header, stop in _spans(_ADAPTER, text):
-            recorded.add(header[1])
+            descriptions[header[1]] = header[2] or ""
             stop = _before(_ROUTER_START, text, header.end(), _before(_SWITCH, text, header.end(), stop))
             for port, switch_id in _ADAPTER_PORT.findall(text, header.end(), stop):
                 if switch := scan.switches.get(switch_id):
-                    switch.adapters.setdefault(port_key(header[1], port), header[2] or "")
+                    switch.adapters.setdefault(port_key(header[1], port), "")
                 else:
                     unrecorded.add(switch_id)
-    cabled = {key.partition('"')[0] for switch in scan.switches.values() for key in switch.adapters}
-    return unrecorded | {f"H-{guid}" for guid in cabled - recorded}
+    for switch in scan.switches.values():
+        for key, description in switch.adapters.items():
+            if (guid := key.partition('"')[0]) not in descriptions:
+                unrecorded.add(f"H-{guid}")
+            elif not description:
+                switch.adapters[key] = descriptions[guid]
+    return unrecorded
 
 
 def _pieces(data: bytes, start: int, end: int) -> Iterator[str]:

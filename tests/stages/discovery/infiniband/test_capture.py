@@ -68,6 +68,9 @@ SAVED = {
         'DR path slid 0; dlid 0; 0,1 -> new Switch {000b8cffff004939} portnum 0 lid 0-0 "x"\n'
         f"{CAPTURE}[root@a ~]# exit\nScript done"
     ),
+    "a prompt with a clock": CAPTURE + "[10:02:11] root@a $ ",
+    "names wrapped": re.sub(r'(?m)^(\[.*# "gpu0)(.*mlx)', r"\1\n\2", CAPTURE),
+    "names chopped": re.sub(r'(?m)^(\[.*# "gpu0).*mlx.*', r"\1", CAPTURE),
     "pdsh": interleaved(prefixed("gpu001", CAPTURE), prefixed("gpu002", LAYOUT.capture(seed=4))),
     "pdsh, one run cut short": prefixed("gpu001", CAPTURE) + prefixed("gpu002", CAPTURE[:900]),
     "pdsh, one run with timeouts": prefixed("gpu001", TIMEOUT + CAPTURE) + prefixed("gpu002", CAPTURE),
@@ -87,6 +90,11 @@ SAVED = {
 def test_however_it_was_saved_it_reads_the_same(how):
     assert cables(SAVED[how]) == cables(CAPTURE)
     assert parse(SAVED[how]).partial == ""
+
+
+def test_a_port_list_with_both_lines_of_a_cable_wrapped_is_refused():
+    with pytest.raises(InputError, match="cut off"):
+        parse(PORTS.replace("gpu002 mlx5_0", "gpu0\n02 mlx5_0"))
 
 
 def test_runs_on_several_subnets_add_up():
