@@ -70,6 +70,37 @@ def test_the_defaults_work_and_an_upgrade_keeps_the_state(cluster, run_server):
     assert not cluster.find("/apis/rbac.authorization.k8s.io/v1/clusterroles/topocast")
 
 
+def test_a_release_with_topographs_names_is_upgraded_in_place(cluster, tmp_path):
+    def workload(kind, name, app):
+        labels = {"app.kubernetes.io/name": app, "app.kubernetes.io/instance": "topograph"}
+        pod = {
+            "metadata": {"labels": labels},
+            "spec": {"containers": [{"name": app, "image": "old", "args": ["-v=3"]}]},
+        }
+        spec = {"selector": {"matchLabels": labels}, "template": pod}
+        return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+    old = [
+        workload("Deployment", "topograph", "topograph"),
+        workload("Deployment", "topograph-node-observer", "node-observer"),
+        workload("DaemonSet", "topograph-node-data-broker", "node-data-broker"),
+    ]
+    (templates := tmp_path / "old/templates").mkdir(parents=True)
+    (templates / "all.yaml").write_text(yaml.safe_dump_all(old))
+    (templates.parent / "Chart.yaml").write_text("{apiVersion: v2, name: topograph, version: 1.0.0}")
+    helm("install", "topograph", templates.parent, "--namespace", NAMESPACE, "--create-namespace")
+
+    def images(plural):
+        found = cluster.items(f"/apis/apps/v1/namespaces/{NAMESPACE}/{plural}")
+        return [container["image"] for one in found for container in one["spec"]["template"]["spec"]["containers"]]
+
+    values = {"nameOverride": "topograph", "image": {"repository": "new", "tag": "1"}}
+    Release.install("topograph-simulated-gb200.yaml", values, name="topograph")
+    assert images("deployments") == images("daemonsets") == ["new:1"]
+    helm("rollback", "topograph", "--namespace", NAMESPACE)
+    assert images("deployments") == ["old", "old"]
+
+
 def test_the_pods_meet_the_restricted_security_standard(cluster):
     enforced = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": enforced}})

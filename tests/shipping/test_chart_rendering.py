@@ -27,6 +27,7 @@ def can(verbs, *resources, where=""):
 OWN = can("create", "leases", "configmaps", where="topograph")
 OWN |= can("get update", "leases/topocast", "configmaps/topocast-state", where="topograph")
 NODES = can("list watch", "nodes")
+NFD = ("nodefeatures", "nodefeaturegroups")
 SLURMD = can("list watch", "pods", where="slurm")
 MAP = can("get list watch patch", "configmaps/extra", where="slurm") | can("create", "configmaps", where="slurm")
 
@@ -54,14 +55,22 @@ def test_each_example_gives_a_valid_config(example, monkeypatch):
         ({"engine": "k8s", "dryRun": True}, NODES),
         ({"engine": "kueue"}, NODES | can("get list watch create patch", "topologies")),
         ({"engine": "volcano"}, NODES | can("get list watch create patch delete", "hypernodes")),
-        ({"engine": "volcano", "dryRun": True}, NODES | can("get list watch", "hypernodes")),
+        ({"engine": "volcano", "dryRun": True}, NODES | can("list watch", "hypernodes")),
+        ({"engine": "nfd"}, NODES | can("get list watch create patch delete", *NFD, where="node-feature-discovery")),
+        (
+            {"engine": "nfd", "params": {"cleanup": False}},
+            NODES | can("get list watch create patch", *NFD, where="node-feature-discovery"),
+        ),
         ({"engine": "slinky", "params": SLINKY}, NODES | SLURMD | MAP),
         (
             {"engine": "slinky", "params": SLINKY | {"USEDYNAMICNODES": "true", "configUpdateMode": "none"}},
             NODES | SLURMD | {"patch nodes"} | can("list watch", "configmaps/extra", where="slurm"),
         ),
         (
-            {"engine": "slinky", "params": SLINKY | {"topologies": {"gpu": {"partition": "gpu"}}}},
+            {
+                "engine": "slinky",
+                "params": SLINKY | {"topologies": {"gpu": {"partition": "gpu", "podSelector": {"matchLabels": {}}}}},
+            },
             NODES | SLURMD | MAP | can("get create", "pods/exec", where="slurm"),
         ),
     ],
@@ -85,6 +94,13 @@ def test_infiniband_may_exec_only_beside_its_daemon_set(accelerator, cliques):
     scan = can("get", "daemonsets/tools", where="fabric") | can("list watch", "pods", where="fabric")
     scan |= can("get create", "pods/exec", where="fabric")
     assert release.grants() == OWN | NODES | scan | ({"list computedomaincliques"} if cliques else set())
+    assert bool(release.all("DaemonSet")) == (accelerator.get("source") == "nvidia-smi")
+
+
+def test_the_brokers_pods_may_be_watched_only_by_a_source():
+    provider = {"provider": {"name": "infiniband-k8s"}}
+    assert "watch pods in topograph" in Release.render(provider).grants()
+    assert "watch pods in topograph" not in Release.render(provider | {"sources": [{"kind": "interval"}]}).grants()
 
 
 def test_every_cloud_that_needs_its_metadata_service_gets_a_broker():
@@ -129,7 +145,10 @@ def test_the_chart_knows_which_providers_list_their_own_nodes():
         name for name in PROVIDERS.names() if name in ("test", "infiniband-file") or name.endswith("-sim")
     }
     assert "inventory" not in Release.render({"provider": {"name": "aws-sim"}}).config()
-    assert Release.render({"provider": {"name": "netq"}}).config()["inventory"] == "kubernetes"
+    # It would hold a request for the provider `test` to the cluster's Nodes.
+    assert "inventory" not in Release.render({"provider": {"name": "netq"}}).config()
+    unaided = {"provider": {"name": "netq"}, "engine": {"name": "graph"}}
+    assert Release.render(unaided).config()["inventory"] == "kubernetes"
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,10 @@
 {{- define "topocast.config" -}}
 {{- $config := dict "provider" (pick .provider "name" "params") "sinks" .sinks }}
 {{- with .sources }}{{ $_ := set $config "sources" . }}{{ end }}
-{{- /* There is no Slurm here to ask for the nodes. */}}
-{{- if not .listsNodes }}{{ $_ := set $config "inventory" "kubernetes" }}{{ end }}
+{{- /* There is no Slurm here to ask for the nodes. It is said only if need be, since it also binds every request. */}}
+{{- $implied := .listsNodes }}
+{{- range .sinks }}{{ $implied = or $implied (has .engine (list "k8s" "nfd" "slinky" "kueue" "kai" "volcano")) }}{{ end }}
+{{- if not $implied }}{{ $_ := set $config "inventory" "kubernetes" }}{{ end }}
 {{- /* Even one replica takes the lease, since it overlaps with its successor during an upgrade. */}}
 {{- $_ := set $config "leaderElection" (dict "lease" .server.name) }}
 {{- if not .config.stateFile }}{{ $_ := set $config "stateConfigMap" (print .server.name "-state") }}{{ end }}

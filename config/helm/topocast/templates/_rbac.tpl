@@ -19,7 +19,10 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 
 {{- with .scanners }}
   {{- include "topocast.execGrants" . }}
+  {{- /* For the default source. */}}
+  {{- if and .named (not $.sources) }}
 - {in: {{ quote .in }}, resources: [pods], verbs: [watch]}
+  {{- end }}
 {{- end }}
 {{- $accelerator := include "topocast.accelerator" . | fromJson }}
 {{- if and (eq .provider.name "infiniband-k8s") (not (has $accelerator.source (list "" "none"))) }}
@@ -41,20 +44,23 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 
 {{- range .sinks }}
   {{- $nodes = or $nodes (not (has .engine (list "slurm" "graph"))) }}
-  {{- $write := ternary "" ", create, patch" (eq (toString .dryRun) "true") }}
-  {{- $delete := ternary ", delete" "" (ne $write "") }}
+  {{- $params := include "topocast.lower" .params | fromJson }}
+  {{- /* An object that turns out to exist when it is created is fetched, hence `get`. */}}
+  {{- $write := ternary "" ", get, create, patch" (eq (toString .dryRun) "true") }}
+  {{- $keeps := and (eq .engine "nfd") (not (kindIs "invalid" $params.cleanup)) (not (include "topocast.true" $params.cleanup)) }}
+  {{- $delete := or $keeps (not $write) | ternary "" ", delete" }}
   {{- if and (eq .engine "k8s") $write }}
 - {resources: [nodes], verbs: [patch]}
   {{- else if eq .engine "nfd" }}
-- {in: {{ quote $.nfdNamespace }}, group: nfd.k8s-sigs.io, resources: [nodefeatures, nodefeaturegroups], verbs: [get, list, watch{{ $write }}{{ $delete }}]}
+- {in: {{ quote $.nfdNamespace }}, group: nfd.k8s-sigs.io, resources: [nodefeatures, nodefeaturegroups], verbs: [list, watch{{ $write }}{{ $delete }}]}
   {{- else if eq .engine "kueue" }}
-- {group: kueue.x-k8s.io, resources: [topologies], verbs: [get, list, watch{{ $write }}]}
+- {group: kueue.x-k8s.io, resources: [topologies], verbs: [list, watch{{ $write }}]}
   {{- else if eq .engine "kai" }}
-- {group: kai.scheduler, resources: [topologies], verbs: [get, list, watch{{ $write }}]}
+- {group: kai.scheduler, resources: [topologies], verbs: [list, watch{{ $write }}]}
   {{- else if eq .engine "volcano" }}
-- {group: topology.volcano.sh, resources: [hypernodes], verbs: [get, list, watch{{ $write }}{{ $delete }}]}
+- {group: topology.volcano.sh, resources: [hypernodes], verbs: [list, watch{{ $write }}{{ $delete }}]}
   {{- else if eq .engine "slinky" }}
-    {{- include "topocast.slinkyGrants" (dict "params" (include "topocast.lower" .params | fromJson) "writes" $write) }}
+    {{- include "topocast.slinkyGrants" (dict "params" $params "writes" $write) }}
   {{- end }}
 {{- end }}
 
@@ -80,7 +86,8 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 {{- end }}
 {{- range .params.topologies }}
   {{- $entry := include "topocast.lower" . | fromJson }}
-  {{- if and $entry.partition (not $entry.nodes) (not $entry.podselector) (ne (toString $entry.plugin) "topology/flat") }}
+  {{- $selects := include "topocast.lower" $entry.podselector | fromJson | values | compact }}
+  {{- if and $entry.partition (not $entry.nodes) (not $selects) (ne (toString $entry.plugin) "topology/flat") }}
 - {in: {{ $in }}, resources: [pods/exec], verbs: [get, create]}
   {{- end }}
 {{- end }}

@@ -68,7 +68,9 @@ Every template starts from this.
 {{- /* `enabled` has three states: true, false and unset. */}}
 {{- $enabled := toString $v.nodeDataBroker.enabled }}
 {{- $foreign := include "topocast.lower" (include "topocast.lower" $v.provider.params | fromJson).broker | fromJson }}
-{{- $needed := or (eq $provider "lldp-k8s") (and (eq $provider "infiniband-k8s") (not $foreign.daemonset)) }}
+{{- /* Another DaemonSet can scan the fabric, but only the broker asks nvidia-smi. */}}
+{{- $asksSmi := eq (include "topocast.accelerator" $v | fromJson).source "nvidia-smi" }}
+{{- $needed := or (eq $provider "lldp-k8s") (and (eq $provider "infiniband-k8s") (or $asksSmi (not $foreign.daemonset))) }}
 {{- $needed = or $needed (and (has $provider (list "nscale" "akamai")) (not $v.config.nodeMetadata)) }}
 {{- $useful := has $provider (list "infiniband-k8s" "nscale" "akamai" "aws" "gcp" "oci" "nebius") }}
 {{- $runs := or (and $needed (ne $enabled "false")) (and $useful (eq $enabled "true")) }}
@@ -78,8 +80,8 @@ Every template starts from this.
 {{- if eq $provider "infiniband-k8s" }}
   {{- $env := default dict $v.env }}
   {{- with coalesce $foreign.daemonset (ternary (include "topocast.brokerName" .root) "" $runs) $env.NODE_DATA_BROKER_NAME }}
-    {{- $in := coalesce $foreign.namespace $env.NODE_DATA_BROKER_NAMESPACE $.root.Release.Namespace }}
-    {{- $_ := set $v "scanners" (dict "in" $in "daemonSet" .) }}
+    {{- $named := coalesce $foreign.namespace $env.NODE_DATA_BROKER_NAMESPACE (ternary $.root.Release.Namespace "" $runs) }}
+    {{- $_ := set $v "scanners" (dict "in" (default $.root.Release.Namespace $named) "named" $named "daemonSet" .) }}
   {{- end }}
 {{- end }}
 

@@ -1,14 +1,13 @@
 {{- $v := include "topocast.values" . | fromJson }}
 {{- $server := $v.server }}
 
-{{- $env := dict "POD_NAMESPACE" $server.namespace }}
+{{- $env := dict "POD_NAMESPACE" $server.namespace "NFD_NAMESPACE" $v.nfdNamespace }}
 {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_IP" "status.podIP" }}
   {{- $_ := set $env $name (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" $field))) }}
 {{- end }}
 {{- if $v.broker.runs }}
   {{- $_ := merge $env (dict "NODE_DATA_BROKER_NAME" $v.broker.name "NODE_DATA_BROKER_NAMESPACE" $v.broker.namespace) }}
 {{- end }}
-{{- range $v.sinks }}{{ if eq .engine "nfd" }}{{ $_ := set $env "NFD_NAMESPACE" $v.nfdNamespace }}{{ end }}{{ end }}
 {{- range $key, $limit := pick (default dict $v.kubeClient) "qps" "burst" }}
   {{- if $limit }}{{ $_ := set $env (print "KUBE_" (upper $key)) $limit }}{{ end }}
 {{- end }}
