@@ -14,7 +14,7 @@ from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS
 from pipeline.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.errors import InputError
-from pipeline.state import Memory
+from pipeline.state import REQUEST_PREFIX, Memory
 from pipeline.supervision import compute
 from pipeline.topology import Topology
 from stages.sink.engines.slinky.dynamic import FILE, SPEC_ANNOTATION, annotation_patches, annotation_values
@@ -74,7 +74,9 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         for cache in caches:
             await cache.filled()
         nodes, pods = caches[0].items.copy(), list(caches[1].items.values())
-        workers = await compute(lambda: find_workers(topology, pods, nodes, params), size=len(pods))
+        asked = self.context.name.startswith(REQUEST_PREFIX)
+        size = max(len(pods), len(topology.nodes))
+        workers = await compute(lambda: find_workers(topology, pods, nodes, params, asked=asked), size=size)
         old = live.data.get(params.topology_config_path) if live else None
         record = self.context.memory.recall(Record)
         site = Site(
@@ -84,7 +86,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             existing=old.encode() if old else None,
             skeleton=params.config_update_mode == "skeleton-only",
         )
-        size = len(nodes) + params.listed_nodes()
+        size = max(size, len(nodes)) + params.listed_nodes()
         rendered = await compute(lambda: render(workers.topology, params, site), size=size)
         self._planned = workers.pods, rendered.layout
         writes, warnings = await compute(lambda: self._annotations(rendered, workers, pods, nodes, old), size=size)
@@ -180,5 +182,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         if not self._planned:
             return "its place depends on the slurmd pods; ask a running server, with --server"
         pods, layout = self._planned
-        said = [f"Slurm node {name} is {layout.explain(name)}" for name, pod in pods.items() if pod.node == node]
+        said = [
+            f"Slurm node {name} is {layout.explain(name)}" for name, pod in pods.items() if node in (pod.node, name)
+        ]
         return "; ".join(said) or "not listed, as no Ready slurmd pod runs on it"

@@ -30,7 +30,7 @@ def annotation_values(
             # Of a tree's path only the top must exist; Slurm creates the rest.
             if defined and (top := f"{entry.name}:{unit.partition(':')[0]}") not in defined:
                 lacking.add(top)
-            else:
+            elif name in pods:
                 places.setdefault(pods[name].node, {}).setdefault(entry.name, f"{entry.name}:{unit}")
     warnings = [f"the topology file lacks {some(sorted(lacking))}, so no Node is sent there"] if lacking else []
     return {node: ",".join(units.values()) for node, units in places.items()}, warnings

@@ -37,8 +37,9 @@ def is_worker(pod: KubePod) -> bool:
 
 
 def find_workers(
-    topology: Topology, pods: Iterable[KubePod], nodes: Mapping[str, KubeNode], params: SlinkyParams
+    topology: Topology, pods: Iterable[KubePod], nodes: Mapping[str, KubeNode], params: SlinkyParams, *, asked: bool
 ) -> Workers:
+    """A topology that names no Node names Slurm's nodes. If a request `asked` for such a one, it is taken whole."""
     by_name: dict[str, KubePod] = {}
     nameless = []
     for pod in sorted(filter(is_worker, pods), key=lambda pod: pod.name):
@@ -47,23 +48,27 @@ def find_workers(
                 by_name[name] = pod
             else:
                 nameless.append(pod.name)
-    if not by_name:
+    if nodes.keys().isdisjoint((*topology.nodes, *topology.unplaced)):
+        known_as = {name: name for name in ((*topology.nodes, *topology.unplaced) if asked else by_name)}
+    else:
+        known_as = {name: pod.node for name, pod in by_name.items()}
+    if not known_as:
         raise UpstreamError(
             f"no Ready pod with a Slurm name matches {params.pod_selector.text()} in namespace {params.namespace}"
             f"{' on a Node in nodeSelector' if params.node_selector else ''}, so nothing is written; check podSelector"
         )
-    placed = {name: topology.nodes[pod.node] for name, pod in by_name.items() if pod.node in topology.nodes}
+    placed = {name: topology.nodes[node] for name, node in known_as.items() if node in topology.nodes}
     if (label := params.accelerator_domain_source_label) and params.block_topologies():
         placed = _with_domains(placed, {name: nodes[pod.node].labels.get(label, "") for name, pod in by_name.items()})
         if not any(node.domain for node in placed.values()):
             raise UpstreamError(f"no Node with a Ready slurmd pod has the label {label}, so there are no domains")
-    lost = {name: pod.node for name, pod in by_name.items() if name not in placed}
+    lost = {name: node for name, node in known_as.items() if name not in placed}
     unplaced = {name: topology.unplaced[node] for name, node in lost.items() if node in topology.unplaced}
     warnings = [
         f"{what}: {some(names)}"
         for what, names in (
             ("these slurmd pods have no Slurm name of their own and are left out", nameless),
-            ("these Nodes run slurmd but have no place in the topology", sorted(set(lost.values()))),
+            ("these slurmd hosts have no place in the topology", sorted(set(lost.values()))),
         )
         if names
     ]

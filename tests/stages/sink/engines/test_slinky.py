@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.errors import InputError
-from pipeline.state import StateStore
+from pipeline.state import REQUEST_PREFIX, StateStore
 from stages.sink.engines.slinky.dynamic import SPEC_ANNOTATION
 from stages.sink.engines.slinky.workers import slurm_name
 from tests.rig.kubelet import Answer
@@ -226,3 +226,15 @@ def test_dra_to_a_file_that_slurm_loads_following_pods_and_repairing_drift(clust
     holds("", "cd")
     assert server.settled()["discovery"]["runs"] == runs
     assert not cluster.audit(user=user, code=403)
+
+
+async def test_a_topology_that_names_no_node_names_slurms_nodes(cluster, clients, slinky):
+    topology = wired(**{"w-a": "leaf1", "w-b": "leaf2", "w-z": "leaf2"})
+    await deliver(slinky(TREE), topology)
+    assert text(cluster) == "SwitchName=leaf1 Nodes=w-a\nSwitchName=leaf2 Nodes=w-b\n"
+
+    # A request's nodes are listed whether or not they have pods, as by Topograph.
+    params = PARAMS | TREE | {"useDynamicNodes": True}
+    await deliver(make_sink("slinky", params, name=f"{REQUEST_PREFIX}1", clients=clients), topology)
+    assert text(cluster) == "SwitchName=leaf1 Nodes=w-a\nSwitchName=leaf2 Nodes=w-b,w-z\n"
+    assert specs(cluster) == {"a": "default:leaf1", "b": "default:leaf2"}
