@@ -6,11 +6,11 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from tests.support.fabrics import Layout, switch_id
+from tests.support.manual import blocks, run_session
 from tests.support.models import model
 from tests.support.program import DATA, ROOT, TOPOCAST, save, topocast
 
@@ -116,17 +116,10 @@ def test_diff_sees_a_move_and_not_a_group_that_lost_its_namesake(tmp_path):
 
 
 def test_the_examples_of_the_commands_page_print_what_it_says(tmp_path):
-    page = (ROOT / "docs" / "commands.md").read_text()
-    for name, text in zip(
-        ("model.yaml", "config.yaml"), re.findall(r"```yaml\n(.*?)```", page, re.DOTALL), strict=True
-    ):
+    page = ROOT / "docs" / "commands.md"
+    for name, text in zip(("model.yaml", "config.yaml"), blocks(page, "yaml"), strict=True):
         save(tmp_path / name, text)
-    sessions = re.findall(r"```console\n(.*?)```", page, re.DOTALL)
+    sessions = blocks(page, "console")
     assert sessions
     for session in sessions:
-        lines = session.splitlines(keepends=True)
-        script = "".join(line[2:] for line in lines if line.startswith("$ "))
-        environment = os.environ | {"PATH": f"{Path(TOPOCAST).parent}:{os.environ['PATH']}"}
-        printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=environment, text=True)
-        promised = "".join(".*" if line == "...\n" else re.escape(line) for line in lines if not line.startswith("$ "))
-        assert re.fullmatch(promised, printed.replace(f"{tmp_path}/", ""), re.DOTALL), printed
+        run_session(session, tmp_path, lambda text: text.replace("/srv/demo", str(tmp_path)))
