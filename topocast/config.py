@@ -37,6 +37,11 @@ class Config(Struct, frozen=True):
     def model_dir(self) -> Path | None:
         return self.resolve(self.settings.model_dir) if self.settings.model_dir else None
 
+    def own_files(self) -> dict[str, Path]:
+        """The files that no sink may write, by what messages call them."""
+        names = {"the stateFile": self.settings.state_file, "the credentials file": self.settings.credentials_path}
+        return {"the config": self.path} | {what: self.resolve(name) for what, name in names.items() if name}
+
     def state_store(self, clients: Clients, *, read_only: bool = False) -> StateStore:
         if name := self.settings.state_config_map:
             from topocast.state_config_map import ConfigMapBackend

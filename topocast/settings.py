@@ -106,6 +106,14 @@ class Settings(Params, frozen=True):
         )
         if self.state_file and self.state_config_map:
             raise InputError("stateFile and stateConfigMap are both set; keep one")
+        for key, name in (
+            ("stateConfigMap", self.state_config_map),
+            ("leaderElection.lease", self.leader_election.lease),
+        ):
+            if name:
+                from pipeline.clients.kubernetes.names import check_object_name
+
+                check_object_name(name, key)
         if self.sinks and not self.provider_name:
             raise InputError("provider: is required when there are sinks")
         for name, value in self.env.items():
@@ -115,6 +123,10 @@ class Settings(Params, frozen=True):
     @property
     def provider_name(self) -> str:
         return self.provider if isinstance(self.provider, str) else self.provider.name
+
+    @property
+    def provider_params_key(self) -> str:
+        return "providerParams" if isinstance(self.provider, str) else "provider.params"
 
     @property
     def all_provider_params(self) -> dict[str, Any]:

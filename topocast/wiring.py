@@ -1,13 +1,12 @@
 """From names and parameters to components. Nothing here touches the outside, so `validate` runs all of it."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from pipeline.access import FileAccess
 from pipeline.clients import Clients
@@ -21,6 +20,7 @@ from stages.discovery.inventory import ListNodes, identity_keys
 from stages.discovery.inventory.fixed import NodeGroup, fixed_nodes
 from stages.discovery.registry import PROVIDERS
 from stages.sink import Sink
+from stages.sink.file_engine import file_target
 from stages.sink.registry import ENGINES
 from stages.source.registry import SOURCES
 from topocast.config import Config, blamed_on
@@ -61,17 +61,22 @@ class Wiring:
             self._check_defaults()
             if settings.sinks:
                 return self.feed()
-            self.default_feed()
-            self._sources(settings.sources or [], NodeKeys())
-            if settings.engine:
-                with suppress(InputError):
-                    convert(
-                        settings.engine_params,
-                        ENGINES.load(settings.engine).params_type(),
-                        "engineParams",
-                        self.unknown_keys,
-                    )
+            self._check_passive()
             return None
+
+    def _check_passive(self) -> None:
+        """A request can override what is wrong here, so like an unknown key it stops only `validate`."""
+        settings = self._settings
+        self.default_feed()
+        if self._sources(settings.sources or [], NodeKeys()):
+            log.warning("sources have no effect without sinks; engine and engineParams make no sink")
+        if settings.provider_name:
+            kind = PROVIDERS.load(settings.provider_name).params_type()
+            self.unknown_keys += _faults_of_defaults(settings.all_provider_params, kind, settings.provider_params_key)
+        if settings.engine:
+            kind = ENGINES.load(settings.engine).params_type()
+            self.unknown_keys += _faults_of_defaults(settings.engine_params, kind, "engineParams")
+        self.unknown_keys = list(dict.fromkeys(self.unknown_keys))
 
     def default_feed(self) -> Blueprint | None:
         """A passive config's feed. It has none if it leaves the provider, or a required parameter, to requests."""
@@ -88,7 +93,7 @@ class Wiring:
 
     def _own_provider(self) -> Provider[Any]:
         settings = self._settings
-        where = "providerParams" if isinstance(settings.provider, str) else "provider.params"
+        where = settings.provider_params_key
         return self.provider(settings.provider_name, settings.all_provider_params, where, self._config.credentials)
 
     def feed(self) -> Blueprint:
@@ -200,6 +205,9 @@ class Wiring:
                 raise InputError(f"sinks[{index}].name: two sinks are called {sink.name}; give each its own name")
             if sink.name.startswith(REQUEST_PREFIX):
                 raise InputError(f"sinks[{index}].name: names starting with {REQUEST_PREFIX} are kept for requests")
+            for what, path in self._config.own_files().items():
+                if file_target(path) in sink.engine.targets():
+                    raise InputError(f"sinks[{index}].params: {path} is {what}; give the sink a file of its own")
             sinks[sink.name] = sink
         engines = {name: sink.engine for name, sink in sinks.items()}
         for index, engine in enumerate(engines.values()):
@@ -225,6 +233,18 @@ class Wiring:
 def shared_target(first: Sink, second: Sink) -> str | None:
     theirs = second.engine.targets()
     return next((own.name for own in first.engine.targets() if any(own.overlaps(other) for other in theirs)), None)
+
+
+def _faults_of_defaults(params: Mapping[str, Any], kind: type[Struct], where: str) -> list[str]:
+    """Defaults that lack a required parameter leave it to requests, which is no fault."""
+    faults: list[str] = []
+    try:
+        convert(params, kind, where, faults)
+    except InputError as error:
+        required = {field.encode_name.lower() for field in fields(kind) if field.required}
+        if params and required <= {key.lower() for key in params}:
+            faults.append(str(error))
+    return faults
 
 
 def _fitting_sources(provider: Provider[Any], inventory: InventoryKind) -> list[SourceSettings]:

@@ -32,6 +32,10 @@ class TextChange(Change, frozen=True):
         return "\n".join(unified_diff(old, new, before, self.target, lineterm="")) or f"{self.target}: line ends"
 
 
+def file_target(path: Path) -> Target:
+    return Target(f"file {real_path(path)}")
+
+
 F = TypeVar("F", bound=FileParams)
 C = TypeVar("C", bound=Change)
 
@@ -44,7 +48,7 @@ class FileTarget(Engine[F, C]):
         return self.context.files.output(name) if name else None
 
     def targets(self) -> Sequence[Target]:
-        return [Target(f"file {real_path(path)}")] if (path := self.path()) else []
+        return [file_target(path)] if (path := self.path()) else []
 
     async def watch(self, wake: Wake) -> None:
         if path := self.path():

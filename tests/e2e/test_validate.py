@@ -42,3 +42,22 @@ def test_an_error_names_the_file_the_key_and_the_fix(tmp_path, text, message):
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith(f"error: {config}")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "code", "message"),
+    [
+        ("engine: slurm\nengineParams: {plugin: topology/blok}", 2, "engineParams: the plugin"),
+        ("provider: test\nproviderParams: {generateResponseCode: x}", 2, "providerParams.generateResponseCode"),
+        ("engine: slinky\nengineParams: {namespace: slurm}", 0, ""),
+        ("provider: http\nproviderParams: {timeout: 1m}", 0, ""),
+        ("provider: test\nengine: k8s\nsources: [{kind: interval}]", 0, "no effect without sinks"),
+        ("leaderElection: {lease: My Lease}", 2, "leaderElection.lease"),
+        ("stateConfigMap: ../secrets", 2, "stateConfigMap"),
+        ("provider: test\nsinks: [{engine: graph, params: {topologyConfigPath: ./c.yaml}}]", 2, "is the config"),
+        ("provider: test\nstateFile: a\nsinks: [{engine: graph, params: {topologyConfigPath: a}}]", 2, "stateFile"),
+    ],
+)
+def test_mistakes_that_would_otherwise_show_only_in_service(tmp_path, config, code, message):
+    done = topocast("validate", "-c", save(tmp_path / "c.yaml", config))
+    assert (done.returncode, message in done.stderr) == (code, True), done.stderr
