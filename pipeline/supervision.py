@@ -39,10 +39,14 @@ async def attempt(work: Callable[[], Awaitable[T]], *, what: str, timeout: float
 
 
 async def keep_running(
-    work: Callable[[], Awaitable[None]], *, what: str, report: Callable[[Failure | None], None]
+    work: Callable[[], Awaitable[None]],
+    *,
+    what: str,
+    report: Callable[[Failure | None], None],
+    longest_pause: float = 15,
 ) -> None:
     """Run `work` again each time it fails, until it returns. `report` hears of each failure and recovery."""
-    failures = 0
+    failures, told = 0, ""
 
     async def recovered() -> None:
         nonlocal failures
@@ -60,8 +64,9 @@ async def keep_running(
             return
         failures += 1
         report(failure)
-        log.warning(f"{what} failed and will start again", error=failure.message)
-        await anyio.sleep(backoff(failures, first=0.5, longest=15))
+        if failures == 1 or failure.message != told:
+            log.warning(f"{what} failed and will start again", error=(told := failure.message))
+        await anyio.sleep(backoff(failures, first=0.5, longest=longest_pause))
 
 
 async def compute(step: Callable[[], T], *, size: int) -> T:

@@ -38,9 +38,12 @@ async def run_source(
             outbox.send_nowait(make_trigger(source.context.name, reason, budget))
 
     def report(failure: Failure | None) -> None:
-        health.set("failing" if failure else "ok", failure.message if failure else None)
-        board.touch()
+        if not failure or failure.message != health.error:
+            health.set("failing" if failure else "ok", failure.message if failure else None)
+            board.touch()
         if not failure:
             notify(f"source {name} is back and may have missed changes")
 
-    await keep_running(lambda: source.watch(notify), what=f"source {name}", report=report)
+    # A Kubernetes source only asks a cache, which paces its own requests.
+    pause = 1 if source.uses_kubernetes else 15
+    await keep_running(lambda: source.watch(notify), what=f"source {name}", report=report, longest_pause=pause)
