@@ -46,6 +46,7 @@ _NO_ANSWER = re.compile(
 _RECORD_LINE = re.compile(
     rb"\[\d++(?:\]|$)|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
 )
+_NODE_LIST = re.compile(rb"(?:Ca|Switch|Router)[ \t]*+: 0x[0-9a-f]{16} ports ")
 _WHOLE_PORT_LINE = re.compile(rb'\[.*"\s*lid\s*\d+\s*\S+?(?:DR|DR10|\?|[Uu]nknown|\))(?:\s.*)?')
 _PORT_LIST_LINE = re.compile(rb"(?:CA|SW|RT)(?:\s+\d|$)")
 _WHOLE_PORT_LIST_LINE = re.compile(rb"[^'(]*+(?:'.*'|\(.*'\s*+\))")
@@ -207,5 +208,7 @@ def _whole_runs(runs: list[Run], data: bytes, name: str) -> list[Scan]:
 def _why_empty(data: bytes, name: str, failed: dict[str, str]) -> str:
     if not data.strip():
         return f"{name} is empty; {_AGAIN}"
+    if _NODE_LIST.search(data, 0, _HEAD_BYTES):
+        return f"{name} is a list of devices, with no cables; run ibnetdiscover without -l"
     cause = f" ({one_line(next(iter(failed.values())))})" if failed else ""
     return f"{name} describes no InfiniBand switch{cause}; {_AGAIN}"

@@ -97,6 +97,11 @@ def test_a_port_list_with_both_lines_of_a_cable_wrapped_is_refused():
         parse(PORTS.replace("gpu002 mlx5_0", "gpu0\n02 mlx5_0"))
 
 
+def test_a_list_of_devices_is_told_from_a_capture():
+    with pytest.raises(InputError, match="without -l"):
+        parse('Ca\t : 0x0000000000100000 ports 1 devid 0x0 vendid 0x0 "gpu001 mlx5_0"\n')
+
+
 def test_runs_on_several_subnets_add_up():
     both = cables(CAPTURE) | cables(OTHER)
     assert cables(CAPTURE + OTHER) == both == cables(interleaved(prefixed("a", CAPTURE), prefixed("b", OTHER)))
