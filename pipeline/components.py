@@ -139,8 +139,9 @@ class Provider(Component[P], ABC):
         """What `discover` and `identify_node` read of a Kubernetes Node."""
         return NodeKeys()
 
-    def identify_node(self, node: "KubeNode") -> Identity | str:
-        """The identity of a Node that has no identity annotations, or why it has none."""
+    @classmethod
+    def identify_node(cls, node: "KubeNode") -> Identity | str:
+        """The identity of a Node that has no identity annotations, or why it has none. The broker asks the class."""
         return Identity(node.name)
 
     async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:

@@ -4,11 +4,28 @@ import os
 import subprocess
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 import yaml
 
+from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.inventory import Identity
+from pipeline.reading.params import convert
 from tests.support.program import TOPOCAST, Server, free_port
+from topocast.broker.config import BrokerConfig, BrokerSettings
+from topocast.broker.provider import NodeProvider
+
+
+def node_provider(clients, name, **params):
+    settings = convert({"provider": {"name": name, "params": params}}, BrokerSettings)
+    return NodeProvider(BrokerConfig(settings, Path("broker.yaml")), clients)
+
+
+async def own_identity(name, clients):
+    """Who a broker on that cloud finds its machine to be."""
+    found = await node_provider(clients, name).identity_annotations(KubeNode("n1", "", {}, {}, ""))
+    return Identity(found["topograph.run/instance"], found.get("topograph.run/region", ""))
 
 
 class Broker:

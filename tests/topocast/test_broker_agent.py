@@ -1,21 +1,15 @@
-from pathlib import Path
+from functools import partial
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from pipeline.clients import Clients
-from pipeline.reading.params import convert
+from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.supervision import attempt
 from stages.discovery.registry import PROVIDERS
+from tests.support.brokers import node_provider
 from tests.support.kube import open_clients_fixture  # noqa: F401
 from topocast.broker.agent import EAGER_LOOKS, Agent, pause_after
-from topocast.broker.config import BrokerConfig, BrokerSettings
-from topocast.broker.provider import node_provider
-
-
-def provider(clients, name, **params):
-    settings = convert({"provider": {"name": name, "params": params}}, BrokerSettings)
-    return node_provider(BrokerConfig(settings, Path("broker.yaml")), clients)
 
 
 def identity(cluster):
@@ -23,8 +17,16 @@ def identity(cluster):
 
 
 @pytest.mark.parametrize("name", PROVIDERS.names())
-def test_no_provider_needs_credentials_or_parameters(name):
-    assert provider(Clients(), name).context.name == name
+async def test_no_provider_needs_credentials_or_parameters(name, clients):
+    asking = partial(node_provider(clients, name).identity_annotations, KubeNode("n1", "", {}, {}, ""))
+    found = await attempt(asking, what="identity")
+    if name in ("akamai", "aws", "gcp", "nebius", "nscale", "oci"):
+        assert "the metadata service" in found.message
+    elif name == "lambdai":
+        assert "providerID" in found.message
+    else:
+        local = {"topograph.run/instance": "n1", "topograph.run/region": "local"}
+        assert found == ({} if name in ("dsx", "firebird", "http") else local)
 
 
 async def test_an_identity_from_the_metadata_service(cluster, clients):
@@ -36,7 +38,7 @@ async def test_an_identity_from_the_metadata_service(cluster, clients):
 
     cluster.create_node("n1")
     async with RawTestServer(metadata) as server:
-        agent = Agent("n1", provider(clients, "aws", imdsUrl=str(server.make_url("/latest"))), clients, 30)
+        agent = Agent("n1", node_provider(clients, "aws", imdsUrl=str(server.make_url("/latest"))), clients, 30)
         assert (await agent.look(), agent.ready, identity(cluster)) == (False, False, [None, None])
         answers |= {"token": "short-lived", "instance-id": "i-0a1", "region": "us-east-1"}
         assert (await agent.look(), agent.ready, identity(cluster)) == (True, True, ["i-0a1", "us-east-1"])
@@ -44,7 +46,7 @@ async def test_an_identity_from_the_metadata_service(cluster, clients):
 
 async def test_an_identity_from_the_node(cluster, clients):
     cluster.create_node("n1", provider_id="lambda://a1")
-    agent = Agent("n1", provider(clients, "lambdai"), clients, 30)
+    agent = Agent("n1", node_provider(clients, "lambdai"), clients, 30)
     assert not await agent.look()
     cluster.patch_node("n1", {"topology.kubernetes.io/region": "west"})
     assert (await agent.look(), identity(cluster)) == (True, ["a1", "west"])

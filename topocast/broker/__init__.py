@@ -12,12 +12,12 @@ from pipeline.telemetry.logs import log
 from topocast import __version__
 from topocast.broker.agent import Agent
 from topocast.broker.config import BrokerConfig
-from topocast.broker.provider import node_provider
+from topocast.broker.provider import NodeProvider
 
 
 async def run_broker(config: BrokerConfig, node: str) -> None:
     async with open_clients() as clients:
-        agent = Agent(node, node_provider(config, clients), clients, config.settings.refresh_interval)
+        agent = Agent(node, NodeProvider(config, clients), clients, config.settings.refresh_interval)
         async with _health_endpoint(config, lambda: agent.ready):
             log.info("watching over a Node", node=node, provider=config.settings.provider_name, version=__version__)
             await agent.run()

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 from msgspec import Struct, field
@@ -12,12 +12,10 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.resources import NODES, Stored
-from pipeline.components import Provider
 from pipeline.errors import Failure
 from pipeline.supervision import attempt, backoff
 from pipeline.telemetry.logs import log
-from stages.discovery.providers.on_node import LooksOnNode, NodeFacts
-from topocast.broker.provider import identity_annotations
+from topocast.broker.provider import NodeProvider
 
 T = TypeVar("T")
 
@@ -36,7 +34,7 @@ class _Node(Stored, frozen=True):
 
 
 class Agent:
-    def __init__(self, name: str, provider: Provider[Any], clients: Clients, interval: float) -> None:
+    def __init__(self, name: str, provider: NodeProvider, clients: Clients, interval: float) -> None:
         # Set once the Node has its identity. Later trouble does not unset it, since a restart would mend none.
         self.ready = False
         self._name, self._provider, self._clients, self._interval = name, provider, clients, interval
@@ -52,9 +50,7 @@ class Agent:
 
     async def look(self) -> bool:
         """Whether the Node now has all that it can have."""
-        facts: NodeFacts | None = NodeFacts()
-        if isinstance(self._provider, LooksOnNode):
-            facts = await self._step("the look at the hardware", partial(self._provider.look_on_node, self._name))
+        facts = await self._step("the look at the hardware", partial(self._provider.look, self._name))
         if facts and self._is_news("lacking", facts.lacking):
             log.info("the Node has nothing to report yet", reason=facts.lacking)
         if not (node := await self._step("reading the Node", self._read)):
@@ -84,7 +80,7 @@ class Agent:
 
     async def _identify(self, node: KubeNode) -> Mapping[str, str]:
         if node.uid not in self._identity:
-            self._identity = {node.uid: await identity_annotations(self._provider, node)}
+            self._identity = {node.uid: await self._provider.identity_annotations(node)}
         return self._identity[node.uid]
 
     async def _patch(self, node: KubeNode, edits: Mapping[str, str | None]) -> Stored:

@@ -9,13 +9,14 @@ from pipeline.clients.http import Page, all_pages, bearer, check_url
 from pipeline.components import ProviderContext
 from pipeline.errors import UpstreamError
 from pipeline.inventory import Identity
-from stages.discovery.providers.cloud import MetadataParams, MetadataProvider, PageSizes
+from stages.discovery.providers.cloud import MetadataProvider, PageSizes
 from stages.discovery.providers.cloud.metadata import WORD, MetadataService, SessionToken, checked
 from stages.discovery.providers.cloud.records import Record
 from stages.discovery.providers.cloud.simulator import Hosts, Simulator
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
     TLS_PARAMS,
+    RestMetadataParams,
     TokenCredentials,
     Wire,
     api_of,
@@ -24,11 +25,9 @@ from stages.discovery.providers.rest import (
 from stages.discovery.providers.uplinks import records_under, uplinks_along
 
 
-class AkamaiParams(MetadataParams, frozen=True, kw_only=True):
+class AkamaiParams(RestMetadataParams, frozen=True, kw_only=True):
     # With a default, any request could send another provider's `token` to Akamai.
     api_url: str
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,7 +91,8 @@ class AkamaiProvider(MetadataProvider[AkamaiParams]):
         query = {"region": region, "page_size": str(self.page_size)}
         return await _records(lambda page: self._api.get("topology", _Listing, query=query | {"page": str(page)}))
 
-    def identity_in(self, documents: Sequence[str]) -> Identity:
+    @classmethod
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
         host = msgspec.json.decode(documents[0], type=_Host)
         return Identity(checked(host.host_uuid, WORD, "host UUID"), checked(host.region, WORD, "region"))
 

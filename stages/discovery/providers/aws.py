@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Meta
 
 from pipeline.access import InputFile
-from pipeline.clients.http import Page, Tls, all_pages
+from pipeline.clients.http import Page, Tls, all_pages, said
 from pipeline.clients.http.api import MAX_REPLY_BYTES
 from pipeline.clients.http.transport import Request, exchange
 from pipeline.components import ProviderContext
@@ -86,11 +86,13 @@ class AwsProvider(MetadataProvider[sdk.SdkParams]):
         sdk.require_extra("aws", "aiobotocore")
         self._keys = None if context.credentials is None else self.read_credentials(AwsCredentials)
 
-    def identity_in(self, documents: Sequence[str]) -> Identity:
+    @classmethod
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
         instance, region = documents
-        return Identity(checked(instance, self.instance_pattern, "instance ID"), checked(region, REGION, "region"))
+        return Identity(checked(instance, cls.instance_pattern, "instance ID"), checked(region, REGION, "region"))
 
-    def region_of(self, node: "KubeNode") -> str:
+    @classmethod
+    def region_of(cls, node: "KubeNode") -> str:
         zone = re.match(r"aws:///([a-z]+(?:-[a-z]+)+-[0-9]+)", node.provider_id)
         return super().region_of(node) or (zone[1] if zone else "")
 
@@ -189,14 +191,14 @@ def _translated(error: Exception, what: str) -> Exception:
         if error.operation_name != "DescribeInstanceTopology":
             what = f"{what}: {error.operation_name}"
         advice = _ADVICE.get(status, "") if error.operation_name == "DescribeInstanceTopology" else "; check the role"
-        message = f"{what} was answered with {http} {sdk.said(code)} {sdk.said(refusal.get('Message') or '')}{advice}"
+        message = f"{what} was answered with {http} {said(code)} {said(refusal.get('Message') or '')}{advice}"
         kind = _IdsRefusedError if code.startswith(("InvalidInstanceID", "InvalidParameterValue")) else UpstreamError
         return kind(message, status=status, transient=http in TRANSIENT_STATUSES or code == "RequestLimitExceeded")
     if isinstance(error, ResponseParserError):
         return UpstreamError(f"{what} was answered with something other than XML; check the endpoint")
     if isinstance(error, BotoCoreError | OSError | ValueError):
         outage = isinstance(error, UnreachableError | HTTPClientError)
-        return UpstreamError(f"{what} failed: {sdk.said(error)}", transient=outage)
+        return UpstreamError(f"{what} failed: {said(error)}", transient=outage)
     return error
 
 

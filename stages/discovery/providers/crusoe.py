@@ -51,7 +51,8 @@ class CrusoeProvider(CloudProvider[CrusoeParams]):
     def node_keys(self) -> NodeKeys:
         return NodeKeys(frozenset({_POD, _PARTITION, _CLIQUE}), frozenset({INSTANCE_ANNOTATION}))
 
-    def identify_node(self, node: "KubeNode") -> Identity | str:
+    @classmethod
+    def identify_node(cls, node: "KubeNode") -> Identity | str:
         return Identity(node.name)
 
     async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:

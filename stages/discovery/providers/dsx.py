@@ -9,20 +9,18 @@ from pipeline.clients.http import Api, Auth, Login, Page, Token, all_pages, bear
 from pipeline.clients.http.oauth import client_token, token_endpoint
 from pipeline.components import ProviderContext
 from pipeline.errors import InputError
-from stages.discovery.providers.cloud import CloudParams, CloudProvider, PageSizes
+from stages.discovery.providers.cloud import CloudProvider, PageSizes
 from stages.discovery.providers.cloud.records import Record
 from stages.discovery.providers.cloud.simulator import Hosts, Simulator, page_of
-from stages.discovery.providers.rest import TLS_PARAMS, Text, Wire, api_of, credentials_of
+from stages.discovery.providers.rest import TLS_PARAMS, RestCloudParams, Text, Wire, api_of, credentials_of
 from stages.discovery.providers.uplinks import records_under, uplinks_along
 
 _SIMULATED_TIERS = 3
 
 
-class DsxParams(CloudParams, frozen=True, kw_only=True):
+class DsxParams(RestCloudParams, frozen=True, kw_only=True):
     base_url: str = field(name="base_url")
     vpc_id: Text = field(name="vpc_id")
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
 
 
 class _Credentials(Struct, frozen=True):

@@ -7,16 +7,22 @@ from pipeline.clients.http import Login, Page, Token, all_pages, check_url
 from pipeline.components import ProviderContext
 from pipeline.errors import UpstreamError
 from pipeline.text import quoted
-from stages.discovery.providers.cloud import CloudParams, CloudProvider
+from stages.discovery.providers.cloud import CloudProvider
 from stages.discovery.providers.cloud.records import Record
 from stages.discovery.providers.cloud.simulator import Hosts, Simulator, page_of
-from stages.discovery.providers.rest import ALL_ERRORS, TLS_PARAMS, ClientCredentials, Wire, api_of, credentials_of
+from stages.discovery.providers.rest import (
+    ALL_ERRORS,
+    TLS_PARAMS,
+    ClientCredentials,
+    RestCloudParams,
+    Wire,
+    api_of,
+    credentials_of,
+)
 
 
-class FirebirdParams(CloudParams, frozen=True, kw_only=True):
+class FirebirdParams(RestCloudParams, frozen=True, kw_only=True):
     api_url: str
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
 
     def __post_init__(self) -> None:
         check_url(self.api_url, "apiUrl", https=True)

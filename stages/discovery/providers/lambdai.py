@@ -16,11 +16,12 @@ from pipeline.errors import InputError
 from pipeline.reading.encoding import decode_text
 from pipeline.reading.params import Params
 from pipeline.secrets import protect
-from stages.discovery.providers.cloud import CloudParams, CloudProvider, PageSizes
+from stages.discovery.providers.cloud import CloudProvider, PageSizes
 from stages.discovery.providers.cloud.records import Record
 from stages.discovery.providers.cloud.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.rest import (
     TLS_PARAMS,
+    RestCloudParams,
     Text,
     TokenCredentials,
     Wire,
@@ -32,10 +33,8 @@ _TOKEN_FILE = "/var/run/secrets/lambda.ai/serviceaccount/token"
 _MAX_JWT_BYTES = 1 << 16
 
 
-class LambdaiParams(CloudParams, frozen=True, kw_only=True):
+class LambdaiParams(RestCloudParams, frozen=True, kw_only=True):
     url: str
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
 
     def __post_init__(self) -> None:
         check_url(self.url, "url")

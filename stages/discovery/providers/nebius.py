@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 import anyio
 import msgspec
 
-from pipeline.clients.http import Auth, Login, Page, Token, all_pages, bearer
+from pipeline.clients import Clients
+from pipeline.clients.http import Auth, Login, Page, Token, all_pages, bearer, said
 from pipeline.components import ProviderContext
 from pipeline.errors import InputError, UpstreamError
 from pipeline.inventory import Identity
@@ -20,7 +21,7 @@ from pipeline.reading.params import Params
 from pipeline.secrets import protect
 from pipeline.text import counted
 from stages.discovery.providers.cloud import MetadataProvider, PageSizes, sdk
-from stages.discovery.providers.cloud.metadata import REGION, WORD, MetadataService, checked, no_identity
+from stages.discovery.providers.cloud.metadata import REGION, WORD, MetadataService, checked
 from stages.discovery.providers.cloud.records import Record
 from stages.discovery.providers.cloud.simulator import Hosts, Simulator, page_of
 
@@ -84,17 +85,16 @@ class NebiusProvider(MetadataProvider[sdk.SdkParams]):
         sdk.require_extra("nebius", "nebius")
         self._account = self.read_credentials(NebiusCredentials)
 
-    def identity_in(self, documents: Sequence[str]) -> Identity:
+    @classmethod
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
         instance, region = documents
-        return Identity(checked(instance, self.instance_pattern, "instance ID"), checked(region, REGION, "region"))
+        return Identity(checked(instance, cls.instance_pattern, "instance ID"), checked(region, REGION, "region"))
 
-    async def own_identity(self) -> Identity:
-        (document,) = await self.metadata_service.read(self.context.clients, "/instance-data")
-        try:
-            data = msgspec.json.decode(document, type=_InstanceData)
-            return self.identity_in((data.id, data.region))
-        except (ValueError, msgspec.DecodeError) as error:
-            raise UpstreamError(no_identity(error)) from error
+    @classmethod
+    async def own_identity(cls, service: MetadataService, clients: Clients) -> Identity:
+        (document,) = await service.read(clients, "/instance-data")
+        data = msgspec.json.decode(document, type=_InstanceData)
+        return cls.identity_in((data.id, data.region))
 
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         project = self._account.project_id.strip() or await self._own("/instance-data/parent_id", WORD, "projectId")
@@ -197,7 +197,7 @@ async def _call(what: str, method: Callable[..., Any], request: object, headers:
     except RequestError as error:
         code = error.status.code.name
         status = _STATUS_OF_CODE.get(code, 502)
-        message = f"Nebius: {what} failed with {code} {sdk.said(error.status.message)}{_ADVICE.get(status, '')}"
+        message = f"Nebius: {what} failed with {code} {said(error.status.message)}{_ADVICE.get(status, '')}"
         raise UpstreamError(message, status=status, transient=code in _TRANSIENT_CODES) from None
     if reply is None:
         raise UpstreamError(f"Nebius: {what} was answered with another message; check the endpoint", transient=False)

@@ -7,25 +7,32 @@ import msgspec
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from pipeline.clients import Clients
 from pipeline.clients.http import Page, all_pages, bearer, check_url
 from pipeline.components import ProviderContext
 from pipeline.host_names import match_names
 from pipeline.inventory import Identity
 from pipeline.reading.params import Params
 from pipeline.text import quoted
-from stages.discovery.providers.cloud import MetadataParams, MetadataProvider
+from stages.discovery.providers.cloud import MetadataProvider
 from stages.discovery.providers.cloud.metadata import WORD, MetadataService, checked
 from stages.discovery.providers.cloud.records import Record
 from stages.discovery.providers.cloud.simulator import Hosts, Simulator
-from stages.discovery.providers.rest import ALL_ERRORS, TLS_PARAMS, Text, Wire, api_of, credentials_of
+from stages.discovery.providers.rest import (
+    ALL_ERRORS,
+    TLS_PARAMS,
+    RestMetadataParams,
+    Text,
+    Wire,
+    api_of,
+    credentials_of,
+)
 
 
-class NscaleParams(MetadataParams, frozen=True, kw_only=True):
+class NscaleParams(RestMetadataParams, frozen=True, kw_only=True):
     trim_tiers: Annotated[int, Meta(ge=0)] = 0
     radar_api_url: str
     instance_api_url: str = ""
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,11 +107,17 @@ class NscaleProvider(MetadataProvider[NscaleParams]):
 
         return await _records(get)
 
-    def identity_in(self, documents: Sequence[str]) -> Identity:
+    @classmethod
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
         meta = msgspec.json.decode(documents[0], type=_Metadata).meta
-        server, region = checked(meta.server, WORD, "server ID"), meta.region or ""
-        # The broker writes the ID even where there is no region. A Slurm node needs both.
-        return Identity(server, checked(region, WORD, "region") if region or self._hosts else "")
+        return Identity(checked(meta.server, WORD, "server ID"), checked(meta.region or "", WORD, "region"))
+
+    @classmethod
+    async def own_identity(cls, service: MetadataService, clients: Clients) -> Identity:
+        """A Slurm node needs a region, but the broker writes the ID even where there is none."""
+        documents = await service.read(clients)
+        meta = msgspec.json.decode(documents[0], type=_Metadata).meta
+        return cls.identity_in(documents) if meta.region else Identity(checked(meta.server, WORD, "server ID"), "")
 
     async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
         if self.params.instance_api_url and self._region and not self.params.imds_url:

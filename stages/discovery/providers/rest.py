@@ -8,6 +8,7 @@ from pipeline.clients.http import Api, Tls
 from pipeline.components import ProviderContext
 from pipeline.errors import InputError
 from pipeline.reading.params import Params, convert
+from stages.discovery.providers.cloud import CloudParams, MetadataParams
 
 T = TypeVar("T")
 
@@ -27,6 +28,17 @@ class TlsParams(Protocol):
 
 
 class RestParams(Params, frozen=True, kw_only=True):
+    ca_file: str = ""
+    insecure_skip_verify: bool = False
+
+
+# A struct can inherit fields from only one base, so each base of a REST provider's parameters has its variant.
+class RestCloudParams(CloudParams, frozen=True, kw_only=True):
+    ca_file: str = ""
+    insecure_skip_verify: bool = False
+
+
+class RestMetadataParams(MetadataParams, frozen=True, kw_only=True):
     ca_file: str = ""
     insecure_skip_verify: bool = False
 

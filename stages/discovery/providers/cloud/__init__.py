@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
 from msgspec import DecodeError, Meta, Struct
 from msgspec.structs import replace
 
+from pipeline.clients import Clients
 from pipeline.components import Provider
-from pipeline.errors import InputError, UpstreamError
+from pipeline.errors import InputError
 from pipeline.findings import Findings
 from pipeline.inventory import LOCAL_REGION, Identity, Inventory, NodeKeys
 from pipeline.reading.params import Params, convert
@@ -126,23 +127,24 @@ class CloudProvider(Provider[P]):
     def node_keys(self) -> NodeKeys:
         return NodeKeys(labels=frozenset({self.region_label}))
 
-    def identify_node(self, node: "KubeNode") -> Identity | str:
+    @classmethod
+    def identify_node(cls, node: "KubeNode") -> Identity | str:
         otherwise = "run the broker, or set nodeMetadata"
-        if not self.provider_id_scheme:
+        if not cls.provider_id_scheme:
             return f"the Node lacks the instance and region annotations; {otherwise}"
         scheme, _, rest = node.provider_id.partition("://")
         instance = rest.rpartition("/")[2]
-        if scheme != self.provider_id_scheme or not re.fullmatch(self.instance_pattern, instance):
-            return (
-                f"the Node's providerID {quoted(node.provider_id)} names no {self.context.name} instance; {otherwise}"
-            )
-        region = self.region_of(node) or ("" if self.regional else LOCAL_REGION)
-        if not re.fullmatch(self.region_pattern or WORD, region):
-            return f"the Node has no region in the label {self.region_label}; set it, {otherwise}"
+        if scheme != cls.provider_id_scheme or not re.fullmatch(cls.instance_pattern, instance):
+            fault = f"names no {cls.provider_id_scheme} instance"
+            return f"the Node's providerID {quoted(node.provider_id)} {fault}; {otherwise}"
+        region = cls.region_of(node) or ("" if cls.regional else LOCAL_REGION)
+        if not re.fullmatch(cls.region_pattern or WORD, region):
+            return f"the Node has no region in the label {cls.region_label}; set it, {otherwise}"
         return Identity(instance, region)
 
-    def region_of(self, node: "KubeNode") -> str:
-        return node.labels.get(self.region_label, "")
+    @classmethod
+    def region_of(cls, node: "KubeNode") -> str:
+        return node.labels.get(cls.region_label, "")
 
     async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
         raise InputError(f"{self.context.name} cannot tell which instance a Slurm node is; list them under nodes")
@@ -156,8 +158,9 @@ class MetadataProvider(CloudProvider[M]):
     # Set once this feed's inventory has come from Slurm.
     _hosts: KnownHosts | None = None
 
+    @classmethod
     @abstractmethod
-    def identity_in(self, documents: Sequence[str]) -> Identity:
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
         """Read the documents of `metadata.paths`. Raises `ValueError` or `DecodeError` if they hold something else."""
 
     @property
@@ -170,11 +173,10 @@ class MetadataProvider(CloudProvider[M]):
         except (ValueError, DecodeError) as error:
             return no_identity(error)
 
-    async def own_identity(self) -> Identity:
-        found = self._identity_or_reason(await self.metadata_service.read(self.context.clients))
-        if isinstance(found, str):
-            raise UpstreamError(found)
-        return found
+    @classmethod
+    async def own_identity(cls, service: MetadataService, clients: Clients) -> Identity:
+        """For the broker, which has no credentials to build a provider with. Raises what `identity_in` does."""
+        return cls.identity_in(await service.read(clients))
 
     async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
         self._hosts = await self.context.clients.shared(known_hosts, self.context.name, self.metadata_service.url)

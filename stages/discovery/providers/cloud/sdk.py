@@ -13,10 +13,8 @@ import anyio
 from pipeline.clients.http import api, check_url
 from pipeline.errors import NotInstalledError, UpstreamError
 from pipeline.reading.duration import format_duration
-from pipeline.secrets import redact
 from pipeline.supervision import backoff
 from pipeline.telemetry.metrics import Metric
-from pipeline.text import quoted
 from stages.discovery.providers.cloud import MetadataParams
 
 T = TypeVar("T")
@@ -108,8 +106,3 @@ def timed(metric: Metric, *labels: str) -> Iterator[None]:
         status = "Success"
     finally:
         metric.record(anyio.current_time() - began, *labels, status)
-
-
-def said(words: object) -> str:
-    """An SDK's or server's words, masked before they are shortened, which could cut a secret in two."""
-    return quoted(redact(str(words)), 300)

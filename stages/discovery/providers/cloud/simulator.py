@@ -71,7 +71,8 @@ class Simulator(CloudProvider[SimulatorParams]):
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         return await self.simulate(self._hosts, region, instances)
 
-    def identify_node(self, node: "KubeNode") -> Identity | str:
+    @classmethod
+    def identify_node(cls, node: "KubeNode") -> Identity | str:
         return Identity(node.name)
 
     async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:

@@ -114,19 +114,22 @@ class GcpProvider(MetadataProvider[GcpParams]):
         super().__init__(params, context)
         sdk.require_extra("gcp", "google.auth")
 
-    def identity_in(self, documents: Sequence[str]) -> Identity:
+    @classmethod
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
         zone = checked(documents[1], f"(?:[a-z0-9-]+/)*{REGION}", "zone").rpartition("/")[2]
         return Identity(checked(documents[0], "[0-9]{1,20}", "instance ID"), zone)
 
     def node_keys(self) -> NodeKeys:
         return super().node_keys() | NodeKeys(annotations=frozenset({_ID_ANNOTATION}))
 
-    def region_of(self, node: "KubeNode") -> str:
+    @classmethod
+    def region_of(cls, node: "KubeNode") -> str:
         zone = re.fullmatch(r"gce://[^/]*/([^/]+)/[^/]+", node.provider_id)
         return super().region_of(node) or (zone[1] if zone else "")
 
-    def identify_node(self, node: "KubeNode") -> Identity | str:
-        number, zone = node.annotations.get(_ID_ANNOTATION, ""), self.region_of(node)
+    @classmethod
+    def identify_node(cls, node: "KubeNode") -> Identity | str:
+        number, zone = node.annotations.get(_ID_ANNOTATION, ""), cls.region_of(node)
         if number.isdigit() and re.fullmatch(REGION, zone):
             return Identity(number, zone)
         return super().identify_node(node)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pipeline.clients import Clients
-from pipeline.clients.http import Login, Tls, Token
+from pipeline.clients.http import Login, Tls, Token, said
 from pipeline.clients.http.transport import Reply, Request, exchange
 from pipeline.errors import InputError, UpstreamError
 from stages.discovery.providers.cloud import sdk
@@ -88,10 +88,10 @@ class DefaultCredentials:
                 transport: Any = send
                 return use(*google.auth.default(_SCOPES, transport), send)
             except (DefaultCredentialsError, AttributeError) as error:
-                raise InputError(f"{self._file} is no Google credentials file: {sdk.said(error.args[0])}") from None
+                raise InputError(f"{self._file} is no Google credentials file: {said(error.args[0])}") from None
             except (GoogleAuthError, OSError, ValueError, TypeError) as error:
                 outage = bool(getattr(error, "retryable", False))
-                message = f"Google gave no token for {self._file}: {sdk.said(error.args[0] if error.args else error)}"
+                message = f"Google gave no token for {self._file}: {said(error.args[0] if error.args else error)}"
                 raise UpstreamError(message, status=502 if outage else 401, retried=outage) from None
 
         return await sdk.in_thread(work, "getting a token from Google")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from urllib.parse import parse_qsl, urlsplit
 
 import anyio
 from msgspec.structs import replace
@@ -68,7 +69,7 @@ class HttpProvider(CloudProvider[HttpParams]):
 
     async def _items(self) -> list[Item]:
         request = self.params.request
-        for name, value in (*request.headers.items(), *request.query.items()):
+        for name, value in (*request.headers.items(), *request.query.items(), *parse_qsl(urlsplit(request.url).query)):
             if _HOLDS_SECRET(name):
                 # Without a scheme such as `Bearer`, as a server would echo it.
                 protect(value.rpartition(" ")[2])

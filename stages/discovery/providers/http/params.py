@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.reading.duration import Duration
 from pipeline.reading.params import Params
 from pipeline.text import quoted
-from stages.discovery.providers.cloud import CloudParams
+from stages.discovery.providers.rest import RestCloudParams
 
 # A JSON Pointer (RFC 6901).
 _Pointer = Annotated[str, Meta(pattern=r"^(/.*)?$", max_length=1000)]
@@ -107,7 +107,7 @@ class Parsing(_Strict, frozen=True):
     fields: Fields = Fields()
 
 
-class HttpParams(CloudParams, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class HttpParams(RestCloudParams, frozen=True, kw_only=True, forbid_unknown_fields=True):
     request: Request
     auth: Authentication = Authentication()
     pagination: Pagination = Pagination()
@@ -115,8 +115,6 @@ class HttpParams(CloudParams, frozen=True, kw_only=True, forbid_unknown_fields=T
     missing_nodes: Literal["error", "warn"] = "warn"
     timeout: Duration = Duration(300)
     max_response_bytes: Annotated[int, Meta(ge=1, le=1 << 29)] = 32 << 20
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
 
     def __post_init__(self) -> None:
         if self.timeout <= 0:

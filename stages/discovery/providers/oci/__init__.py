@@ -116,15 +116,18 @@ class OciProvider(MetadataProvider[OciParams]):
         sdk.require_extra("oci", "oci")
         self._key = self.read_credentials(OciCredentials) if context.credentials else None
 
-    def identity_in(self, documents: Sequence[str]) -> Identity:
+    @classmethod
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
         instance, region = documents
-        return Identity(checked(instance, self.instance_pattern, "instance ID"), checked(region, REGION, "region"))
+        return Identity(checked(instance, cls.instance_pattern, "instance ID"), checked(region, REGION, "region"))
 
-    def identify_node(self, node: "KubeNode") -> Identity | str:
+    @classmethod
+    def identify_node(cls, node: "KubeNode") -> Identity | str:
         bare = node.provider_id.startswith("ocid1.")
         return super().identify_node(replace(node, provider_id=f"oci://{node.provider_id}") if bare else node)
 
-    def region_of(self, node: "KubeNode") -> str:
+    @classmethod
+    def region_of(cls, node: "KubeNode") -> str:
         in_ocid = re.search(r"ocid1\.instance\.[^.]*\.([^.]+)\.", node.provider_id)
         return super().region_of(node) or (in_ocid[1] if in_ocid else "")
 

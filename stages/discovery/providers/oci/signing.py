@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 import anyio
 from msgspec import Meta
 
-from pipeline.clients.http import Auth
+from pipeline.clients.http import Auth, said
 from pipeline.errors import InputError, TopocastError, UpstreamError
 from pipeline.reading.params import Params
 from pipeline.secrets import protect
@@ -136,7 +136,7 @@ async def _call(work: Callable[[], T]) -> T:
         # The SDK's signers raise a dozen unrelated types.
         status = getattr(error, "status", None)
         raise UpstreamError(
-            f"no usable OCI credentials: {sdk.said(getattr(error, 'message', None) or error)}; "
+            f"no usable OCI credentials: {said(getattr(error, 'message', None) or error)}; "
             "give an API key, or set up the instance principal or workload identity",
             status=502 if status in (429, 500, 502, 503, 504) else 401,
         ) from None

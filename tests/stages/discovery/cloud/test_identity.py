@@ -14,6 +14,7 @@ from pipeline.inventory import Identity, Inventory
 from stages.discovery.providers.cloud import REGION_LABEL, ZONE_LABEL
 from tests.rig.pdsh import install_ssh
 from tests.rig.provision import unavailable
+from tests.support.brokers import own_identity
 from tests.support.cloud import serving, started
 from tests.support.clouds import aws
 from tests.support.components import make_provider
@@ -130,11 +131,11 @@ async def test_a_failing_node_costs_only_itself_and_no_page_becomes_an_id(metada
 async def test_a_machine_knows_itself(metadata, clients, name):
     documents, metadata.required, identity = CLOUDS[name]
     metadata.hosts["own"] = documents(identity.instance)
-    assert await make_provider(name, clients=clients).own_identity() == identity
+    assert await own_identity(name, clients) == identity
     for answer in (PAGE, "x" * (2 << 20)):
         metadata.hosts["own"] = documents(answer)
         with pytest.raises(TopocastError, match="metadata service"):
-            await make_provider(name, clients=clients).own_identity()
+            await own_identity(name, clients)
 
 
 async def test_a_sweep_that_identifies_nobody_fails(metadata):

@@ -11,6 +11,7 @@ from pipeline.clients import Clients, open_clients
 from pipeline.clients.pdsh import Reply
 from pipeline.errors import Failure, InputError
 from pipeline.inventory import Identity
+from tests.support.brokers import own_identity
 from tests.support.cloud import serving, started
 from tests.support.clouds import dsx, firebird, lambdai, nscale
 from tests.support.components import make_provider, wiring
@@ -138,10 +139,9 @@ async def test_a_machine_asks_the_metadata_service_who_it_is(name, identity, mon
         assert request.path == "/openstack/latest/meta_data.json"
         return web.json_response({"meta": {"serverID": "s1"}})
 
-    params, credentials = SETUPS[name]
     async with serving(handle) as url, open_clients() as clients:
         monkeypatch.setenv("TOPOCAST_METADATA_URL", url)
-        assert await make_provider(name, params(LOCAL), credentials, clients=clients).own_identity() == identity
+        assert await own_identity(name, clients) == identity
 
 
 @pytest.mark.parametrize("chosen", ["url", "cafile", "insecureskipverify"])

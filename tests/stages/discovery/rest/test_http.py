@@ -122,6 +122,12 @@ async def test_a_key_in_a_header_is_masked_when_echoed():
     assert "bad ***" in failure.message
 
 
+async def test_a_key_in_the_url_is_masked_when_echoed():
+    async with serving(answering({"error": "bad k3y-456"}, 401)) as url:
+        failure = await discovered("http", {"request": {"url": f"{url}/?api_key=k3y-456"}}, None, ["a"])
+    assert "bad ***" in failure.message
+
+
 @pytest.mark.parametrize(
     ("params", "words"),
     [
