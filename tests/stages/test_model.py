@@ -7,10 +7,8 @@ from tests.support.components import make_provider
 
 async def test_with_no_model_the_tree_is_topographs():
     found = await make_provider("test").discover(None)
-    assert {identity.instance: name for name, identity in found.inventory.members.items()} == {
-        **{"I21": "Node201", "I22": "Node202", "I25": "Node205"},
-        **{"I34": "Node304", "I35": "Node305", "I36": "Node306"},
-    }
+    assert list(found.inventory.members) == ["Node201", "Node202", "Node205", "Node304", "Node305", "Node306"]
+    assert [node.instance for node in found.inventory.members.values()] == ["I21", "I22", "I25", "I34", "I35", "I36"]
     assert (found.fabric.paths["Node205"], found.fabric.paths["Node304"]) == (("S2", "S1"), ("S3", "S1"))
 
 
