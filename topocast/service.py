@@ -71,7 +71,7 @@ class Service:
 
         if not self.ready:
             with self._warming:
-                await keep_running(fill_caches, what="listing Nodes", report=lambda _: None)
+                await keep_running(fill_caches, what="listing Nodes", report=lambda _: None, longest_pause=1)
             self.ready = True
 
     async def run(self) -> None:
