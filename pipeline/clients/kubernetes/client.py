@@ -26,6 +26,9 @@ MAX_REPLY_BYTES = 256 << 20
 MAX_EVENT_BYTES = 32 << 20
 MAX_THROTTLED_TRIES = 10
 TOKEN_SECONDS = 60.0
+# Waking up costs more than an event does, so a watch that has no backlog lets a few events gather.
+_GATHER_SECONDS = 0.02
+_BACKLOG_BYTES = 1 << 18
 
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
 _REQUESTS = Metric(
@@ -117,6 +120,8 @@ class KubeClient:
                         receive(lines)
                     if len(rest) > MAX_EVENT_BYTES:
                         raise ValueError(f"an event is larger than {MAX_EVENT_BYTES >> 20} MiB")
+                    if len(chunk) < _BACKLOG_BYTES:
+                        await anyio.sleep(_GATHER_SECONDS)
 
     @contextmanager
     def failures_of(self, action: str, timeout: float | None = None) -> Iterator[None]:

@@ -5,6 +5,7 @@ import binascii
 import os
 import ssl
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -23,6 +24,10 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 LOAD_SECONDS = 60.0
 # A kubeconfig's paths count from its own folder.
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+# Only these are worth kubernetes-asyncio's 60 MB of generated models.
+_LOGIN_KEYS = ("exec", "auth-provider", "username", "password")
+
+_Entry = dict[str, Any]
 
 
 class Credentials(Struct, frozen=True):
@@ -49,7 +54,7 @@ async def load_credentials() -> Credentials:
             return await _from_kubeconfig(paths)
     except UpstreamError:
         raise
-    # The loader checks little, so a malformed file can raise anything.
+    # Little is checked, so a malformed file can raise anything.
     except Exception as error:
         raise UpstreamError(f"cannot use the kubeconfig {one_line(paths)}: {_without_contents(error)}") from None
 
@@ -59,7 +64,6 @@ def bearer(token_file: Path) -> str:
 
 
 def _in_cluster(host: str, token_file: Path) -> Credentials:
-    # kubernetes-asyncio would read the same three files, at the price of 60 MB for its generated models.
     address = f"[{host}]" if ":" in host else host
     namespace = SERVICE_ACCOUNT / "namespace"
     return Credentials(
@@ -72,80 +76,89 @@ def _in_cluster(host: str, token_file: Path) -> Credentials:
 
 
 async def _from_kubeconfig(paths: str) -> Credentials:
+    context, cluster, user = await anyio.to_thread.run_sync(_read_kubeconfig, paths, abandon_on_cancel=True)
+    token_file = None
+    if login := {key: user[key] for key in _LOGIN_KEYS if user.get(key)}:
+        authorization, certificate = await _log_in(login)
+        user = certificate or user
+    elif user.get("tokenFile"):
+        authorization = bearer(token_file := Path(user["tokenFile"]))
+    else:
+        authorization = f"Bearer {user['token']}".strip() if user.get("token") else ""
     with ExitStack() as scratch:
-        config = await anyio.to_thread.run_sync(_read_kubeconfig, paths, abandon_on_cancel=True)
-        _prepare(config, scratch)
-        loader, settings = await anyio.to_thread.run_sync(_loader, config, abandon_on_cancel=True)
-        await loader.load_and_set(settings)
-        tls = _tls(settings.ssl_ca_cert)
-        if settings.cert_file:
-            tls.load_cert_chain(settings.cert_file, settings.key_file, password=lambda: "")
-    if not settings.verify_ssl:
+        tls = _tls(_file_of(cluster, "certificate-authority", scratch))
+        if chain := _file_of(user, "client-certificate", scratch):
+            tls.load_cert_chain(chain, _file_of(user, "client-key", scratch), password=lambda: "")
+    if cluster.get("insecure-skip-tls-verify") is True:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    server = cluster["server"].strip().rstrip("/")
     return Credentials(
-        (settings.host if "://" in settings.host else f"https://{settings.host}").rstrip("/"),
+        server if "://" in server else f"https://{server}",
         tls,
-        _protected(settings.api_key.get("BearerToken", "").strip()),
-        _own_namespace(loader.current_context["context"].get("namespace") or ""),
-        settings.tls_server_name,
-        settings.proxy,
+        _protected(authorization),
+        _own_namespace(context.get("namespace") or ""),
+        cluster.get("tls-server-name") or None,
+        cluster.get("proxy-url") or None,
+        token_file,
     )
 
 
-def _read_kubeconfig(paths: str) -> dict[str, Any]:
+def _read_kubeconfig(paths: str) -> tuple[_Entry, _Entry, _Entry]:
+    """The current context, its cluster and its user."""
     files = [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
     if not files:
         raise UpstreamError(
             f"cannot reach Kubernetes: this is no pod with a service account, and {one_line(paths)} does not exist; "
             "set KUBECONFIG to a kubeconfig file"
         )
-    config = _merged(files)
-    if not config["current-context"]:
-        raise ValueError("it has no current-context; choose one with kubectl config use-context")
-    return config
-
-
-def _prepare(config: dict[str, Any], scratch: ExitStack) -> None:
-    """Put the context's inline keys into files that go with `scratch`.
-
-    The library's own would lie in /tmp after a kill, and once a cleaner took them no credentials could be renewed.
-    """
-
-    def entry(part: str, name: object) -> dict[str, Any]:
-        return next((found.get(part) or {} for found in config[f"{part}s"] if found["name"] == name), {})
-
-    context = entry("context", config["current-context"])
-    cluster, user = entry("cluster", context.get("cluster")), entry("user", context.get("user"))
+    current, parts = _merged(files)
+    if not (context := parts["contexts"].get(current)):
+        raise ValueError("it has no current-context that it defines; choose one with kubectl config use-context")
+    cluster, user = (parts[f"{part}s"].get(context.get(part), {}) for part in ("cluster", "user"))
+    if not cluster.get("server"):
+        raise ValueError("its current context names no cluster that has a server")
     if user.get("as"):
         raise ValueError("its user impersonates another, which topocast cannot; give it that one's own credentials")
-    for settings, key in ((cluster, "certificate-authority"), (user, "client-certificate"), (user, "client-key")):
-        if data := settings.pop(f"{key}-data", None):
-            file = scratch.enter_context(NamedTemporaryFile(buffering=0))  # noqa: SIM115
-            file.write(base64.b64decode(data))
-            settings[key] = file.name
+    return context, cluster, user
 
 
-def _loader(config: dict[str, Any]) -> tuple[Any, Any]:
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+async def _log_in(login: _Entry) -> tuple[str, _Entry]:
+    """The Authorization header, or the client certificate, that a plugin, an auth provider or a password gives."""
+    library = await anyio.to_thread.run_sync(import_module, "kubernetes_asyncio", abandon_on_cancel=True)
+    # Its loader wants a whole kubeconfig.
+    parts = {"context": {"cluster": "c", "user": "c"}, "cluster": {"server": "unused"}, "user": login}
+    config = {"current-context": "c"} | {f"{part}s": [{"name": "c", part: entry}] for part, entry in parts.items()}
+    settings = library.client.Configuration()
+    await library.config.kube_config.KubeConfigLoader(config).load_and_set(settings)
+    certificate = {"client-certificate": settings.cert_file, "client-key": settings.key_file}
+    return settings.api_key.get("BearerToken", "").strip(), certificate if settings.cert_file else {}
 
-    return KubeConfigLoader(config), Configuration()
+
+def _file_of(entry: _Entry, key: str, scratch: ExitStack) -> str | None:
+    """TLS reads only files. One made for an inline key goes with `scratch`, so that no kill leaves it in /tmp."""
+    if data := entry.get(f"{key}-data"):
+        file = scratch.enter_context(NamedTemporaryFile(buffering=0))  # noqa: SIM115
+        file.write(base64.b64decode(data))
+        return file.name
+    if (path := entry.get(key)) and not Path(path).is_file():
+        raise ValueError(f"its {key} {path} does not exist")
+    return path or None
 
 
-def _merged(files: list[Path]) -> dict[str, Any]:
-    """As with kubectl, the first file to give a value decides. The library would take the last one's context."""
-    context, lists = None, dict[str, dict[str, Any]](clusters={}, contexts={}, users={})
+def _merged(files: list[Path]) -> tuple[Any, dict[str, dict[Any, _Entry]]]:
+    """The current context's name, and all entries by name. As with kubectl, the first file to give one decides."""
+    current, parts = None, dict[str, dict[Any, _Entry]](clusters={}, contexts={}, users={})
     for file in files:
         config = yaml.safe_load(decode_text(file.read_bytes(), str(file))) or {}
-        context = context or config.get("current-context")
-        for part, entries in lists.items():
-            for entry in config.get(part) or ():
-                settings = entry.get(part.removesuffix("s")) or {}
-                settings.update({key: str(file.parent / settings[key]) for key in _PATH_KEYS if settings.get(key)})
-                if "/" in (plugin := settings.get("exec") or {}).get("command", ""):
+        current = current or config.get("current-context")
+        for part, entries in parts.items():
+            for named in config.get(part) or ():
+                entry = named.get(part.removesuffix("s")) or {}
+                entry.update({key: str(file.parent / entry[key]) for key in _PATH_KEYS if entry.get(key)})
+                if "/" in (plugin := entry.get("exec") or {}).get("command", ""):
                     plugin["command"] = str(file.absolute().parent / plugin["command"])
-                entries.setdefault(entry["name"], entry)
-    return {"current-context": context} | {part: list(entries.values()) for part, entries in lists.items()}
+                entries.setdefault(named["name"], entry)
+    return current, parts
 
 
 def _tls(authority: str | None) -> ssl.SSLContext:

@@ -28,7 +28,7 @@ class KubeNode(Struct, frozen=True, gc=False):
     deleting: bool = False
 
     def matches(self, selector: Mapping[str, str]) -> bool:
-        return selector.items() <= self.labels.items()
+        return not selector or selector.items() <= self.labels.items()
 
 
 class _Spec(Struct, frozen=True, gc=False):

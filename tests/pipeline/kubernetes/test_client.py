@@ -143,6 +143,7 @@ async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, 
         ),
         (with_user({"token": "hunter22", "as": "someone"}), "impersonates"),
         (with_user({"client-certificate-data": "hunter22", "client-key-data": "hunter22"}), "damaged"),
+        (with_user({"client-certificate": "absent.crt"}), "absent.crt does not exist"),
         (with_user({"exec": {"apiVersion": "v1", "command": "no-such-login"}}), "no-such-login"),
     ],
 )
