@@ -18,12 +18,11 @@ class NodeInputs(Struct, frozen=True):
 
     async def select(self, clients: Clients, placed: Mapping[str, Place]) -> list[tuple[str, Place, str]]:
         """Each selected node's name, place and source label. One with no Node is not outside the selector."""
-        nodes: Mapping[str, KubeNode] = {}
-        if self.selector or self.source_label:
-            cache = await node_cache(clients)
-            await cache.filled()
-            nodes = cache.items
-        views = ((name, place, self._view(nodes.get(name))) for name, place in placed.items())
+        if not self.selector and not self.source_label:
+            return [(name, place, "") for name, place in placed.items()]
+        cache = await node_cache(clients)
+        await cache.filled()
+        views = ((name, place, self._view(cache.items.get(name))) for name, place in placed.items())
         return [(name, place, source) for name, place, source in views if source is not None]
 
     async def watch(self, clients: Clients, wake: Wake) -> None:

@@ -39,10 +39,11 @@ async def write_all(clients: Clients, writes: Sequence[Write]) -> None:
                 tasks.start_soon(run.drain, queue)
     if run.errors:
         failed = sorted(run.errors)
+        first = run.errors[failed[0]]
         if len(writes) == 1:
-            raise run.errors[failed[0]]
+            raise first
         summary = f"{len(writes) - run.made:,} of {len(writes):,} writes were not made; refused: {some(failed, 20)}"
-        raise UpstreamError(f"{summary}. {run.errors[failed[0]]}")
+        raise UpstreamError(f"{summary}. {first}", status=first.status)
 
 
 class _Run:

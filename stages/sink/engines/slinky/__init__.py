@@ -17,6 +17,7 @@ from pipeline.errors import InputError
 from pipeline.state import REQUEST_PREFIX, Memory
 from pipeline.supervision import compute
 from pipeline.topology import Topology
+from stages.sink.engines.slinky.config_maps import ConfigMaps
 from stages.sink.engines.slinky.dynamic import FILE, SPEC_ANNOTATION, annotation_patches, annotation_values
 from stages.sink.engines.slinky.params import SlinkyParams
 from stages.sink.engines.slinky.partitions import partition_nodes
@@ -25,7 +26,7 @@ from stages.sink.engines.slurm.layout import Layout
 from stages.sink.engines.slurm.render import Rendered, Site, render
 from stages.sink.engines.slurm.stable import Numbering
 from stages.sink.engines.slurm.version import NEWEST, parse_version
-from stages.sink.kubernetes.objects import Objects, Wanted
+from stages.sink.kubernetes.objects import Wanted
 from stages.sink.kubernetes.writes import Write, write_all
 
 MAX_CONFIG_MAP_BYTES = 1 << 20
@@ -52,7 +53,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
 
     def __init__(self, params: SlinkyParams, context: EngineContext) -> None:
         super().__init__(params, context)
-        self._maps = Objects(context, CONFIG_MAPS.within(params.namespace), name=params.topology_configmap_name)
+        self._maps = ConfigMaps(context, CONFIG_MAPS.within(params.namespace), name=params.topology_configmap_name)
         self._map_target = self._maps.target(params.topology_configmap_name)
         self._key_target = f"the key {params.topology_config_path} of {self._map_target}"
         self._mark = f"topocast/{label_value(context.name)}"
@@ -69,10 +70,10 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         params, clients = self.params, self.context.clients
         if not self.targets():
             return Plan(warnings=["with configUpdateMode none and no useDynamicNodes, there is nothing to write"])
-        live = (await self._maps.live()).get(params.topology_configmap_name)
         caches = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
         for cache in caches:
             await cache.filled()
+        live = (await self._maps.live()).get(params.topology_configmap_name)
         nodes, pods = caches[0].items.copy(), list(caches[1].items.values())
         asked = self.context.name.startswith(REQUEST_PREFIX)
         size = max(len(pods), len(topology.nodes))

@@ -238,3 +238,10 @@ async def test_a_topology_that_names_no_node_names_slurms_nodes(cluster, clients
     await deliver(make_sink("slinky", params, name=f"{REQUEST_PREFIX}1", clients=clients), topology)
     assert text(cluster) == "SwitchName=leaf1 Nodes=w-a\nSwitchName=leaf2 Nodes=w-b,w-z\n"
     assert specs(cluster) == {"a": "default:leaf1", "b": "default:leaf2"}
+
+
+async def test_a_refused_config_map_is_500_and_annotates_nothing(cluster, slinky):
+    frozen = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "topology"}, "immutable": True}
+    cluster.apply(frozen, namespace="slurm")
+    failure = await slinky(BLOCK | {"useDynamicNodes": True}).deliver(WIRING)
+    assert (failure.status, "immutable" in failure.message, specs(cluster)) == (500, True, {})
