@@ -87,11 +87,13 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         params.require(version)
         is_for_this_slurm = params.topology_config_path and (asked or params.reconfigure)
         if params.plugin == BLOCK and version < SHORT_UNITS_SINCE and is_for_this_slurm:
-            listed = await known_to_slurm(topology, has_file=old is not None)
+            listed = await known_to_slurm(topology, old, version)
         site = Site(version=version, members=await partition_members(params), numbering=before.numbering, existing=old)
         rendered = await compute(lambda: render(listed, params, site), size=len(topology.nodes) + params.listed_nodes())
         self._planned = topology, rendered.layout
-        return rendered, replace(before, numbering=rendered.numbering, version=asked, owes_reconfigure=False, undo=None)
+        return rendered, Record(
+            before.path, rendered.numbering, stated or asked, reconfigured_at=before.reconfigured_at
+        )
 
     async def apply(self, changes: Sequence[SlurmChange]) -> None:
         path, memory, first, last = self.path(), self.context.memory, changes[0], changes[-1]

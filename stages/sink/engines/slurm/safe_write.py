@@ -13,8 +13,7 @@ from pipeline.clients.files import read_if_present, replace_file
 from pipeline.clients.slurm import ping, scontrol
 from pipeline.errors import TopocastError
 from pipeline.state import Memory
-from pipeline.supervision import compute
-from stages.sink.engines.slurm.check import why_fatal
+from stages.sink.engines.slurm.site import is_loadable
 from stages.sink.engines.slurm.stable import Numbering
 from stages.sink.engines.slurm.version import NEWEST, Version
 from stages.sink.file_engine import MAX_TARGET_BYTES
@@ -36,7 +35,7 @@ class Record(Struct, frozen=True):
 
     path: str
     numbering: Mapping[str, Numbering] = {}
-    # What scontrol last said, for when it does not answer.
+    # The release that was last written for, in case scontrol does not answer.
     version: Version | None = None
     # Whether slurmctld may hold something other than the file.
     owes_reconfigure: bool = False
@@ -77,7 +76,8 @@ async def write_and_reconfigure(
             await scontrol("reconfigure")
         except TopocastError as error:
             told = error.status == 504 or "timed out" in str(error).lower()
-            if undo.content is not None and await _keeps_slurmctld_down(path, undo.content, after.version):
+            # Putting back a file that keeps the controller down would leave it no way to start and take ours.
+            if await ping() == "down" and not await is_loadable(undo.content, after.version or NEWEST, path.name):
                 is_awaited, pending = True, replace(pending, undo=None)
             raise
         await _confirm()
@@ -91,14 +91,6 @@ async def write_and_reconfigure(
             await _roll_back(path, pending, memory)
         raise
     await memory.remember(replace(after, reconfigured_at=time.time()))
-
-
-async def _keeps_slurmctld_down(path: Path, content: bytes, version: Version | None) -> bool:
-    """If so, putting `content` back would leave no way for the controller to start and take ours."""
-    text, is_yaml = content.decode(errors="replace"), path.suffix == ".yaml"
-    return await ping() == "down" and bool(
-        await compute(lambda: why_fatal(text, version or NEWEST, is_yaml=is_yaml), size=text.count("\n"))
-    )
 
 
 async def _confirm() -> None:

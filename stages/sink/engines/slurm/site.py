@@ -11,8 +11,10 @@ from msgspec.structs import replace
 from pipeline.clients.files import read_file
 from pipeline.clients.slurm import has_scontrol, parse_partition, ping, scontrol, show_nodes
 from pipeline.errors import TopocastError
+from pipeline.supervision import compute
 from pipeline.text import one_line
 from pipeline.topology import Topology
+from stages.sink.engines.slurm.check import why_fatal
 from stages.sink.engines.slurm.params import LayoutParams
 from stages.sink.engines.slurm.version import Version, parse_version
 
@@ -34,13 +36,18 @@ async def partition_members(params: LayoutParams) -> dict[str, list[str]]:
     return {name: nodes[partition] for name, partition in asked.items()}
 
 
-async def known_to_slurm(topology: Topology, *, has_file: bool) -> Topology:
+async def is_loadable(content: bytes | None, version: Version, file_name: str) -> bool:
+    text, is_yaml = (content or b"").decode(errors="replace"), file_name.endswith(".yaml")
+    return not await compute(lambda: why_fatal(text, version, is_yaml=is_yaml), size=text.count("\n"))
+
+
+async def known_to_slurm(topology: Topology, existing: bytes | None, version: Version) -> Topology:
     """Without the nodes that Slurm does not have: before 25.05 they leave a block short, which is fatal."""
     try:
         known = await show_nodes() if has_scontrol() else {}
     except TopocastError:
-        # A controller that is down is better off with its last file, but needs one to start.
-        if has_file and await ping() == "down":
+        # A controller that is down is better off with its last file, unless it cannot start on that.
+        if await ping() == "down" and await is_loadable(existing, version, "topology.conf"):
             raise
         return topology
     nodes = {name: node for name, node in topology.nodes.items() if name in known}

@@ -85,6 +85,16 @@ async def test_a_controller_that_is_down_is_left_a_file_to_start_on(sink, path, 
         assert path.read_text() == (old if is_put_back else scontrol.seen)
 
 
+@pytest.mark.parametrize(("filler", "is_kept"), [("", True), ("BlockName=b\n", False)])
+async def test_old_slurm_that_is_down_keeps_its_file_unless_that_is_the_cause(sink, path, scontrol, filler, is_kept):
+    path.write_text(old := f"BlockName=a Nodes=n1\n{filler}BlockSizes=1\n")
+    scontrol.answer("ping", DOWN, code=1)
+    for call in ("reconfigure", "show nodes -o"):
+        scontrol.answer(call, "Unable to contact slurm controller", code=1)
+    await sink(plugin="topology/block", slurmVersion="24.11").deliver(topology(rack("n[1-2]", "", "domain")))
+    assert (path.read_text() == old) == is_kept
+
+
 def test_the_default_plugin_is_the_same_parameter_as_the_tree(sink):
     assert sink().engine.params == sink(plugin="topology/tree").engine.params
 
