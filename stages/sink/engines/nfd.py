@@ -1,7 +1,7 @@
 """Engine `nfd`: a NodeFeature for each node, and a NodeFeatureGroup for each switch and domain."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import anyio
@@ -50,10 +50,15 @@ class NfdParams(Params, frozen=True):
             check_label_key(self.accelerator_domain_source_label, "acceleratorDomainSourceLabel")
 
 
+# A node's name, place and source label.
+_Selected = tuple[str, Place, str]
+
+
 class _Wishes(Struct, frozen=True):
-    nodes: Sequence[tuple[str, Place, str]] = ()
-    features: Sequence[Wanted] = ()
-    groups: Sequence[Wanted] = ()
+    nodes: Sequence[_Selected] = ()
+    features: Mapping[_Selected, Wanted] = {}
+    # By kind, value and label key.
+    groups: Mapping[tuple[str, str, str], Wanted] = {}
     # Nodes whose name cannot stand in the label by which NFD finds a NodeFeature's Node.
     unnameable: Sequence[str] = ()
 
@@ -74,7 +79,8 @@ class NfdEngine(Engine[NfdParams, Write]):
         features, groups = self._objects()
         nodes = await self._inputs.select(self.context.clients, await self._placement.of(topology))
         if nodes != self._wishes.nodes:
-            self._wishes = await compute(partial(_wishes, nodes, self._inputs.source_label), size=len(nodes))
+            step = partial(_wishes, nodes, self._inputs.source_label, self._wishes)
+            self._wishes = await compute(step, size=len(nodes))
         wishes, cleanup = self._wishes, self.params.cleanup
         skipped = f"NFD cannot refer to a node whose name is no valid label value: {some(wishes.unnameable)}"
         if wishes.unnameable and not wishes.features:
@@ -84,7 +90,10 @@ class NfdEngine(Engine[NfdParams, Write]):
                 "no selected node has a topology, so the NFD objects stay as they are; check nodeSelector"
             )
         return Plan(
-            [*await features.plan(wishes.features, prune=cleanup), *await groups.plan(wishes.groups, prune=cleanup)],
+            [
+                *await features.plan(wishes.features.values(), prune=cleanup),
+                *await groups.plan(wishes.groups.values(), prune=cleanup),
+            ],
             output=f"OK nodeFeatures={len(wishes.features)} nodeFeatureGroups={len(wishes.groups)}\n",
             warnings=[skipped] if wishes.unnameable else (),
         )
@@ -116,21 +125,26 @@ class NfdEngine(Engine[NfdParams, Write]):
         return self._views[namespace]
 
 
-def _wishes(nodes: Sequence[tuple[str, Place, str]], source_label: str) -> _Wishes:
-    features, unnameable = [], []
-    label_keys: dict[tuple[str, str], str] = {}
-    for name, place, source in nodes:
-        if not is_label_value(name):
+def _wishes(nodes: Sequence[_Selected], source_label: str, before: _Wishes) -> _Wishes:
+    """What was wished `before` is used again where it still applies, which is nearly everywhere."""
+    features: dict[_Selected, Wanted] = {}
+    unnameable = []
+    for node in nodes:
+        name, place, source = node
+        if known := before.features.get(node):
+            features[node] = known
+        elif is_label_value(name):
+            features[node] = _feature(name, {kind: value for kind, value, _ in _values(place, source, source_label)})
+        else:
             unnameable.append(name)
-            continue
-        values = _values(place, source, source_label)
+    label_keys: dict[tuple[str, str], str] = {}
+    for place, source in dict.fromkeys(node[1:] for node in features):
         if source:
             label_keys[DOMAIN_KIND, source] = source_label
-        for kind, value, key in values:
+        for kind, value, key in _values(place, source, source_label):
             label_keys.setdefault((kind, value), key)
-        features.append(_feature(name, {kind: value for kind, value, _ in values}))
-    groups = [_group(kind, value, key) for (kind, value), key in label_keys.items()]
-    return _Wishes(nodes, features, groups, unnameable)
+    named = ((kind, value, key) for (kind, value), key in label_keys.items())
+    return _Wishes(nodes, features, {group: before.groups.get(group) or _group(*group) for group in named}, unnameable)
 
 
 def _values(place: Place, source: str = "", source_label: str = "") -> list[tuple[str, str, str]]:

@@ -40,6 +40,8 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         self._objects = Objects(context, HYPERNODES)
         self._inputs, self._placement = NodeInputs(params.node_selector), Placement()
         self._forest: Forest | None = None
+        # The HyperNodes that needed no write at the last look, as they were wanted and found then.
+        self._settled: dict[str, tuple[HyperNode, KubeObject]] = {}
 
     def targets(self) -> Sequence[Target]:
         # Whatever their selectors, two sinks would both describe the switches that their nodes share.
@@ -63,7 +65,7 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
             ],
         }
         warnings = [f"{problem}: {some(names)}" for problem, names in problems.items() if names]
-        return Plan(self._writes(forest.hypernodes, ours), warnings=warnings)
+        return Plan(self._unsettled_writes(forest.hypernodes, ours), warnings=warnings)
 
     async def apply(self, changes: Sequence[Write]) -> None:
         await self.context.memory.remember(self._positions())
@@ -81,6 +83,22 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
 
     def _positions(self) -> dict[str, int]:
         return (self._forest and self._forest.positions) or self.context.memory.recall(dict[str, int]) or {}
+
+    def _unsettled_writes(self, wanted: Mapping[str, HyperNode], live: Mapping[str, KubeObject]) -> list[Write]:
+        pairs = {name: (hypernode, live[name]) for name, hypernode in wanted.items() if name in live}
+        settled = {name for name, pair in pairs.items() if self._settled.get(name) == pair}
+        writes = self._writes(
+            {name: hypernode for name, hypernode in wanted.items() if name not in settled},
+            {name: found for name, found in live.items() if name not in settled},
+        )
+        written = {write.target for write in writes}
+        # One that is being deleted gets no write, yet the members that it holds still count.
+        self._settled = {
+            name: pair
+            for name, pair in pairs.items()
+            if self._objects.target(name) not in written and not pair[1].deleting
+        }
+        return writes
 
     def _writes(self, wanted: Mapping[str, HyperNode], live: Mapping[str, KubeObject]) -> list[Write]:
         """First every member leaves the parents that it should not have. Only then does it join its new one."""
