@@ -55,7 +55,7 @@ async def _generate(source: Input, form: str, clients: Clients) -> str:
         )
     plan = await (sink or run.sink(_engine_for(form, topology))).deliver_now(topology, outcome.run.span)
     if isinstance(plan, Failure):
-        raise plan.error()
+        raise outcome.in_context(plan).error()
     for warning in plan.warnings:
         log.warning(warning)
     return plan.output
