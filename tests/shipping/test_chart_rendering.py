@@ -97,6 +97,13 @@ def test_infiniband_may_exec_only_beside_its_daemon_set(accelerator, cliques):
     assert bool(release.all("DaemonSet")) == (accelerator.get("source") == "nvidia-smi")
 
 
+def test_dra_may_list_cliques_unless_it_reads_another_label():
+    rack = {"accelerator": {"source": "kubernetes-label", "kubernetesLabel": {"key": "rack"}}}
+    for params, cliques in (({}, True), (rack, False)):
+        grants = Release.render({"provider": {"name": "dra", "params": params}}).grants()
+        assert ("list computedomaincliques" in grants) == cliques
+
+
 def test_the_brokers_pods_may_be_watched_only_by_a_source():
     provider = {"provider": {"name": "infiniband-k8s"}}
     assert "watch pods in topograph" in Release.render(provider).grants()

@@ -25,10 +25,10 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
   {{- end }}
 {{- end }}
 {{- $accelerator := include "topocast.accelerator" . | fromJson }}
-{{- if and (eq .provider.name "infiniband-k8s") (not (has $accelerator.source (list "" "none"))) }}
+{{- if or (eq .provider.name "dra") (and (eq .provider.name "infiniband-k8s") (not (has $accelerator.source (list "" "none")))) }}
   {{- /* Unless told, the provider fills gaps from these objects where they name the same thing as its source. */}}
   {{- $label := (include "topocast.lower" $accelerator.kuberneteslabel | fromJson).key | default "" | trim }}
-  {{- $alike := or (eq $accelerator.source "nvidia-smi") (eq $label "nvidia.com/gpu.clique") }}
+  {{- $alike := or (has $accelerator.source (list "" "nvidia-smi")) (eq $label "nvidia.com/gpu.clique") }}
   {{- $told := $accelerator.computedomaincliques }}
   {{- if kindIs "invalid" $told | ternary $alike (not (empty (include "topocast.true" $told))) }}
 - {group: resource.nvidia.com, resources: [computedomaincliques], verbs: [list]}
