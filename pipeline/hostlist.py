@@ -1,9 +1,9 @@
 """Slurm's host list notation, such as `gpu[01-04,07],login1`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import product
-from math import prod
 
 from pipeline.errors import InputError
 from pipeline.text import quoted
@@ -49,11 +49,14 @@ def _items(hostlists: str | Iterable[str], room: int) -> Iterator[tuple[list[str
             if item.count(",") > room:
                 raise _too_many(text)
             pieces = _BRACKET.split(item)
-            literals, brackets = pieces[::2], [_ranges(piece, text) for piece in pieces[1::2]]
-            digits = sum(max(width for _, width in ranges) for ranges in brackets)
-            if sum(map(len, literals)) + digits > MAX_NAME_LENGTH:
+            literals, brackets = pieces[::2], []
+            length, size = len("".join(literals)), 1
+            for piece in pieces[1::2]:
+                ranges, widest, numbers = _ranges(piece, text)
+                brackets.append(ranges)
+                length, size = length + widest, size * numbers
+            if length > MAX_NAME_LENGTH:
                 raise _too_long(text)
-            size = prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
             if (room := room - size) < 0:
                 raise _too_many(text)
             yield literals, brackets, size
@@ -67,27 +70,26 @@ def _too_many(text: str) -> InputError:
     return InputError(f"the host list {quoted(text)} expands to too many hosts; the limit is {MAX_HOSTS:,} in all")
 
 
-def _ranges(bracket: str, text: str) -> list[_Range]:
-    ranges = []
+def _ranges(bracket: str, text: str) -> tuple[list[_Range], int, int]:
+    """The ranges, the most digits that one starts with, and how many numbers they hold."""
+    ranges, widest, size = [], 0, 0
     for part in bracket.split(","):
         found = _RANGE.fullmatch(part)
-        if not found or int(found[2] or found[1]) < int(found[1]):
+        if not found or not (numbers := range(int(found[1]), int(found[2] or found[1]) + 1)):
             raise InputError(f"the host list {quoted(text)} has {quoted(part)} where a number or rising range belongs")
-        ranges.append((range(int(found[1]), int(found[2] or found[1]) + 1), len(found[1])))
-    return ranges
+        ranges.append((numbers, len(found[1])))
+        widest, size = max(widest, len(found[1])), size + len(numbers)
+    return ranges, widest, size
 
 
 def compress(names: Iterable[str]) -> str:
     """The shortest usual spelling of a set of names. `expand` gives the same set back."""
-    groups: dict[str, set[str]] = {}
+    groups: defaultdict[str, set[str]] = defaultdict(set)
     for name in names:
         prefix = name.rstrip("0123456789")
-        if len(name) - len(prefix) > _MAX_DIGITS:
-            prefix = name
-        if prefix in groups:
-            groups[prefix].add(name[len(prefix) :])
-        else:
-            groups[prefix] = {name[len(prefix) :]}
+        if len(digits := name.removeprefix(prefix)) > _MAX_DIGITS:
+            prefix, digits = name, ""
+        groups[prefix].add(digits)
     items = []
     for prefix, numbers in sorted(groups.items()):
         if "" in numbers:
@@ -101,6 +103,10 @@ def compress(names: Iterable[str]) -> str:
 
 
 def _runs(numbers: set[str]) -> Iterator[str]:
+    first, last = min(numbers), max(numbers)
+    if len(set(map(len, numbers))) == 1 and int(last) - int(first) + 1 == len(numbers) <= _MAX_RANGE:
+        yield f"{first}-{last}"
+        return
     ordered = sorted(sorted(numbers), key=int)
     first = last = ordered[0]
     start = value = int(first)

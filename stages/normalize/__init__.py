@@ -1,7 +1,9 @@
 """Stage 4: from what a provider saw to the one topology model. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import repeat
+from typing import TypeVar
 
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
@@ -15,6 +17,8 @@ from pipeline.supervision import attempt, compute
 from pipeline.telemetry.stage import stage_span
 from pipeline.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, Unplaced
 from stages.normalize.forest import as_forest
+
+T = TypeVar("T")
 
 _UNKNOWN = "the provider knows nothing of it; check its name and instance ID, and that it is running"
 _NO_LABELS: Mapping[str, str] = {}
@@ -77,6 +81,11 @@ def _facet(found: Fabric | Domains | Failure | None) -> Facet:
     return Facet("partial", Failure(redact(found.partial))) if found.partial else Facet("complete")
 
 
+def _column(by_name: Mapping[str, T], names: list[str], default: T) -> Iterable[T]:
+    """Providers mostly keep the inventory's order, and in a large table each look-up is a trip to main memory."""
+    return by_name.values() if list(by_name) == names else map(by_name.get, names, repeat(default))
+
+
 def _topology(
     inventory: Inventory, found: Fabric | Failure | None, findings: Findings, requested: frozenset[str] | None
 ) -> Topology:
@@ -87,14 +96,22 @@ def _topology(
     unplaced = dict(inventory.skipped)
     shared_labels: dict[tuple[int, str, str | None], Mapping[str, str]] = {}
     corrected = {name: identity for name, identity in findings.identities.items() if name in inventory.members}
-    for name, identity in ({**inventory.members, **corrected} if corrected else inventory.members).items():
-        path, domain = fabric.paths.get(name, ()), domains.domains.get(name) or None
+    members = {**inventory.members, **corrected} if corrected else inventory.members
+    names = list(members)
+    for name, identity, path, domain, sub_domain, labels in zip(
+        names,
+        members.values(),
+        _column(fabric.paths, names, ()),
+        _column(domains.domains, names, None),
+        _column(domains.sub_domains, names, None),
+        _column(findings.labels, names, _NO_LABELS),
+        strict=True,
+    ):
         if not path and not domain:
             reasons = "; ".join(filter(None, (fabric.reasons.get(name), domains.reasons.get(name), failed)))
             unplaced[name] = Unplaced(redact(reasons) or _UNKNOWN, identity.instance, identity.region)
             continue
-        sub_domain = domain and (domains.sub_domains.get(name) or None)
-        labels = findings.labels.get(name, _NO_LABELS)
+        domain, sub_domain = (domain, sub_domain or None) if domain else (None, None)
         if domain and not findings.verbatim:
             if (key := (id(labels), domain, sub_domain)) not in shared_labels:
                 more = {SUB_DOMAIN_LABEL: sub_domain} if sub_domain else {}
