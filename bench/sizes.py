@@ -22,7 +22,7 @@ class Size(Struct, frozen=True):
 FULL = Size()
 # Enough to show that each benchmark works and that its counts are right. Its times mean little.
 SMALL = Size(
-    capture_hosts=320,
+    capture_hosts=1_280,
     model_nodes=720,
     kubernetes_nodes=72,
     traced_nodes=360,

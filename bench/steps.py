@@ -1,5 +1,6 @@
 """`python -m bench.steps FOLDER RUNS`: what each stage and engine costs by itself on the inputs in FOLDER, as JSON."""
 
+import cProfile
 import gc
 import json
 import sys
@@ -15,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bench.cluster import SIX_SINKS
+from pipeline import supervision
 from pipeline.clients import Clients, open_clients
 from pipeline.fanout import Fanout
 from pipeline.messages import Acceptance, Candidate, Observation, Outcome, Run
@@ -90,8 +92,8 @@ async def _plan(wiring: Wiring, chosen: dict[str, Any], topology: Topology) -> N
     assert plan.changes or not engine.targets()
 
 
-async def _cost(step: Step, runs: int) -> tuple[list[float], int]:
-    """CPU seconds of each run, and the peak of what one more allocates. A first run fills the caches."""
+async def _cost(step: Step, runs: int) -> tuple[list[float], int, int]:
+    """CPU seconds of each run; the peak bytes and the function calls of one more. A first run fills the caches."""
     await step()
     seconds = []
     for _ in range(runs):
@@ -100,13 +102,16 @@ async def _cost(step: Step, runs: int) -> tuple[list[float], int]:
         await step()
         seconds.append(time.process_time() - started)
     tracemalloc.start()
-    await step()
+    with cProfile.Profile(subcalls=False) as profile:
+        await step()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return seconds, peak
+    return seconds, peak, sum(entry.callcount for entry in profile.getstats())
 
 
 async def main(folder: Path, runs: int) -> None:
+    # Calls are counted on one thread only.
+    supervision._INLINE_NODES = sys.maxsize
     async with open_clients() as clients:
         costs = {name: await _cost(step, runs) async for name, step in _steps(folder, clients)}
     print(json.dumps(costs))

@@ -16,7 +16,7 @@ _TOPOGRAPH = {"capture": (0.38, 145), "tree": (2.2, 320), "block": (1.7, 315)}
 # The start of the right output's SHA-256. Those for 100,000 nodes are of Topograph's own output.
 _RIGHT = {
     ("capture", 10_240): "c4eecfca4699",
-    ("capture", 320): "05760f799ea8",
+    ("capture", 1_280): "cfe193d4ce2f",
     ("tree", 100_000): "0e867933e1cd134cc76f5d05637296156d1c0a9befae6f0d83b7a436dbff0dc1",
     ("block", 100_000): "40f18e00abbabc977610cd98737d76c7408f8621fc01d18aedd65a353a79a5b2",
     ("tree", 720): "04f14899e68e",

@@ -22,7 +22,7 @@ COUNTS = {
     "label": [72],
     "change": [2, 0, 10, 0],
     "rest": [0, 0],
-    "scaling": [],
+    "scaling": [0],
     "probes": [1, 0],
     "tracing": [18, 6, 6],
     "soak": [0, 0, 0],
