@@ -31,7 +31,7 @@ class FileAccess:
         self._preloaded = preloaded or {}
 
     def input(self, name: str, *, embedded: Path | None = None) -> InputFile:
-        """The file that a parameter names. A bare name that is not found is looked up in `modelDir`, then `embedded`."""
+        """The file that a parameter names. A bare name that is not found is tried in `modelDir`, then `embedded`."""
         if name in self._preloaded:
             return InputFile(name, None, self._preloaded[name])
         path = self._resolve(name)

@@ -31,6 +31,7 @@ def test_a_good_config_is_summed_up_and_nothing_is_touched(tmp_path):
             "graph and slurm both write file",
         ),
         (f"provider: test\nsinks: [{GRAPH}]\nsources: [{{kind: file}}]", "sources[0].params.path: is required"),
+        ("provider: test\nsinks: [{engine: slurm, plugin: x}]", "go under params"),
         ("provider: test\nprovider: dra", 'line 2: the key "provider" is given twice'),
         ("http:\n\tport: 1", "indent with spaces"),
         ("", "the file is empty"),
