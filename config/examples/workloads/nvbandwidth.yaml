@@ -1,5 +1,6 @@
 # Measures NVLink bandwidth between two nodes of one clique. Needs NVIDIA's DRA driver and the MPI Operator.
 # A ComputeDomain connects the pods wherever they land; it is the affinity that keeps them in one clique.
+# For REGISTRY, put the registry that holds NVIDIA's k8s-samples image, or your mirror of it.
 apiVersion: resource.nvidia.com/v1beta1
 kind: ComputeDomain
 metadata:
@@ -25,7 +26,7 @@ spec:
           securityContext: {runAsUser: 1000}
           containers:
             - name: launcher
-              image: ghcr.io/nvidia/k8s-samples:nvbandwidth-v0.7-8d103163
+              image: REGISTRY/nvidia/k8s-samples:nvbandwidth-v0.7-8d103163
               command: [mpirun, -np, "8", --map-by, "ppr:4:node"]
               args: [nvbandwidth, -t, multinode_device_to_device_memcpy_read_ce]
     Worker:
@@ -45,7 +46,7 @@ spec:
             - {name: channel, resourceClaimTemplateName: nvbandwidth-channel}
           containers:
             - name: worker
-              image: ghcr.io/nvidia/k8s-samples:nvbandwidth-v0.7-8d103163
+              image: REGISTRY/nvidia/k8s-samples:nvbandwidth-v0.7-8d103163
               command: [/usr/sbin/sshd, -De, -f, /home/mpiuser/.sshd_config]
               resources:
                 limits: {nvidia.com/gpu: 4}
