@@ -4,7 +4,8 @@ import math
 import time
 
 import anyio
-from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from anyio.abc import ObjectReceiveStream
+from anyio.streams.memory import MemoryObjectSendStream
 from msgspec import Struct
 
 from pipeline.messages import Batch, Trigger
@@ -34,7 +35,7 @@ class _Burst(Struct, frozen=True):
 
 async def debounce(
     inbox: ObjectReceiveStream[Trigger],
-    outbox: ObjectSendStream[Batch],
+    outbox: MemoryObjectSendStream[Batch],
     *,
     quiet: float,
     max_wait: float,
@@ -61,7 +62,9 @@ async def debounce(
         tasks.start_soon(collect)
         while burst or not ended:
             with anyio.CancelScope() as offer:
-                await anyio.sleep_until(burst.due if burst else math.inf)
+                # Nothing is awaited before a due batch is offered, or a flood of triggers could cancel every offer.
+                if not burst or burst.due > anyio.current_time():
+                    await anyio.sleep_until(burst.due if burst else math.inf)
                 if offered := burst:
                     await _hand_over(offered, outbox)
                     budget.renew()
@@ -69,9 +72,13 @@ async def debounce(
                     burst = None if burst is offered else burst
 
 
-async def _hand_over(burst: _Burst, outbox: ObjectSendStream[Batch]) -> None:
+async def _hand_over(burst: _Burst, outbox: MemoryObjectSendStream[Batch]) -> None:
     attributes = {"topocast.triggers": burst.triggers}
     span = Span("topocast.debounce", links=burst.links, attributes=attributes, start_ns=burst.began_ns)
-    await outbox.send(Batch(burst.reasons, burst.triggers, span.ref))
+    batch = Batch(burst.reasons, burst.triggers, span.ref)
+    try:
+        outbox.send_nowait(batch)
+    except anyio.WouldBlock:
+        await outbox.send(batch)
     span.end()
     STAGE_SECONDS.record((time.time_ns() - burst.began_ns) / 1e9, "debounce")

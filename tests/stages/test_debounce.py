@@ -73,3 +73,23 @@ async def test_triggers_during_a_discovery_make_one_further_batch_and_never_bloc
         batch = await batches.receive()
         assert (anyio.current_time(), batch.triggers, len(batch.reasons)) == (1000, 1000, MAX_REASONS)
         assert await received(batches, until=2000) == []
+
+
+@pytest.mark.parametrize("busy_turns", [0, 10])
+async def test_a_trigger_on_every_turn_of_the_event_loop_cannot_hold_a_due_batch_back(busy_turns):
+    async def discover():
+        for _ in range(busy_turns):
+            await anyio.lowlevel.checkpoint()
+        seen.append(await batches.receive())
+
+    seen = []
+    triggers, inbox = anyio.create_memory_object_stream(256)
+    outbox, batches = anyio.create_memory_object_stream(0)
+    async with triggers, batches, anyio.create_task_group() as tasks:
+        tasks.start_soon(partial(debounce, inbox, outbox, quiet=15, max_wait=60, budget=LinkBudget()))
+        tasks.start_soon(discover)
+        for _ in range(100):
+            await triggers.send(Trigger("again", immediate=True))
+        delivered = len(seen)
+        tasks.cancel_scope.cancel()
+    assert delivered == 1
