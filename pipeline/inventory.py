@@ -28,6 +28,8 @@ class Inventory(Struct, frozen=True):
     skipped: Mapping[str, Unplaced] = {}
     # Nodes known to be down. They keep their last place while they cannot be seen.
     offline: frozenset[str] = frozenset()
+    # Whether this is the `nodes` of a request or config, and not a scheduler's list.
+    fixed: bool = False
 
     @classmethod
     def of(

@@ -88,6 +88,14 @@ def test_a_receiver_that_never_answers_holds_up_neither_sinks_nor_shutdown(serve
         assert server.stop() == 0
 
 
+def test_a_schedulers_inventory_replaces_the_models(serve, tmp_path, cluster_model, fake_command):
+    fake_command("scontrol", "printf 'NodeName=%s State=IDLE\\n' n1 n5 login")
+    assert list(serve(model_config(*SINKS, inventory="slurm")).settled()["unplaced"]) == ["login"]
+    assert "SwitchName=leaf1 Nodes=n1\n" in (tmp_path / "tree.conf").read_text()
+    listed = json.loads((tmp_path / "graph.json").read_text())["instances"]
+    assert [instance["id"] for instance in listed] == ["i-n1", "i-n5", "login"]
+
+
 def test_state_that_cannot_be_written_is_only_a_warning(serve, cluster_model):
     server = serve(model_config(*SINKS, stateFile="model.yaml/state.json"))
     assert "Not a directory" in server.settled()["state"]["error"]

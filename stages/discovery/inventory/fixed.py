@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from pipeline.errors import InputError
 from pipeline.inventory import Identity, Inventory
 from pipeline.reading.params import Params
@@ -22,7 +24,7 @@ def fixed_nodes(groups: Sequence[NodeGroup]) -> ListNodes:
             if (first := members.setdefault(name, Identity(instance, group.region))).instance != instance:
                 both = f"{quoted(first.instance)} and {quoted(instance)}"
                 raise InputError(f"nodes: the instances {both} are both called {quoted(name)}; keep one")
-    inventory = Inventory.of(members)
+    inventory = replace(Inventory.of(members), fixed=True)
 
     async def list_nodes() -> Inventory:
         return inventory

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from pipeline.components import Provider, ProviderContext
 from pipeline.errors import InputError, TopocastError
 from pipeline.findings import Domains, Fabric, Findings
@@ -59,6 +61,13 @@ class ModelProvider(Provider[ModelParams]):
     async def discover(self, inventory: Inventory | None) -> Findings:
         if self.params.topology_response_code != 200:
             raise _faked(self.params.topology_response_code, self.params.error_message)
+        findings = await self._read()
+        if inventory is None or inventory.fixed or findings.inventory is None:
+            return findings
+        # A scheduler's list takes the place of the model's, and is matched to it by name.
+        return replace(findings, inventory=None, identities=findings.inventory.members)
+
+    async def _read(self) -> Findings:
         if self._file is None:
             return _default_tree()
         groups = await read_model(self._file)
