@@ -12,7 +12,7 @@ from pipeline.access import FileAccess
 from pipeline.errors import InputError
 from pipeline.hostlist import expand
 from pipeline.reading.documents import load_document
-from pipeline.reading.encoding import encoding_of
+from pipeline.reading.encoding import decode_text, encoding_of
 from pipeline.reading.params import convert
 from pipeline.telemetry.logs import log
 from stages.discovery.inventory.fixed import NodeGroup
@@ -57,13 +57,19 @@ def input_from(argument: str, name: str, data: bytes, nodes: str | None) -> Inpu
         provider, prefix = ProviderRequest("test", params={"modelFileName": name}), "i-"
     else:
         provider, prefix = ProviderRequest("infiniband-file", params={"path": name}), ""
-    groups = []
-    if nodes is not None:
-        with blamed_on("--nodes"):
-            if not (names := expand(nodes)):
-                raise InputError("the host list is empty")
-        groups.append(NodeGroup("local", {prefix + host: host for host in names}))
+    groups = [] if nodes is None else [NodeGroup("local", {prefix + host: host for host in listed_nodes(nodes)})]
     return Input(name, kind, Request(provider, nodes=groups), FileAccess(Path(), {name: data}))
+
+
+def listed_nodes(nodes: str) -> list[str]:
+    """The names in a host list, or in the file of them that it names. No host's name has a slash."""
+    with blamed_on("--nodes"):
+        if nodes.startswith("@") or ("/" in nodes and "\n" not in nodes):
+            name, data = read_argument(nodes.removeprefix("@"))
+            nodes = decode_text(data, name)
+        if names := expand(re.sub("#.*|^---$", "", nodes.removeprefix("\ufeff"), flags=re.MULTILINE)):
+            return names
+        raise InputError("the host list is empty")
 
 
 def read_argument(argument: str) -> tuple[str, bytes]:

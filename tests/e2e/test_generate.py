@@ -34,6 +34,15 @@ def test_nodes_limits_a_model_and_an_unknown_one_is_a_warning():
     assert "n9: the model has no such host" in topocast("generate", "-", "--nodes", "n[8-9]", stdin=MODEL).stderr
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_node_list_may_be_an_ordinary_file_or_its_text(tmp_path, encoding):
+    text = "# not n7\r\nn1  \r\n\r\nn[2-3] # a rack/row\r\n"
+    listing = save(tmp_path / "nodes.txt", text.encode(encoding))
+    for nodes in (listing, f"@{listing}", f"\ufeff{text}"):
+        done = topocast("generate", "-", "--nodes", nodes, stdin=MODEL)
+        assert (done.stdout, done.stderr) == ("SwitchName=spine Switches=leaf1\nSwitchName=leaf1 Nodes=n[1-3]\n", "")
+
+
 @pytest.mark.parametrize(
     ("text", "code", "message"),
     [

@@ -29,7 +29,9 @@ config_option = click.option(
     help="The config. Default: /etc/topocast/config.yaml, else /etc/topograph/topograph-config.yaml.",
 )
 nodes_option = click.option(
-    "--nodes", metavar="HOSTLIST", help="The cluster's nodes, such as 'gpu[01-64]'. Default: every named host."
+    "--nodes",
+    metavar="HOSTLIST",
+    help="The cluster's nodes, such as 'gpu[01-64]', or @FILE. Default: every named host.",
 )
 
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from pipeline.changes import Changes, Move
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError
-from pipeline.hostlist import expand
 from pipeline.messages import Snapshot
 from pipeline.status import Board
 from pipeline.stored_snapshot import FEED
@@ -17,7 +16,7 @@ from pipeline.telemetry.logs import log
 from pipeline.topology import Unplaced
 from stages.sink import Sink
 from topocast.config import Config, apply_environment, blamed_on, find_config, load_config
-from topocast.inputs import input_from, read_argument
+from topocast.inputs import input_from, listed_nodes, read_argument
 from topocast.oneshot import InputRun, discover_once
 from topocast.requests.body import EngineRequest
 from topocast.requests.orders import CONFIG_FEED
@@ -54,10 +53,7 @@ async def look_at_input(argument: str, nodes: str | None, clients: Clients) -> L
 def _restored(saved: SnapshotDocument, nodes: str | None) -> Sight:
     topology, told = saved.topology(), saved.changes
     if nodes is not None:
-        with blamed_on("--nodes"):
-            if not (wanted := expand(nodes)):
-                raise InputError("the host list is empty")
-        absent = Unplaced("the snapshot has no such node")
+        wanted, absent = listed_nodes(nodes), Unplaced("the snapshot has no such node")
         topology = replace(
             topology,
             nodes={name: topology.nodes[name] for name in wanted if name in topology.nodes},
