@@ -12,7 +12,7 @@ async def kubernetes_nodes(provider: Provider[Any], metadata: NodeMetadata | Non
     cache = await node_cache(provider.context.clients)
     await cache.filled()
     selector = provider.node_selector()
-    nodes = [node for _, node in sorted(cache.items.items()) if node.matches(selector)]
+    nodes = [node for name in sorted(cache.items) if (node := cache.items[name]).matches(selector)]
     members: dict[str, Identity] = {}
     skipped: dict[str, str] = {}
     for node in nodes:
@@ -35,7 +35,8 @@ def _from_metadata(node: KubeNode, metadata: NodeMetadata) -> Identity | str:
 
 
 def _identify(node: KubeNode, provider: Provider[Any]) -> Identity | str:
-    instance, region = (node.annotations.get(key, "").strip() for key in (INSTANCE_ANNOTATION, REGION_ANNOTATION))
+    instance = node.annotations.get(INSTANCE_ANNOTATION, "").strip()
+    region = node.annotations.get(REGION_ANNOTATION, "").strip()
     if instance and region:
         return Identity(instance, region)
     found = provider.identify_node(node)

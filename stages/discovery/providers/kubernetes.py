@@ -97,7 +97,7 @@ class KubernetesProvider(Provider[KubernetesParams]):
         domains: dict[str, str] = {}
         reasons: dict[str, str] = {}
         excluded = set()
-        scheme, switches = self._scheme, cache(_switch_ids)
+        scheme, path_for = self._scheme, cache(self._path_for)
         for name, node in nodes.items():
             if not node or (reason := self._why_excluded(node)):
                 reasons[name] = reason if node else "there is no Kubernetes Node of this name"
@@ -106,19 +106,26 @@ class KubernetesProvider(Provider[KubernetesParams]):
             labels = node.labels
             if labels.get(scheme.domain) and labels.get(_MACHINE_TYPE, "").startswith(scheme.domain_machines):
                 domains[name] = labels[scheme.domain]
-            if missing := [key for key in scheme.tiers if not labels.get(key) and key not in scheme.optional]:
-                reasons[name] = f"the Node lacks the label {missing[0]}; set it, or leave the Node out by nodeSelector"
+            if isinstance(path := path_for(*map(labels.get, scheme.tiers)), str):
+                reasons[name] = path
                 if self.params.on_missing_label == "fail":
                     raise InputError(f"{name}: {reasons[name]}")
                 continue
-            values = tuple(labels[key] for key in scheme.tiers if labels.get(key))
-            # A cloud's own values are IDs already.
-            paths[name] = values if self.params.preset else switches(values)
+            paths[name] = path
         if not paths and not domains:
             example = f". {min(reasons)}: {reasons[min(reasons)]}" if reasons else "; check nodeSelector"
             raise TopocastError(f"no usable Node has the topology labels{example}", status=503)
         fabric = Fabric(paths, reasons=reasons)
         return Findings(fabric, Domains(domains) if scheme.domain else None, excluded=frozenset(excluded))
+
+    def _path_for(self, *values: str | None) -> SwitchPath | str:
+        """The path for these values of the tiers' labels, or why there is none."""
+        for key, value in zip(self._scheme.tiers, values, strict=True):
+            if not value and key not in self._scheme.optional:
+                return f"the Node lacks the label {key}; set it, or leave the Node out by nodeSelector"
+        present = tuple(filter(None, values))
+        # A cloud's own values are IDs already.
+        return present if self.params.preset else _switch_ids(present)
 
     def _why_excluded(self, node: KubeNode) -> str:
         if not node.matches(self.params.node_selector):

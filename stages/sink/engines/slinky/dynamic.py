@@ -49,10 +49,10 @@ def annotation_patches(
 ) -> list[NodePatch]:
     """`hosts` are the Nodes that run our slurmd. Elsewhere only an annotation that has our `mark` is removed."""
     patches = []
-    for name, node in sorted(nodes.items()):
+    for name, node in nodes.items():
         if value := values.get(name):
             edits = {SPEC_ANNOTATION: value, mark: SPEC_ANNOTATION}
             patches.append(node_patch(node, annotations=edits, step=ANNOTATIONS, needs=frozenset({file_target})))
         elif name in hosts or node.annotations.get(mark) == SPEC_ANNOTATION:
             patches.append(node_patch(node, annotations={SPEC_ANNOTATION: None, mark: None}, step=REMOVALS))
-    return [patch for patch in patches if patch]
+    return sorted(filter(None, patches), key=lambda patch: patch.target)
