@@ -97,7 +97,7 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
             cpu = server.cpu_seconds() - cpu
             with anyio.move_on_after(ANSWER_SECONDS):
                 await until(lambda: _is_labelled(api), every=0.2)
-            census = [line["tasks"] for line in server.logged("census")]
+            census = server.logged("census")
     starts = [*sorted(span.start for span in spans if span.name == "topocast.discovery"), math.inf]
     waits = [starts[bisect_left(starts, sent)] - sent for sent in load.triggers]
     longest = max(filter(math.isfinite, waits))
@@ -111,7 +111,7 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
         count("Nodes labelled wrongly at the end", _mislabelled(api)),
         bounded("trigger to discovery, longest", longest, "s", MAX_DELAY + DELIVERY_SECONDS, (MAX_DELAY, "the bound")),
         _growth("memory", load.megabytes, "MB"),
-        _growth("tasks", census, ""),
+        *(_growth(name, [line[name] for line in census], "") for name in ("objects", "tasks")),
         _growth("descriptors", load.descriptors, ""),
     ]
 
