@@ -27,6 +27,7 @@ from pipeline.topology import Topology
 from stages.diff import Differ
 from stages.normalize import candidate_of
 from topocast.config import Config
+from topocast.process import tune_interpreter
 from topocast.settings import Settings, SinkSettings
 from topocast.wiring import Wiring
 
@@ -110,6 +111,7 @@ async def _cost(step: Step, runs: int) -> tuple[list[float], int, int]:
 
 
 async def main(folder: Path, runs: int) -> None:
+    tune_interpreter()
     # Calls are counted on one thread only.
     supervision._INLINE_NODES = sys.maxsize
     async with open_clients() as clients:

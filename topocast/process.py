@@ -18,7 +18,7 @@ _FORCED_EXIT_SECONDS = 4.5
 _M_ARENA_MAX = -8
 
 
-def _tune_interpreter() -> None:
+def tune_interpreter() -> None:
     """Keep the event loop prompt, and memory level, while threads build large snapshots."""
     # Snapshots hold no cycles, yet by default building one sets off full collections that stop everything for 0.1 s.
     gc.set_threshold(20_000)
@@ -33,7 +33,7 @@ def _tune_interpreter() -> None:
 
 async def stopped_by_signals(work: Callable[[], Awaitable[None]]) -> None:
     """Run `work` as the whole of the process, until it returns, or SIGTERM or SIGINT arrives."""
-    _tune_interpreter()
+    tune_interpreter()
 
     async def stop_on_signal() -> None:
         async for number in signals:
