@@ -35,6 +35,11 @@ BREAKAGES = [
     (3, "test_steady_churn_cannot_starve_discovery", ("stages/debounce.py", "min(now + quiet, latest)", "now + quiet")),
     (
         3,
+        "test_a_trigger_on_every_turn_of_the_event_loop_cannot_hold_a_due_batch_back",
+        ("stages/debounce.py", "outbox.send_nowait(batch)", "await outbox.send(batch)"),
+    ),
+    (
+        3,
         "test_an_older_discovery_never_overwrites_a_newer_one_from_another_feed",
         ("topocast/requests/jobs.py", "if not is_newest:", "if False:"),
     ),
