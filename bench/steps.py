@@ -18,18 +18,18 @@ from msgspec.structs import replace
 from bench.cluster import SIX_SINKS
 from pipeline import supervision
 from pipeline.clients import Clients, open_clients
-from pipeline.fanout import Fanout
-from pipeline.messages import Acceptance, Candidate, Observation, Outcome, Run
-from pipeline.state import StateStore
-from pipeline.status import Board
+from pipeline.model.topology import Topology
+from pipeline.runtime.fanout import Fanout
+from pipeline.runtime.messages import Acceptance, Candidate, Observation, Outcome, Run
+from pipeline.runtime.state import StateStore
+from pipeline.runtime.status import Board
 from pipeline.telemetry.tracing import SpanRef
-from pipeline.topology import Topology
 from stages.diff import Differ
 from stages.normalize import candidate_of
-from topocast.config import Config
-from topocast.process import tune_interpreter
-from topocast.settings import Settings, SinkSettings
-from topocast.wiring import Wiring
+from topocast.config.loading import Config
+from topocast.config.settings import Settings, SinkSettings
+from topocast.feed.wiring import Wiring
+from topocast.service.process import tune_interpreter
 
 Step = Callable[[], Awaitable[object]]
 

@@ -11,11 +11,11 @@ from typing import Any
 from msgspec import NODEFAULT, inspect
 
 from pipeline.reading.duration import Duration, format_duration
-from pipeline.registry import Registry
+from pipeline.runtime.registry import Registry
 from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES
 from stages.source.registry import SOURCES
-from topocast.settings import Settings
+from topocast.config.settings import Settings
 
 Schema = dict[str, Any]
 

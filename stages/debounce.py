@@ -8,7 +8,7 @@ from anyio.abc import ObjectReceiveStream
 from anyio.streams.memory import MemoryObjectSendStream
 from msgspec import Struct
 
-from pipeline.messages import Batch, Trigger
+from pipeline.runtime.messages import Batch, Trigger
 from pipeline.telemetry.stage import STAGE_SECONDS
 from pipeline.telemetry.tracing import MAX_LINKS, LinkBudget, Span, SpanRef
 

@@ -1,6 +1,11 @@
 """Everything that another package may import to add a source, a provider or an engine. The rest is private."""
 
-from pipeline.components import (
+from pipeline.errors import InputError, TopocastError
+from pipeline.model.findings import Domains, Fabric, Findings
+from pipeline.model.inventory import Identity, Inventory
+from pipeline.model.topology import Node, Topology
+from pipeline.reading.params import Params
+from pipeline.runtime.components import (
     Change,
     Engine,
     EngineContext,
@@ -12,11 +17,6 @@ from pipeline.components import (
     Target,
     Wake,
 )
-from pipeline.errors import InputError, TopocastError
-from pipeline.findings import Domains, Fabric, Findings
-from pipeline.inventory import Identity, Inventory
-from pipeline.reading.params import Params
-from pipeline.topology import Node, Topology
 from stages.sink.file_engine import FileEngine, FileParams
 
 __all__ = [

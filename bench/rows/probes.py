@@ -12,7 +12,7 @@ from bench.programs import Server, serving, ticks
 from bench.rows.commands import saved
 from bench.sizes import Size
 from bench.stand_in import standing_in
-from topocast.election import RENEW_SECONDS
+from topocast.service.election import RENEW_SECONDS
 
 PROBES_PER_SECOND = 50
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from pipeline.clients.command import run_command
 from pipeline.errors import InputError, TopocastError
-from pipeline.hostlist import expand
+from pipeline.model.hostlist import expand
 from pipeline.supervision import compute
 from pipeline.text import quoted
 

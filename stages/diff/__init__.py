@@ -6,16 +6,16 @@ from functools import partial
 from anyio.abc import ObjectReceiveStream
 from msgspec.structs import replace
 
-from pipeline.changes import Changes, compare
 from pipeline.errors import Failure
-from pipeline.fanout import Fanout
-from pipeline.messages import Acceptance, Candidate, Hold, Outcome, Run, Snapshot
-from pipeline.state import Memory
-from pipeline.status import Board
-from pipeline.stored_snapshot import StoredSnapshot
+from pipeline.model.changes import Changes, compare
+from pipeline.model.topology import Topology
+from pipeline.runtime.fanout import Fanout
+from pipeline.runtime.messages import Acceptance, Candidate, Hold, Outcome, Run, Snapshot
+from pipeline.runtime.state import Memory
+from pipeline.runtime.status import Board
+from pipeline.runtime.stored_snapshot import StoredSnapshot
 from pipeline.supervision import attempt, compute
 from pipeline.telemetry.stage import stage_span
-from pipeline.topology import Topology
 from stages.diff.facets import merge_facets, nothing_found
 from stages.diff.guard import hold_for, why_held
 from stages.diff.report import report

@@ -6,9 +6,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from pipeline.errors import Failure
-from pipeline.messages import Candidate, Facet
+from pipeline.model.topology import Node, Topology, Unplaced
+from pipeline.runtime.messages import Candidate, Facet
 from pipeline.text import one_line
-from pipeline.topology import Node, Topology, Unplaced
 from stages.diff.gaps import Forest, place_in_known_groups
 from stages.diff.names import keep_names
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from pipeline.topology import Node, SwitchPath, Topology
+from pipeline.model.topology import Node, SwitchPath, Topology
 
 
 class Forest:

@@ -1,10 +1,10 @@
 """The loss guard: too many nodes losing their place at once is more likely a bad scan than the truth."""
 
-from pipeline.changes import Changes
 from pipeline.errors import Failure
-from pipeline.messages import Candidate, Hold, Snapshot
+from pipeline.model.changes import Changes
+from pipeline.model.topology import Topology
+from pipeline.runtime.messages import Candidate, Hold, Snapshot
 from pipeline.text import some
-from pipeline.topology import Topology
 
 ALWAYS_ALLOWED = 2
 

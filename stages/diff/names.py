@@ -5,7 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from pipeline.topology import Topology
+from pipeline.model.topology import Topology
 
 
 def keep_names(old: Topology, new: Topology) -> Topology:

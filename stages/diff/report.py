@@ -1,10 +1,10 @@
 """Tells the operator about each outcome, on the status board and in the log."""
 
 from pipeline.errors import Failure
-from pipeline.messages import Acceptance, Candidate, Outcome, Snapshot
-from pipeline.status import Board, Revision
+from pipeline.model.topology import Topology, Unplaced
+from pipeline.runtime.messages import Acceptance, Candidate, Outcome, Snapshot
+from pipeline.runtime.status import Board, Revision
 from pipeline.telemetry.logs import log
-from pipeline.topology import Topology, Unplaced
 
 MAX_LOGGED = 20
 

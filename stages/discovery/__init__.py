@@ -7,11 +7,11 @@ from typing import Any
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
-from pipeline.components import Provider
 from pipeline.errors import Failure
-from pipeline.findings import Findings
-from pipeline.inventory import Inventory
-from pipeline.messages import Batch, Observation, Run, tick
+from pipeline.model.findings import Findings
+from pipeline.model.inventory import Inventory
+from pipeline.runtime.components import Provider
+from pipeline.runtime.messages import Batch, Observation, Run, tick
 from pipeline.supervision import JOB_ATTEMPTS, attempt, backoff
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.stage import stage_span

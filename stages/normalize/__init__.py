@@ -7,15 +7,15 @@ from typing import TypeVar
 
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
-from pipeline.cabling import Cabling
 from pipeline.errors import Failure
-from pipeline.findings import Domains, Fabric, Findings
-from pipeline.inventory import Inventory
-from pipeline.messages import Candidate, Facet, Observation
+from pipeline.model.cabling import Cabling
+from pipeline.model.findings import Domains, Fabric, Findings
+from pipeline.model.inventory import Inventory
+from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, Unplaced
+from pipeline.runtime.messages import Candidate, Facet, Observation
 from pipeline.secrets import redact
 from pipeline.supervision import attempt, compute
 from pipeline.telemetry.stage import stage_span
-from pipeline.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, Unplaced
 from stages.normalize.forest import as_forest
 
 T = TypeVar("T")

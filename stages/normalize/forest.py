@@ -5,9 +5,9 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from pipeline.findings import Fabric
+from pipeline.model.findings import Fabric
+from pipeline.model.topology import MAX_TIERS, Problem, SwitchPath
 from pipeline.text import counted, one_line, some
-from pipeline.topology import MAX_TIERS, Problem, SwitchPath
 
 
 def as_forest(fabric: Fabric) -> Fabric:

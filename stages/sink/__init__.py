@@ -9,16 +9,16 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 from msgspec import Struct
 
-from pipeline.components import Engine, Plan
 from pipeline.errors import Failure
-from pipeline.fanout import Fanout
-from pipeline.messages import Outcome, SinkResult, Snapshot
-from pipeline.status import Board, SinkHealth
+from pipeline.model.topology import Topology
+from pipeline.runtime.components import Engine, Plan
+from pipeline.runtime.fanout import Fanout
+from pipeline.runtime.messages import Outcome, SinkResult, Snapshot
+from pipeline.runtime.status import Board, SinkHealth
 from pipeline.supervision import attempt, backoff, keep_running
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.stage import stage_span
 from pipeline.telemetry.tracing import SpanRef
-from pipeline.topology import Topology
 
 MAX_SHOWN = 20
 # Watch events come in flurries, and one look serves them all.

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from pipeline.access import real_path
+from pipeline.clients.access import real_path
 from pipeline.clients.files import read_if_present, replace_file, watch_file
-from pipeline.components import Change, Engine, Plan, Target, Wake
+from pipeline.model.topology import Topology
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Change, Engine, Plan, Target, Wake
 from pipeline.supervision import compute
-from pipeline.topology import Topology
 
 MAX_TARGET_BYTES = 256 << 20
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pipeline.components import Engine
-from pipeline.registry import Registry
+from pipeline.runtime.components import Engine
+from pipeline.runtime.registry import Registry
 
 ENGINES: Registry[Engine[Any, Any]] = Registry(
     "engine",

@@ -6,10 +6,10 @@ from typing import Any
 import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 
-from pipeline.components import Source
 from pipeline.errors import Failure
-from pipeline.messages import Trigger
-from pipeline.status import Board, Health
+from pipeline.runtime.components import Source
+from pipeline.runtime.messages import Trigger
+from pipeline.runtime.status import Board, Health
 from pipeline.supervision import keep_running
 from pipeline.telemetry.tracing import LinkBudget, Span, SpanRef
 

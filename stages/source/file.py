@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from pipeline.clients.files import watch_file
-from pipeline.components import Source
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Source
 
 
 class FileParams(Params, frozen=True):

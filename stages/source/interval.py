@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import anyio
 
-from pipeline.components import Source
 from pipeline.errors import InputError
 from pipeline.reading.duration import Duration
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Source
 
 
 class IntervalParams(Params, frozen=True):

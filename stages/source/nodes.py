@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.components import Source
-from pipeline.inventory import NodeKeys
+from pipeline.model.inventory import NodeKeys
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Source
 
 
 class NodesParams(Params, frozen=True):

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pipeline.clients.kubernetes.names import check_namespace
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.selectors import LabelSelector
-from pipeline.components import Source
 from pipeline.errors import InputError
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Source
 
 
 class PodsParams(Params, frozen=True):

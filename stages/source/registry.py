@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pipeline.components import Source
-from pipeline.registry import Registry
+from pipeline.runtime.components import Source
+from pipeline.runtime.registry import Registry
 
 SOURCES: Registry[Source[Any]] = Registry(
     "source",

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import anyio
 
 from pipeline.clients.slurm import show_nodes
-from pipeline.components import Source
 from pipeline.reading.duration import Duration
+from pipeline.runtime.components import Source
 from pipeline.text import some
 from stages.source.interval import IntervalParams
 

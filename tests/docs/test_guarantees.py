@@ -25,12 +25,12 @@ BREAKAGES = [
     (
         2,
         "test_one_bad_node_is_unplaced_with_a_reason_and_the_rest_is_published",
-        ("pipeline/inventory.py", "if not all(map(is_host_name, members)):", "if False:"),
+        ("pipeline/model/inventory.py", "if not all(map(is_host_name, members)):", "if False:"),
     ),
     (
         2,
         "test_a_stuck_sink_delays_nobody_and_catches_up_with_the_newest_snapshot",
-        ("pipeline/fanout.py", "mailbox.receive_nowait()", "return"),
+        ("pipeline/runtime/fanout.py", "mailbox.receive_nowait()", "return"),
     ),
     (3, "test_steady_churn_cannot_starve_discovery", ("stages/debounce.py", "min(now + quiet, latest)", "now + quiet")),
     (
@@ -41,7 +41,7 @@ BREAKAGES = [
     (
         3,
         "test_an_older_discovery_never_overwrites_a_newer_one_from_another_feed",
-        ("topocast/requests/jobs.py", "if not is_newest:", "if False:"),
+        ("topocast/service/requests/jobs.py", "if not is_newest:", "if False:"),
     ),
     (
         4,
@@ -81,7 +81,7 @@ BREAKAGES = [
     (
         8,
         "test_an_idle_feed_makes_room_and_busy_ones_do_not",
-        ("topocast/feeds.py", "            self._make_room()\n", ""),
+        ("topocast/service/feeds.py", "            self._make_room()\n", ""),
     ),
     (
         8,
@@ -91,7 +91,7 @@ BREAKAGES = [
     (
         9,
         "test_configured_credentials_go_only_to_configured_endpoints",
-        ("topocast/requests/orders.py", "if redirected and", "if False and"),
+        ("topocast/service/requests/validator.py", "if redirected and", "if False and"),
     ),
     (
         9,

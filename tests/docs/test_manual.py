@@ -24,7 +24,7 @@ def anchors(page):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_config_is_valid(name, tmp_path, monkeypatch):
     # The files that a config names are the reader's to supply.
-    monkeypatch.setattr("topocast.config._load_credentials", lambda _path: {})
+    monkeypatch.setattr("topocast.config.loading._load_credentials", lambda _path: {})
     monkeypatch.setenv("NFD_NAMESPACE", "node-feature-discovery")
     (tmp_path / "config.yaml").write_text(CONFIGS[name])
     result = CliRunner().invoke(cli, ["validate", "-c", str(tmp_path / "config.yaml")])

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from pipeline.errors import InputError, TopocastError
-from pipeline.inventory import Identity, Inventory
+from pipeline.model.inventory import Identity, Inventory
 from stages.discovery.inventory.kubernetes import kubernetes_nodes
-from stages.discovery.providers.kubernetes import PRESETS
+from stages.discovery.providers.kubernetes.labels import PRESETS
 from tests.support.cloud import started
 from tests.support.clouds import aws
 from tests.support.components import make_provider

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pipeline.hostlist import expand
+from pipeline.model.hostlist import expand
 from tests.rig.provision import outside_file
 from tests.support.fabrics import Layout, switch_id, tiers_of
 from tests.support.program import DATA, eventually, save, topocast

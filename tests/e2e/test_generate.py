@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pipeline.hostlist import expand
+from pipeline.model.hostlist import expand
 from tests.rig.provision import outside_file
 from tests.support.models import model
 from tests.support.program import DATA, save, topocast

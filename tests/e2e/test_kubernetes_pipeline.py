@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pipeline import hostlist
+from pipeline.model import hostlist
 from tests.support.program import eventually
 
 CLIQUE, DOMAIN = "nvidia.com/gpu.clique", "accelerator.topograph.run/domain"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stages.discovery.providers.lldp.neighbours import Neighbour, parse_neighbours
+from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour, parse_neighbours
 from tests.rig.lldp import LldpNetwork
 from tests.rig.pdsh import install_ssh
 from tests.support.brokers import broker_fixture  # noqa: F401

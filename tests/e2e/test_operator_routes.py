@@ -10,15 +10,15 @@ import pytest
 from openapi_spec_validator import validate
 
 from pipeline.clients import Clients
-from pipeline.state import StateStore
+from pipeline.runtime.state import StateStore
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import eventually, save, topocast
-from topocast.config import Config
+from topocast.config.loading import Config
+from topocast.config.settings import Settings
 from topocast.http.app import build_app
 from topocast.http.events import MAX_SUBSCRIBERS
 from topocast.http.openapi import description
-from topocast.service import Service
-from topocast.settings import Settings
+from topocast.service.service import Service
 
 WHOLE = model("a[1-4]", "b[1-4]", "c[1-4]")
 

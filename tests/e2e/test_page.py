@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from stages.discovery.providers.model.format import DOMAIN_ANNOTATION
+from stages.discovery.providers.files.model.format import DOMAIN_ANNOTATION
 from tests.rig.browser import chromium
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import DATA, TOPOCAST, Server, save, topocast

@@ -10,13 +10,13 @@ from urllib.request import Request, urlopen
 import pytest
 
 from pipeline.clients import open_clients
-from pipeline.messages import Snapshot
-from pipeline.state import StateStore
-from pipeline.stored_snapshot import StoredSnapshot
-from pipeline.topology import DOMAIN_LABEL, Node, Topology
+from pipeline.model.topology import DOMAIN_LABEL, Node, Topology
+from pipeline.runtime.messages import Snapshot
+from pipeline.runtime.state import StateStore
+from pipeline.runtime.stored_snapshot import StoredSnapshot
 from tests.support.models import file_sink
 from tests.support.program import eventually, save
-from topocast.state_config_map import KEY, ConfigMapBackend
+from topocast.config.state_config_map import KEY, ConfigMapBackend
 
 CLIQUE = "nvidia.com/gpu.clique"
 STATE = "/api/v1/namespaces/default/configmaps/state"

@@ -10,9 +10,9 @@ from tests.support.models import model
 from tests.support.program import Server, eventually, save
 
 SMALL_LIMITS = """
-import topocast.http.common, topocast.requests.jobs
+import topocast.http.common, topocast.service.requests.jobs
 topocast.http.common.SLOW_CLIENT_SECONDS = 2
-topocast.requests.jobs.MAX_PENDING_BYTES = 10_000
+topocast.service.requests.jobs.MAX_PENDING_BYTES = 10_000
 """
 REQUEST = {"provider": {"name": "test"}, "engine": {"name": "graph"}}
 

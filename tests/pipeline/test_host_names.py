@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.host_names import distinct_hosts, match_names
+from pipeline.model.host_names import distinct_hosts, match_names
 
 
 @pytest.mark.parametrize(

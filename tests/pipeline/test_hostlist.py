@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import InputError
-from pipeline.hostlist import compress, count, expand
-from pipeline.topology import is_host_name
+from pipeline.model.hostlist import compress, count, expand
+from pipeline.model.topology import is_host_name
 
 # Few prefixes and small numbers, so that names meet in runs and differ in padding.
 crowded = st.builds(

@@ -14,8 +14,8 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
-from pipeline.access import FileAccess
 from pipeline.clients import open_clients
+from pipeline.clients.access import FileAccess
 from pipeline.clients.http import Api, Login, Page, Tls, Token, all_pages, basic, bearer, said
 from pipeline.clients.http.transport import _proxy_for
 from pipeline.errors import Failure, InputError, UpstreamError

@@ -1,9 +1,9 @@
 import pytest
 
-from pipeline.messages import Snapshot
-from pipeline.state import MAX_REQUEST_SECTIONS, FileBackend, StateStore
-from pipeline.stored_snapshot import StoredSnapshot
-from pipeline.topology import Node, Topology, Unplaced
+from pipeline.model.topology import Node, Topology, Unplaced
+from pipeline.runtime.messages import Snapshot
+from pipeline.runtime.state import MAX_REQUEST_SECTIONS, FileBackend, StateStore
+from pipeline.runtime.stored_snapshot import StoredSnapshot
 from tests.support.program import DATA
 
 SNAPSHOT = Snapshot(

@@ -9,7 +9,7 @@ from functools import cache
 
 import pytest
 
-from pipeline.hostlist import compress, expand
+from pipeline.model.hostlist import compress, expand
 from tests.rig.provision import CACHE, ORIGINAL_ENVIRONMENT, exclusively, fetch, unavailable
 from tests.support.program import eventually
 

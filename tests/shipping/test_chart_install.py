@@ -38,7 +38,8 @@ def run_server(cluster, serve):
         return serve(release.config() | {"http": {}}, env)
 
     yield start
-    assert cluster.audit(user=tuple(users))
+    # A test that skips has started none.
+    assert not users or cluster.audit(user=tuple(users))
     assert cluster.audit(user=None, code=403) == []
 
 

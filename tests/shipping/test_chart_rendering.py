@@ -5,7 +5,7 @@ import base64
 import pytest
 import yaml
 
-from stages.discovery.providers.cloud import MetadataProvider
+from stages.discovery.providers.clouds.base import MetadataProvider
 from stages.discovery.registry import PROVIDERS
 from tests.rig.helm import CHART, HelmError, Release, helm
 from tests.support.components import wiring

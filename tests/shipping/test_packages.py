@@ -39,7 +39,7 @@ def test_the_wheel_holds_every_file_of_the_packages_and_no_other(wheel):
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == wanted
-    assert {"topocast/py.typed", "stages/discovery/providers/model/embedded/nvl72.yaml"} <= held
+    assert {"topocast/py.typed", "stages/discovery/providers/files/model/embedded/nvl72.yaml"} <= held
     assert any(name.endswith(".html") for name in held)
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from pipeline.clients import Clients
 from pipeline.reading.params import convert
-from pipeline.state import StateStore
+from pipeline.runtime.state import StateStore
 from pipeline.telemetry.logs import log
 from stages.discovery.inventory import slurm
 from stages.discovery.registry import PROVIDERS
@@ -23,11 +23,11 @@ from stages.sink.registry import ENGINES
 from stages.source.registry import SOURCES
 from tests.simulation import world as simulated
 from tests.simulation.world import CORE, DOMAINS, LEAVES, PROVIDER_FAULTS, SINK_FAULTS, SPARE, World
-from topocast.config import Config
-from topocast.requests.body import Request
-from topocast.requests.identity import request_id
-from topocast.service import Service
-from topocast.settings import Settings
+from topocast.config.loading import Config
+from topocast.config.settings import Settings
+from topocast.feed.request import Request
+from topocast.service.requests.identity import request_id
+from topocast.service.service import Service
 
 SCHEDULES = int(os.environ.get("TOPOCAST_SCHEDULES", "200"))
 RESCAN, MAX_DELAY, DISCOVERY_TIMEOUT, SINK_TIMEOUT = 120, 20, 60, 40

@@ -4,11 +4,11 @@ import math
 
 import anyio
 
-from pipeline.cabling import Cabling
-from pipeline.components import Change, Engine, Plan, Provider, Source, Target
 from pipeline.errors import Failure, InputError, TopocastError, UpstreamError
-from pipeline.findings import Domains, Findings
+from pipeline.model.cabling import Cabling
+from pipeline.model.findings import Domains, Findings
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Change, Engine, Plan, Provider, Source, Target
 from tests.support.simulated import listing
 
 # These never leave and are never unplugged, so a scan that misses most of them is always past the guard.

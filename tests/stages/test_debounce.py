@@ -4,7 +4,7 @@ from functools import partial
 import anyio
 import pytest
 
-from pipeline.messages import Trigger
+from pipeline.runtime.messages import Trigger
 from pipeline.telemetry.tracing import LinkBudget
 from stages.debounce import MAX_REASONS, debounce
 from tests.support.components import virtual_time  # noqa: F401

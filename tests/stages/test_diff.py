@@ -3,8 +3,8 @@ import pytest
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, UpstreamError
-from pipeline.findings import Domains, Fabric
-from pipeline.state import StateStore
+from pipeline.model.findings import Domains, Fabric
+from pipeline.runtime.state import StateStore
 from tests.support.components import virtual_time  # noqa: F401
 from tests.support.simulated import RecordingEngine, ScriptedProvider, findings, rediscover, running_feed
 

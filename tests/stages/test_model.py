@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.errors import InputError
-from stages.discovery.providers.model.format import EMBEDDED_MODELS, parse_model
+from stages.discovery.providers.files.model.format import EMBEDDED_MODELS, parse_model
 from tests.support.components import make_provider
 
 

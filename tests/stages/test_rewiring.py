@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from pipeline.findings import Findings
-from pipeline.state import StateStore
+from pipeline.model.findings import Findings
+from pipeline.runtime.state import StateStore
 from tests.support.components import virtual_time  # noqa: F401
 from tests.support.fabrics import Layout
 from tests.support.simulated import ScriptedProvider, listing, rediscover, running_feed

@@ -10,8 +10,8 @@ from aiohttp import web
 
 from pipeline.clients import open_clients
 from pipeline.errors import Failure
-from pipeline.findings import Findings
-from pipeline.inventory import Identity, Inventory
+from pipeline.model.findings import Findings
+from pipeline.model.inventory import Identity, Inventory
 from pipeline.supervision import attempt
 from tests.support.components import make_provider
 

@@ -7,10 +7,10 @@ import pytest
 
 from pipeline.clients import Clients
 from pipeline.reading.params import convert
-from pipeline.state import StateStore
-from topocast.config import Config
-from topocast.settings import Settings, SinkSettings
-from topocast.wiring import Wiring
+from pipeline.runtime.state import StateStore
+from topocast.config.loading import Config
+from topocast.config.settings import Settings, SinkSettings
+from topocast.feed.wiring import Wiring
 
 
 def wiring(clients=None, store=None, folder=None, **settings):

@@ -3,7 +3,7 @@
 import hashlib
 import random
 
-from pipeline.cabling import Cabling
+from pipeline.model.cabling import Cabling
 
 FACTORY = "MT4129 ConnectX7   Mellanox Technologies"
 

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from pipeline.clients import open_clients
 from pipeline.errors import Failure
-from pipeline.topology import Node, Topology
+from pipeline.model.topology import Node, Topology
 from tests.support.program import eventually
 
 CLIQUE = "nvidia.com/gpu.clique"

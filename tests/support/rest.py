@@ -11,8 +11,8 @@ from aiohttp.test_utils import RawTestServer
 
 from pipeline.clients import open_clients
 from pipeline.errors import Failure
-from pipeline.inventory import Identity, Inventory
-from pipeline.messages import Observation
+from pipeline.model.inventory import Identity, Inventory
+from pipeline.runtime.messages import Observation
 from pipeline.secrets import protect_credentials
 from pipeline.supervision import attempt
 from stages.normalize import candidate_of

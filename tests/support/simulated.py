@@ -5,17 +5,17 @@ from pathlib import Path
 
 import anyio
 
-from pipeline.access import FileAccess
 from pipeline.clients import Clients
-from pipeline.components import Change, Engine, EngineContext, Plan, Provider, ProviderContext, Target
-from pipeline.findings import Domains, Fabric, Findings
-from pipeline.inventory import Identity, Inventory
+from pipeline.clients.access import FileAccess
+from pipeline.model.findings import Domains, Fabric, Findings
+from pipeline.model.inventory import Identity, Inventory
 from pipeline.reading.params import Params, convert
-from pipeline.state import StateStore
+from pipeline.runtime.components import Change, Engine, EngineContext, Plan, Provider, ProviderContext, Target
+from pipeline.runtime.state import StateStore
 from stages.sink import Sink
-from topocast.feed import Feed
-from topocast.settings import Settings
-from topocast.wiring import Blueprint
+from topocast.config.settings import Settings
+from topocast.feed.actors import Feed
+from topocast.feed.wiring import Blueprint
 
 _CONTEXT = {"clients": Clients(), "files": FileAccess(Path())}
 

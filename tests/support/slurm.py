@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from pipeline.hostlist import expand
-from pipeline.topology import Node, Topology
+from pipeline.model.hostlist import expand
+from pipeline.model.topology import Node, Topology
 from tests.support.components import make_sink
 from tests.support.program import save
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import anyio
 
-from pipeline.changes import Changes
-from pipeline.status import RECENT_CHANGES, Board, Revision
+from pipeline.model.changes import Changes
+from pipeline.runtime.status import RECENT_CHANGES, Board, Revision
 from tests.support.components import virtual_time  # noqa: F401
 from topocast.http.events import Reader
 

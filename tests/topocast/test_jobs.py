@@ -8,20 +8,20 @@ import pytest
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.components import Change, Engine, Plan, Provider, Target
 from pipeline.errors import Failure, TopocastError, UpstreamError
 from pipeline.reading.params import Params, convert
-from pipeline.state import StateStore
+from pipeline.runtime.components import Change, Engine, Plan, Provider, Target
+from pipeline.runtime.state import StateStore
 from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES
 from tests.support.components import virtual_time  # noqa: F401
 from tests.support.simulated import findings
-from topocast.config import Config
-from topocast.feeds import MAX_FEEDS
-from topocast.requests.body import Request
-from topocast.requests.identity import request_id
-from topocast.service import Service
-from topocast.settings import Settings
+from topocast.config.loading import Config
+from topocast.config.settings import Settings
+from topocast.feed.request import Request
+from topocast.service.feeds import MAX_FEEDS
+from topocast.service.requests.identity import request_id
+from topocast.service.service import Service
 
 
 class World:

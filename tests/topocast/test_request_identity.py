@@ -3,9 +3,9 @@ import pytest
 from pipeline.reading.documents import load_document
 from pipeline.reading.params import convert
 from pipeline.text import fnv1a_64
-from topocast.requests.body import Request
-from topocast.requests.identity import request_id
-from topocast.settings import Settings
+from topocast.config.settings import Settings
+from topocast.feed.request import Request
+from topocast.service.requests.identity import request_id
 
 BLOCKS = {"plugin": "topology/block", "blockSizes": [2.0, 4]}
 

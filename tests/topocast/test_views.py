@@ -9,14 +9,14 @@ import msgspec
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.messages import Snapshot
-from pipeline.topology import Node, Problem, Topology, Unplaced
+from pipeline.model.topology import Node, Problem, Topology, Unplaced
+from pipeline.runtime.messages import Snapshot
 from tests.support.components import make_sink
-from topocast.views.fabric_text import fabric_lines
-from topocast.views.node import node_lines, report_on
-from topocast.views.pictures import dot_lines, svg_lines
-from topocast.views.snapshot import Sight, domain_sizes, read_snapshot
-from topocast.views.terminal import print_json, print_lines
+from topocast.reports.fabric_text import fabric_lines
+from topocast.reports.node import node_lines, report_on
+from topocast.reports.pictures import dot_lines, svg_lines
+from topocast.reports.snapshot import Sight, domain_sizes, read_snapshot
+from topocast.reports.terminal import print_json, print_lines
 
 MARKUP = "<img src=x onerror=alert(1)>"
 NASTY = f'{MARKUP} [bold]"];\\ &amp; \x1b[2J\x9b\u202e\ufffe\nforged'

@@ -11,8 +11,8 @@ from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
 from pipeline.reading.duration import Duration
 from pipeline.reading.params import Params, convert
 from pipeline.telemetry.logs import log
-from topocast.config import blamed_on
-from topocast.settings import ProviderChoice
+from topocast.config.loading import blamed_on
+from topocast.config.settings import ProviderChoice
 
 DEFAULT_PATHS = (Path("/etc/topocast/broker.yaml"), Path("/etc/topograph/node-data-broker-config.yaml"))
 

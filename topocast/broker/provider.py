@@ -5,20 +5,20 @@ It has no credentials, so it asks the provider's class who a Node is, and builds
 
 from msgspec import DecodeError
 
-from pipeline.access import FileAccess
 from pipeline.clients import Clients
+from pipeline.clients.access import FileAccess
 from pipeline.clients.kubernetes.nodes import KubeNode
-from pipeline.components import ProviderContext
 from pipeline.errors import UpstreamError
-from pipeline.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity
+from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity
 from pipeline.reading.params import convert
+from pipeline.runtime.components import ProviderContext
 from pipeline.telemetry.logs import log
-from stages.discovery.providers.cloud import CloudProvider, MetadataParams, MetadataProvider
-from stages.discovery.providers.cloud.metadata import no_identity
+from stages.discovery.providers.clouds.base import CloudProvider, MetadataParams, MetadataProvider
+from stages.discovery.providers.clouds.metadata import no_identity
 from stages.discovery.providers.on_node import LooksOnNode, NodeFacts
 from stages.discovery.registry import PROVIDERS
 from topocast.broker.config import BrokerConfig
-from topocast.config import blamed_on
+from topocast.config.loading import blamed_on
 
 _WHERE = "provider.params"
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
+from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.text import one_line
 from topocast.cli.common import reported_errors
-from topocast.remote import Remote, access_options
-from topocast.requests.orders import CONFIG_FEED
-from topocast.views.status import Accepted, AcceptRequest
+from topocast.cli.remote import Remote, access_options
+from topocast.reports.status import Accepted, AcceptRequest
 
 
 @click.command("accept")

@@ -9,7 +9,7 @@ import click
 from pipeline.errors import InputError
 from topocast.cli.common import reported_errors
 from topocast.cli.daemon import DaemonCommand, log_level, verbosity_option
-from topocast.process import stopped_by_signals
+from topocast.service.process import stopped_by_signals
 
 
 @click.command("broker", cls=DaemonCommand)

@@ -15,7 +15,7 @@ from topocast.cli.common import reported_errors, run_with_clients
 def command(once: bool, host: str, port: int | None, pause: float) -> None:
     """Watch three sinks follow a made-up GB200 cluster as it is rewired. Needs no Kubernetes, Slurm or network."""
     from topocast.demo import run_demo
-    from topocast.process import stopped_by_signals
+    from topocast.service.process import stopped_by_signals
 
     # The demo tells what happens in its own words.
     with reported_errors(level=logging.ERROR):

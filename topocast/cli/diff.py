@@ -7,16 +7,16 @@ from collections.abc import Iterator
 import click
 from msgspec.structs import asdict
 
-from pipeline.changes import Changes, compare, place_of
 from pipeline.clients import Clients
+from pipeline.model.changes import Changes, compare, place_of
+from pipeline.model.topology import Topology
 from pipeline.telemetry.logs import log
 from pipeline.text import counted, one_line
-from pipeline.topology import Topology
 from stages.diff.names import keep_names
 from topocast.cli.common import nodes_option, reported_errors, run_with_clients
-from topocast.views.origins import look_at_input
-from topocast.views.snapshot import ChangeList
-from topocast.views.terminal import EXIT_CHANGES, Line, print_json, print_lines, progress
+from topocast.reports.origins import look_at_input
+from topocast.reports.snapshot import ChangeList
+from topocast.reports.terminal import EXIT_CHANGES, Line, print_json, print_lines, progress
 
 
 @click.command("diff")

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError
-from pipeline.hostlist import compress
+from pipeline.model.hostlist import compress
+from pipeline.model.topology import Topology
 from pipeline.telemetry.logs import log
 from pipeline.text import counted, some
-from pipeline.topology import Topology
 from topocast.cli.common import nodes_option, reported_errors, run_with_clients
-from topocast.config import blamed_on
-from topocast.inputs import Input, read_input
-from topocast.oneshot import InputRun
-from topocast.requests.body import EngineRequest
-from topocast.settings import Settings
+from topocast.config.loading import blamed_on
+from topocast.config.settings import Settings
+from topocast.feed.inputs import Input, read_input
+from topocast.feed.oneshot import InputRun
+from topocast.feed.request import EngineRequest
 
 
 @click.command("generate")

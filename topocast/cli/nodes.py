@@ -7,15 +7,15 @@ from pathlib import Path
 
 import click
 
-from pipeline.access import FileAccess
+from pipeline.clients.access import FileAccess
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
-from pipeline.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION
+from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION
 from pipeline.telemetry.logs import log
 from pipeline.text import quoted, some
-from stages.discovery.providers.model.format import EMBEDDED_MODELS, HostGroup, parse_model
+from stages.discovery.providers.files.model.format import EMBEDDED_MODELS, HostGroup, parse_model
 from topocast.cli.common import reported_errors
-from topocast.inputs import read_argument
+from topocast.feed.inputs import read_argument
 
 _MANIFEST = """\
 ---

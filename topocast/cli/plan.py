@@ -11,16 +11,16 @@ import click
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.components import Plan
 from pipeline.errors import Failure, InputError, TopocastError
+from pipeline.runtime.components import Plan
 from pipeline.secrets import redact
 from pipeline.text import counted, one_line, some
 from stages.sink import Sink
 from topocast.cli.common import config_option, reported_errors, run_with_clients
-from topocast.config import Config
-from topocast.views.fabric_text import verdict_lines
-from topocast.views.origins import Look, look_at_config, prepared_config
-from topocast.views.terminal import EXIT_CHANGES, Line, print_lines, progress
+from topocast.config.loading import Config
+from topocast.reports.fabric_text import verdict_lines
+from topocast.reports.origins import Look, look_at_config, prepared_config
+from topocast.reports.terminal import EXIT_CHANGES, Line, print_lines, progress
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -9,8 +9,8 @@ from pipeline.telemetry.tracing import tracing
 from topocast import __version__
 from topocast.cli.common import config_option, reported_errors
 from topocast.cli.daemon import DaemonCommand, log_level, verbosity_option
-from topocast.config import apply_environment, find_config, load_config
-from topocast.process import stopped_by_signals
+from topocast.config.loading import apply_environment, find_config, load_config
+from topocast.service.process import stopped_by_signals
 
 
 @click.command("serve", cls=DaemonCommand)
@@ -23,7 +23,7 @@ def command(config_path: Path | None, verbosity: int) -> None:
         apply_environment(config.settings)
 
         async def run() -> None:
-            from topocast.server import serve
+            from topocast.http.server import serve
 
             await serve(config)
 

@@ -10,20 +10,20 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure
+from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from pipeline.text import one_line
 from topocast.cli.common import config_option, nodes_option, reported_errors, run_with_clients
-from topocast.config import DEFAULT_PATHS
-from topocast.remote import Remote, access_options
-from topocast.requests.orders import CONFIG_FEED
-from topocast.views.fabric_text import fabric_lines
-from topocast.views.node import NodeReport, node_lines, report_on
-from topocast.views.origins import Look, look_at_config, look_at_input, prepared_config
-from topocast.views.pictures import dot_lines, svg_lines
-from topocast.views.snapshot import SnapshotDocument
-from topocast.views.status import Status
-from topocast.views.terminal import print_json, print_lines, progress
+from topocast.cli.remote import Remote, access_options
+from topocast.config.loading import DEFAULT_PATHS
+from topocast.reports.fabric_text import fabric_lines
+from topocast.reports.node import NodeReport, node_lines, report_on
+from topocast.reports.origins import Look, look_at_config, look_at_input, prepared_config
+from topocast.reports.pictures import dot_lines, svg_lines
+from topocast.reports.snapshot import SnapshotDocument
+from topocast.reports.status import Status
+from topocast.reports.terminal import print_json, print_lines, progress
 
 _FORMATS = ("tree", "table", "json", "dot", "svg")
 

@@ -6,12 +6,12 @@ import click
 
 from pipeline.clients import Clients
 from pipeline.errors import InputError
-from pipeline.state import StateStore
+from pipeline.runtime.state import StateStore
 from pipeline.text import counted, one_line
 from topocast.cli.common import config_option, reported_errors
-from topocast.config import apply_environment, find_config, load_config
-from topocast.http.security import load_security
-from topocast.wiring import Wiring
+from topocast.config.loading import apply_environment, find_config, load_config
+from topocast.config.security import load_security
+from topocast.feed.wiring import Wiring
 
 
 @click.command("validate")

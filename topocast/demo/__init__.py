@@ -8,12 +8,12 @@ from pathlib import Path
 import anyio
 
 from pipeline.clients import Clients
-from pipeline.status import Board
-from topocast.config import load_config
+from pipeline.runtime.status import Board
+from topocast.config.loading import load_config
+from topocast.config.settings import DEFAULT_PORT
 from topocast.demo.cluster import RACK_NODES, RACKS, Cluster
 from topocast.demo.narrator import Narrator
-from topocast.server import serving
-from topocast.settings import DEFAULT_PORT
+from topocast.http.server import serving
 
 
 async def run_demo(clients: Clients, *, host: str, port: int | None, pause: float, once: bool) -> None:

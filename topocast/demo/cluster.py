@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from pipeline.hostlist import compress
-from stages.discovery.providers.model.format import DOMAIN_ANNOTATION
+from pipeline.model.hostlist import compress
+from stages.discovery.providers.files.model.format import DOMAIN_ANNOTATION
 
 RACKS = (1, 2, 3, 4)
 RACK_NODES = 18

@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from pipeline.status import Board
+from pipeline.runtime.status import Board
 from pipeline.text import counted
 from topocast.demo.cluster import OUTPUTS
 

@@ -10,7 +10,7 @@ from pipeline.errors import TopocastError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES
 from topocast.http import events, forwarding, guards, metrics, openapi, page, status, topograph
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS
-from topocast.service import Service
+from topocast.service.service import Service
 
 LARGE_BODIES_AT_ONCE = 2
 _SHUTDOWN_SECONDS = 0.4

@@ -6,12 +6,12 @@ from typing import Generic, TypeVar
 import anyio
 
 from pipeline.errors import InputError
-from pipeline.status import Board
+from pipeline.runtime.status import Board
+from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.supervision import compute
 from pipeline.text import quoted
-from topocast.feed import Feed
-from topocast.requests.orders import CONFIG_FEED
-from topocast.service import Service
+from topocast.feed.actors import Feed
+from topocast.service.service import Service
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from pipeline.errors import InputError, TopocastError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES
-from topocast.service import Service
+from topocast.service.service import Service
 
 SERVICE = web.AppKey("service", Service)
 # How long a client may take to send its headers, to send its body, or to read on.

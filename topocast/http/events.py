@@ -7,11 +7,11 @@ import msgspec
 from aiohttp import web
 
 from pipeline.errors import TopocastError
-from pipeline.status import Revision
+from pipeline.runtime.status import Revision
 from topocast.http.boards import board_of, running_feeds, shown_feed
 from topocast.http.common import SERVICE
-from topocast.service import Service
-from topocast.views.status import ChangeEvent
+from topocast.reports.status import ChangeEvent
+from topocast.service.service import Service
 
 MAX_SUBSCRIBERS = 128
 MAX_LISTED = 1_000

@@ -9,11 +9,11 @@ from prometheus_client import REGISTRY, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pipeline.status import Board, SinkHealth
+from pipeline.runtime.status import Board, SinkHealth
 from pipeline.telemetry import metrics
 from topocast import __version__
 from topocast.http.common import SERVICE, Handler
-from topocast.service import Service
+from topocast.service.service import Service
 
 MAX_MISSING_SERIES = 1_000
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})

@@ -8,12 +8,12 @@ import msgspec
 from aiohttp import web
 
 from topocast import __version__
+from topocast.feed.request import Request
 from topocast.http.common import as_json
 from topocast.http.guards import OPEN_PATHS
-from topocast.requests.body import Request
-from topocast.views.node import NodeReport
-from topocast.views.snapshot import SnapshotDocument
-from topocast.views.status import Accepted, AcceptRequest, ChangeEvent, Status
+from topocast.reports.node import NodeReport
+from topocast.reports.snapshot import SnapshotDocument
+from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, Status
 
 _SHAPES = (Request, AcceptRequest, Accepted, Status, SnapshotDocument, NodeReport, ChangeEvent)
 _SCHEMAS = "#/components/schemas/{name}"

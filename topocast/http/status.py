@@ -9,22 +9,22 @@ import msgspec
 from aiohttp import web
 
 from pipeline.errors import InputError, TopocastError
+from pipeline.model.topology import Unplaced
 from pipeline.reading.documents import load_json
 from pipeline.reading.encoding import decode_text
 from pipeline.reading.params import convert
-from pipeline.status import Health
+from pipeline.runtime.status import Health
+from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.telemetry.logs import log
 from pipeline.text import quoted
-from pipeline.topology import Unplaced
 from topocast import __version__
-from topocast.config import blamed_on
+from topocast.config.loading import blamed_on
 from topocast.http.boards import Latest, board_of, running_feeds, shown_feed
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json, read_body
-from topocast.requests.orders import CONFIG_FEED
-from topocast.service import Service
-from topocast.views.node import report_on
-from topocast.views.snapshot import Sight
-from topocast.views.status import Accepted, AcceptRequest, ChangeEvent, FeedStatus, HeldChange, Status
+from topocast.reports.node import report_on
+from topocast.reports.snapshot import Sight
+from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, FeedStatus, HeldChange, Status
+from topocast.service.service import Service
 
 MAX_LISTED = 20
 _MAX_ACCEPT_BYTES = 4096

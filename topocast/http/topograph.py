@@ -13,13 +13,13 @@ from pipeline.reading.params import convert
 from pipeline.supervision import compute
 from pipeline.telemetry.tracing import caller_span
 from pipeline.text import one_line
-from stages.discovery.providers.model import faked_submission
+from stages.discovery.providers.files.model import faked_submission
+from topocast.config.settings import Settings
+from topocast.feed.request import Request
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, plain, read_body
-from topocast.requests.body import Request
-from topocast.requests.identity import request_id
-from topocast.requests.jobs import REQUEST_SECONDS
-from topocast.service import Service
-from topocast.settings import Settings
+from topocast.service.requests.identity import request_id
+from topocast.service.requests.jobs import REQUEST_SECONDS
+from topocast.service.service import Service
 
 # Bodies over this size are read a few at a time, so that many at once cannot exhaust memory.
 _LARGE_BODY_BYTES = 1 << 20

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import anyio
 from msgspec import Struct
 
-from pipeline.access import InputFile
 from pipeline.clients import Clients
+from pipeline.clients.access import InputFile
 from pipeline.clients.http.urls import is_loopback
 from pipeline.errors import InputError, UpstreamError
 from pipeline.reading.encoding import decode_text

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from pipeline.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Inventory, NodeKeys
+from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Inventory, NodeKeys
 from pipeline.reading.params import Params
 
 ListNodes = Callable[[], Awaitable[Inventory]]

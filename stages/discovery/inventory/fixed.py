@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.inventory import Identity, Inventory
+from pipeline.model.inventory import Identity, Inventory
 from pipeline.reading.params import Params
 from pipeline.text import quoted
 from stages.discovery.inventory import ListNodes

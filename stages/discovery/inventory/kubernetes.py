@@ -3,8 +3,8 @@
 from typing import Any
 
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.components import Provider
-from pipeline.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity, Inventory
+from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity, Inventory
+from pipeline.runtime.components import Provider
 from stages.discovery.inventory import NodeMetadata
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from pipeline.clients.slurm import show_nodes
-from pipeline.components import Provider
-from pipeline.inventory import Identity, Inventory
-from pipeline.topology import is_host_name
+from pipeline.model.inventory import Identity, Inventory
+from pipeline.model.topology import is_host_name
+from pipeline.runtime.components import Provider
 
 
 async def slurm_nodes(provider: Provider[Any]) -> Inventory:

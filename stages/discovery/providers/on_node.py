@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.inventory import Inventory
+from pipeline.model.inventory import Inventory
 
 
 class NodeFacts(Struct, frozen=True):

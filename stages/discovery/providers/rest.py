@@ -5,10 +5,9 @@ from typing import Annotated, Protocol, TypeVar
 from msgspec import Meta, Struct
 
 from pipeline.clients.http import Api, Tls
-from pipeline.components import ProviderContext
 from pipeline.errors import InputError
 from pipeline.reading.params import Params, convert
-from stages.discovery.providers.cloud import CloudParams, MetadataParams
+from pipeline.runtime.components import ProviderContext
 
 T = TypeVar("T")
 
@@ -28,17 +27,6 @@ class TlsParams(Protocol):
 
 
 class RestParams(Params, frozen=True, kw_only=True):
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
-
-
-# A struct can inherit fields from only one base, so each base of a REST provider's parameters has its variant.
-class RestCloudParams(CloudParams, frozen=True, kw_only=True):
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
-
-
-class RestMetadataParams(MetadataParams, frozen=True, kw_only=True):
     ca_file: str = ""
     insecure_skip_verify: bool = False
 

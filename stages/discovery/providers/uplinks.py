@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from pipeline.topology import MAX_TIERS, SwitchPath
-from stages.discovery.providers.cloud.records import Record
+from pipeline.model.topology import MAX_TIERS, SwitchPath
+from stages.discovery.providers.records import Record
 
 
 def records_under(uplinks: Iterable[tuple[str, str]], hosts: Iterable[tuple[str, str, str | None]]) -> list[Record]:

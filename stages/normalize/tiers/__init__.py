@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from pipeline.cabling import Cabling
-from pipeline.findings import Fabric
-from pipeline.host_names import match_names
+from pipeline.model.cabling import Cabling
+from pipeline.model.findings import Fabric
+from pipeline.model.host_names import match_names
+from pipeline.model.topology import Problem, SwitchPath
 from pipeline.text import counted
-from pipeline.topology import Problem, SwitchPath
 from stages.normalize.tiers.election import Tier
 from stages.normalize.tiers.graph import CabledAlike, connected, inverted, neighbours_of, unused_id
 from stages.normalize.tiers.levels import leaf_paths, leaf_tier, rootless, upper_tiers

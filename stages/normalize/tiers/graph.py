@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from pipeline.cabling import Cabling
+from pipeline.model.cabling import Cabling
 
 T = TypeVar("T")
 

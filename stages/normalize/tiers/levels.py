@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from pipeline.topology import MAX_TIERS, SwitchPath
+from pipeline.model.topology import MAX_TIERS, SwitchPath
 from stages.normalize.tiers.election import Cohort, Tier, elect
 from stages.normalize.tiers.graph import CabledAlike, inverted, sharing
 from stages.normalize.tiers.rails import Surroundings, find_candidates

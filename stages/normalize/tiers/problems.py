@@ -6,9 +6,9 @@ from itertools import chain
 
 from msgspec import Struct
 
-from pipeline.cabling import Cabling
+from pipeline.model.cabling import Cabling
+from pipeline.model.topology import Problem
 from pipeline.text import counted, one_line, some
-from pipeline.topology import Problem
 from stages.normalize.tiers.election import Tier
 from stages.normalize.tiers.graph import inverted, usual
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from pipeline.model.topology import Topology
 from pipeline.text import escape_like_go
-from pipeline.topology import Topology
 from stages.sink.file_engine import FileEngine, FileParams
 
 

@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels, check_namespace, is_label_value, name_for
 from pipeline.clients.kubernetes.resources import Resource
-from pipeline.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.errors import InputError, UpstreamError
+from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Topology
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.supervision import compute
 from pipeline.text import some
-from pipeline.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Topology
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.objects import Objects, Wanted
 from stages.sink.kubernetes.values import (

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.components import Wake
+from pipeline.runtime.components import Wake
 from stages.sink.kubernetes.values import Place, listed
 
 

@@ -13,7 +13,7 @@ from pipeline.clients.kubernetes.nodes import Edits
 from pipeline.clients.kubernetes.objects import KubeObject, ObjectCache, object_cache
 from pipeline.clients.kubernetes.resources import KubeError, Resource
 from pipeline.clients.kubernetes.stream import Scope
-from pipeline.components import Context, Wake
+from pipeline.runtime.components import Context, Wake
 from pipeline.text import printable
 from stages.sink.kubernetes.node_patch import differences
 from stages.sink.kubernetes.writes import Write

@@ -10,11 +10,11 @@ from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.names import check_label_key, check_object_name
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
-from pipeline.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.errors import InputError, TopocastError, UpstreamError
+from pipeline.model.topology import Topology
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.text import quoted, some
-from pipeline.topology import Topology
 from stages.sink.engines.labels import LabelsEngine
 from stages.sink.kubernetes.levels import HOSTNAME, MAX_LEVELS
 from stages.sink.kubernetes.objects import Objects, Put, Wanted

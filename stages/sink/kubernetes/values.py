@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from pipeline.clients.kubernetes.names import hashed_value, label_value
+from pipeline.model.topology import SwitchPath, Topology
 from pipeline.supervision import compute
-from pipeline.topology import SwitchPath, Topology
 
 TIER_PREFIX = "fabric.topograph.run/tier-"
 # What NFD's features and Volcano's tiers are called.

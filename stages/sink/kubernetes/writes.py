@@ -8,8 +8,8 @@ from random import sample
 import anyio
 
 from pipeline.clients import Clients
-from pipeline.components import Change
 from pipeline.errors import TopocastError, UpstreamError
+from pipeline.runtime.components import Change
 from pipeline.text import some
 
 CONCURRENCY = 16

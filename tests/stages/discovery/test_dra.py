@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.errors import InputError, UpstreamError
-from pipeline.inventory import Identity
+from pipeline.model.inventory import Identity
 from tests.support.components import make_provider, wiring
 from tests.support.kube import CLIQUE, open_clients_fixture  # noqa: F401
 

@@ -4,9 +4,9 @@ import json
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.inventory import Identity, Inventory
-from stages.discovery.providers.lldp.neighbours import parse_neighbours
-from stages.discovery.providers.lldp.selection import LldpParams, Selection
+from pipeline.model.inventory import Identity, Inventory
+from stages.discovery.providers.fabrics.lldp.neighbours import parse_neighbours
+from stages.discovery.providers.fabrics.lldp.selection import LldpParams, Selection
 from stages.normalize.tiers import build_tiers
 from tests.support.components import make_provider
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from pipeline.cabling import Cabling
+from pipeline.model.cabling import Cabling
 from stages.normalize.tiers import build_tiers
 from tests.support.fabrics import FACTORY, Layout, tiers_of
 

@@ -2,11 +2,11 @@ from functools import partial
 
 import anyio
 
-from pipeline.access import FileAccess
-from pipeline.components import Source, SourceContext
+from pipeline.clients.access import FileAccess
 from pipeline.errors import UpstreamError
 from pipeline.reading.params import Params
-from pipeline.status import Board
+from pipeline.runtime.components import Source, SourceContext
+from pipeline.runtime.status import Board
 from pipeline.telemetry.tracing import LinkBudget
 from stages.source import run_source
 from tests.support.components import virtual_time  # noqa: F401

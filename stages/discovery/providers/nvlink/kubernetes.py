@@ -12,8 +12,8 @@ from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 from pipeline.errors import UpstreamError
-from pipeline.findings import Domains, Findings
-from pipeline.inventory import Inventory, NodeKeys
+from pipeline.model.findings import Domains, Findings
+from pipeline.model.inventory import Inventory, NodeKeys
 from stages.discovery.providers.nvlink import CLIQUE_LABEL, Accelerator, SmiSource
 from stages.discovery.providers.nvlink.smi import QUERY, QUERY_SECONDS, is_domain, parse_clique
 from stages.discovery.providers.on_node import NodeFacts, nodes_of

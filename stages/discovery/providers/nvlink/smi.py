@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from pipeline.clients.pdsh import run_on_hosts
 from pipeline.errors import UpstreamError
-from pipeline.findings import Domains, Findings
+from pipeline.model.findings import Domains, Findings
+from pipeline.model.topology import Problem
 from pipeline.text import counted, quoted, some
-from pipeline.topology import Problem
 
 QUERY = ("nvidia-smi", "--query-gpu=fabric.clusterUuid,fabric.cliqueId", "--format=csv,noheader")
 QUERY_SECONDS = 20.0

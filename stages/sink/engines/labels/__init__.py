@@ -6,10 +6,10 @@ import anyio
 
 from pipeline.clients.kubernetes.names import label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.components import Engine, EngineContext, Plan, Target, Wake
-from pipeline.state import REQUEST_PREFIX
+from pipeline.model.topology import SUB_DOMAIN_LABEL, Topology
+from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
+from pipeline.runtime.state import REQUEST_PREFIX
 from pipeline.text import counted, some
-from pipeline.topology import SUB_DOMAIN_LABEL, Topology
 from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
 from stages.sink.kubernetes.levels import Group, Labelling
 from stages.sink.kubernetes.node_inputs import NodeInputs

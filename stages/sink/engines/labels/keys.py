@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
+from pipeline.model.topology import DOMAIN_LABEL, MAX_TIERS, SUB_DOMAIN_LABEL
 from pipeline.reading.params import Params
-from pipeline.topology import DOMAIN_LABEL, MAX_TIERS, SUB_DOMAIN_LABEL
 from stages.sink.kubernetes.values import TIER_PREFIX, Place
 
 _DEFAULT_TIERS = tuple(f"{TIER_PREFIX}{tier}" for tier in range(MAX_TIERS))

@@ -12,11 +12,11 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS
-from pipeline.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.errors import InputError
-from pipeline.state import REQUEST_PREFIX, Memory
+from pipeline.model.topology import Topology
+from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
+from pipeline.runtime.state import REQUEST_PREFIX, Memory
 from pipeline.supervision import compute
-from pipeline.topology import Topology
 from stages.sink.engines.slinky.config_maps import ConfigMaps
 from stages.sink.engines.slinky.dynamic import FILE, SPEC_ANNOTATION, annotation_patches, annotation_values
 from stages.sink.engines.slinky.params import SlinkyParams

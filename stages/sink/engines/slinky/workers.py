@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.errors import UpstreamError
+from pipeline.model.topology import Node, Topology, is_host_name
 from pipeline.text import some
-from pipeline.topology import Node, Topology, is_host_name
 from stages.sink.engines.slinky.params import SlinkyParams
 
 _NAME_LABEL = "slurm.node.name"

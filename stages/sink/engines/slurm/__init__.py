@@ -6,11 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.clients.files import read_if_present, replace_file
-from pipeline.components import Change, EngineContext, Plan
 from pipeline.errors import InputError, TopocastError
+from pipeline.model.topology import Topology
 from pipeline.reading.duration import Duration
+from pipeline.runtime.components import Change, EngineContext, Plan
 from pipeline.supervision import compute
-from pipeline.topology import Topology
 from stages.sink.engines.slurm.layout import Layout
 from stages.sink.engines.slurm.params import BLOCK, TREE, LayoutParams
 from stages.sink.engines.slurm.render import Rendered, Site, render

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from pipeline.errors import InputError
-from pipeline.topology import Node
+from pipeline.model.topology import Node
 from stages.sink.engines.slurm.layout import Block
 from stages.sink.engines.slurm.tree import Forest
 

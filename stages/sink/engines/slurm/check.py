@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from pipeline.errors import InputError
-from pipeline.hostlist import count, expand
+from pipeline.model.hostlist import count, expand
 from pipeline.text import quoted
 from stages.sink.engines.slurm.reader import Section, Unit, read_sections
 from stages.sink.engines.slurm.version import BLOCK_SIZES_SINCE, SHORT_UNITS_SINCE, YAML_SINCE, Version

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pipeline import hostlist
 from pipeline.errors import InputError
+from pipeline.model import hostlist
 from pipeline.reading.params import Params
 from pipeline.text import quoted
 from stages.sink.engines.slurm.block_names import BlockName

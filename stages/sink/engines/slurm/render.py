@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import InputError, TopocastError
-from pipeline.hostlist import expand
+from pipeline.model.hostlist import expand
+from pipeline.model.topology import Node, Topology
 from pipeline.text import some
-from pipeline.topology import Node, Topology
 from stages.sink.engines.slurm.blocks import (
     doubling_sizes,
     fabric_ranks,

@@ -8,11 +8,11 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.access import real_path
+from pipeline.clients.access import real_path
 from pipeline.clients.files import read_if_present, replace_file
 from pipeline.clients.slurm import ping, scontrol
 from pipeline.errors import TopocastError
-from pipeline.state import Memory
+from pipeline.runtime.state import Memory
 from stages.sink.engines.slurm.site import is_loadable
 from stages.sink.engines.slurm.stable import Numbering
 from stages.sink.engines.slurm.version import NEWEST, Version

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from pipeline.clients.files import read_file
 from pipeline.clients.slurm import has_scontrol, parse_partition, ping, scontrol, show_nodes
 from pipeline.errors import TopocastError
+from pipeline.model.topology import Topology
 from pipeline.supervision import compute
 from pipeline.text import one_line
-from pipeline.topology import Topology
 from stages.sink.engines.slurm.check import why_fatal
 from stages.sink.engines.slurm.params import LayoutParams
 from stages.sink.engines.slurm.version import Version, parse_version

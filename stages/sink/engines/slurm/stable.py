@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.hostlist import compress, expand
+from pipeline.model.hostlist import compress, expand
+from pipeline.model.topology import Node
 from pipeline.reading.encoding import decode_text
-from pipeline.topology import Node
 from stages.sink.engines.slurm.blocks import cut
 from stages.sink.engines.slurm.layout import Block
 from stages.sink.engines.slurm.names import MAX_LONG_NAME_LENGTH, is_safe

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from pipeline.hostlist import compress
+from pipeline.model.hostlist import compress
 from pipeline.text import one_line
 from stages.sink.engines.slurm.layout import Blocks, Entry, Layout, Tree
 

@@ -9,12 +9,12 @@ import anyio
 from pipeline.clients.kubernetes.names import check_labels, is_object_name
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import Resource
-from pipeline.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.errors import UpstreamError
+from pipeline.model.topology import Topology
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.supervision import compute
 from pipeline.text import some
-from pipeline.topology import Topology
 from stages.sink.engines.volcano.forest import Forest, HyperNode, Member, build_forest
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.objects import Objects, Wanted

@@ -9,10 +9,10 @@ import pytest
 from aiohttp import web
 
 from pipeline.errors import Failure
-from pipeline.findings import Findings
+from pipeline.model.findings import Findings
 from pipeline.secrets import protect_credentials
-from stages.discovery.providers.cloud import CloudProvider
-from stages.discovery.providers.cloud.simulator import Simulator
+from stages.discovery.providers.clouds.base import CloudProvider
+from stages.discovery.providers.clouds.simulator import Simulator
 from stages.discovery.registry import PROVIDERS
 from tests.support import clouds
 from tests.support.cloud import INSTANCES, WITHOUT_TOPOLOGY, serving, started
@@ -102,7 +102,7 @@ async def test_a_broken_listing_fails_soon(cloud, fault, monkeypatch):
         # A gRPC reply is one message, so this one never comes, and a deadline must end the wait.
         assert_complete(cloud, await cloud.discover())
         cloud.pages.clear()
-        monkeypatch.setattr("stages.discovery.providers.cloud.sdk.CALL_SECONDS", 1)
+        monkeypatch.setattr("stages.discovery.providers.clouds.sdk.CALL_SECONDS", 1)
     cloud.fault = fault
     assert_failed(cloud, await cloud.discover())
     assert len(cloud.pages) <= 10

@@ -10,8 +10,8 @@ from aiohttp import web
 from pipeline.clients import open_clients
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import TopocastError
-from pipeline.inventory import Identity, Inventory
-from stages.discovery.providers.cloud import REGION_LABEL, ZONE_LABEL
+from pipeline.model.inventory import Identity, Inventory
+from stages.discovery.providers.clouds.base import REGION_LABEL, ZONE_LABEL
 from tests.rig.pdsh import install_ssh
 from tests.rig.provision import unavailable
 from tests.support.brokers import own_identity
@@ -177,7 +177,7 @@ async def test_identities_are_kept_until_there_is_reason_to_doubt_them(metadata,
         metadata.hosts["b"] = on_aws(cloud.instances[90].id)
         assert (await discover()).fabric.paths["b"] == cloud.instances[90].path
 
-        monkeypatch.setattr("stages.discovery.providers.cloud.hosts.MAX_AGE_SECONDS", 0)
+        monkeypatch.setattr("stages.discovery.providers.clouds.hosts.MAX_AGE_SECONDS", 0)
         metadata.hosts |= {"a": {}, "cpu": on_aws(cloud.instances[1].id)}
         paths = (await discover()).fabric.paths
         assert (paths["a"], paths["cpu"]) == (first.path, cloud.instances[1].path)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pipeline.errors import InputError, TopocastError
-from pipeline.inventory import Identity, Inventory
+from pipeline.model.inventory import Identity, Inventory
 from tests.support.components import make_provider
 from tests.support.program import topocast
 

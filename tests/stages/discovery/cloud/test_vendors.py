@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from pipeline.errors import InputError
-from pipeline.inventory import Identity, Inventory
+from pipeline.model.inventory import Identity, Inventory
 from tests.support.cloud import serving, started
 from tests.support.clouds import aws, gcp, nebius, oci
 from tests.support.components import make_provider
@@ -215,7 +215,7 @@ async def test_oci_uses_a_resource_principal(start, monkeypatch, tmp_path):
 
 
 def test_oci_knows_each_realms_address():
-    from stages.discovery.providers.oci.signing import compute_url
+    from stages.discovery.providers.clouds.oci.signing import compute_url
 
     assert compute_url("iad") == compute_url("us-ashburn-1") == "https://iaas.us-ashburn-1.oraclecloud.com"
     assert compute_url("us-langley-1") == "https://iaas.us-langley-1.oraclegovcloud.com"

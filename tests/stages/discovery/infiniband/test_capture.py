@@ -4,8 +4,8 @@ import re
 import pytest
 
 from pipeline.errors import InputError
-from stages.discovery.providers.infiniband.adapters import cabling_of
-from stages.discovery.providers.infiniband.capture import parse_capture
+from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of
+from stages.discovery.providers.fabrics.infiniband.capture import parse_capture
 from stages.normalize.tiers import build_tiers
 from tests.support.fabrics import FACTORY, Layout, guid, switch_id, tiers_of
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.errors import InputError
-from stages.discovery.providers.infiniband.name_map import parse_name_map
+from stages.discovery.providers.fabrics.infiniband.name_map import parse_name_map
 from stages.normalize.tiers import build_tiers
 from tests.support.components import make_provider
 from tests.support.fabrics import FACTORY, Layout, guid, switch_id, tiers_of

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from pipeline.errors import Failure, InputError, UpstreamError
-from pipeline.inventory import Identity, Inventory
+from pipeline.model.inventory import Identity, Inventory
 from pipeline.supervision import attempt
 from stages.discovery.providers.nvlink.smi import parse_clique
 from tests.rig.kubelet import Answer

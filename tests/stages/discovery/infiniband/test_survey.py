@@ -2,8 +2,8 @@ import anyio
 import pytest
 
 from pipeline.errors import TopocastError, UpstreamError
-from stages.discovery.providers.infiniband import survey
-from stages.discovery.providers.infiniband.scan import Scan, Switch
+from stages.discovery.providers.fabrics.infiniband import survey
+from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch
 from tests.support.components import virtual_time  # noqa: F401
 
 

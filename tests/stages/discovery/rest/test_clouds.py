@@ -10,7 +10,7 @@ from aiohttp import web
 from pipeline.clients import Clients, open_clients
 from pipeline.clients.pdsh import Reply
 from pipeline.errors import Failure, InputError
-from pipeline.inventory import Identity
+from pipeline.model.inventory import Identity
 from tests.support.brokers import own_identity
 from tests.support.cloud import serving, started
 from tests.support.clouds import dsx, firebird, lambdai, nscale
@@ -119,7 +119,7 @@ async def test_nscale_keeps_to_the_region_of_its_credentials(monkeypatch):
     async def run_here(names, script, timeout):
         return {name: Reply((await anyio.run_process(["sh", "-c", script])).stdout.decode()) for name in names}
 
-    monkeypatch.setattr("stages.discovery.providers.cloud.hosts.run_on_hosts", run_here)
+    monkeypatch.setattr("stages.discovery.providers.clouds.hosts.run_on_hosts", run_here)
     async with serving(handle) as url, open_clients() as clients:
         params = {"radarApiUrl": LOCAL, "imdsUrl": f"{url}/meta.json"}
         provider = make_provider("nscale", params, {"org": "o", "token": "t", "region": "r1"}, clients=clients)

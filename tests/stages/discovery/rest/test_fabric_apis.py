@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from pipeline.errors import Failure
-from pipeline.inventory import Identity
+from pipeline.model.inventory import Identity
 from tests.support.cloud import serving
 from tests.support.fabric_apis import Minerva, Nautobot, Netq, Ufm
 from tests.support.fabrics import guid, switch_id, tiers_of

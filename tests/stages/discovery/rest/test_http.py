@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from pipeline.errors import InputError
-from pipeline.inventory import Identity
+from pipeline.model.inventory import Identity
 from tests.support.cloud import serving
 from tests.support.components import make_provider, wiring
 from tests.support.rest import answering, basic_header, discovered, domains_of, paths_of, short_pauses  # noqa: F401

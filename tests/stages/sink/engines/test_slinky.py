@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.errors import InputError
-from pipeline.state import REQUEST_PREFIX, StateStore
+from pipeline.runtime.state import REQUEST_PREFIX, StateStore
 from stages.sink.engines.slinky.dynamic import SPEC_ANNOTATION
 from stages.sink.engines.slinky.workers import slurm_name
 from tests.rig.kubelet import Answer

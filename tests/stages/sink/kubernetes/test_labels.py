@@ -2,8 +2,8 @@ import pytest
 
 from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.errors import InputError
-from pipeline.state import REQUEST_PREFIX
-from pipeline.topology import Topology, Unplaced
+from pipeline.model.topology import Topology, Unplaced
+from pipeline.runtime.state import REQUEST_PREFIX
 from stages.sink.kubernetes.values import places
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, SUB_DOMAIN, deliver, running, tier, until, wired

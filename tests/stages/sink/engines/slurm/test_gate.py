@@ -1,6 +1,6 @@
 from importlib import import_module
 
-from pipeline.topology import Node, Topology
+from pipeline.model.topology import Node, Topology
 from tests.support.components import make_sink
 
 

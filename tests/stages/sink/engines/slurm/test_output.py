@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.topology import Unplaced
+from pipeline.model.topology import Unplaced
 from stages.sink.engines.slurm.names import is_safe, safe_names
 from tests.support.components import make_sink
 from tests.support.slurm import AWKWARD, fake_scontrol, rack, rendered, topology, units  # noqa: F401

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.clients.slurm import show_nodes
 from pipeline.errors import InputError
-from pipeline.hostlist import compress, expand
+from pipeline.model.hostlist import compress, expand
 from stages.sink.engines.slurm import safe_write
 from stages.sink.engines.slurm.check import why_fatal
 from stages.sink.engines.slurm.reader import read_sections

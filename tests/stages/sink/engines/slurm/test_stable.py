@@ -3,8 +3,8 @@ import random
 import pytest
 import yaml
 
-from pipeline.hostlist import expand
-from pipeline.state import FileBackend, StateStore
+from pipeline.model.hostlist import expand
+from pipeline.runtime.state import FileBackend, StateStore
 from stages.sink.engines.slurm.params import LayoutParams
 from stages.sink.engines.slurm.render import Site, render
 from tests.support.components import make_sink

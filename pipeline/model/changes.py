@@ -1,0 +1,54 @@
+"""What differs between two topologies."""
+
+from msgspec import Struct
+
+from pipeline.model.topology import Node, Topology
+from pipeline.text import counted, one_line
+
+
+class Move(Struct, frozen=True, gc=False):
+    node: str
+    before: Node
+    after: Node
+
+    def __str__(self) -> str:
+        return f"{self.node}: {place_of(self.before)} -> {place_of(self.after)}"
+
+
+class Changes(Struct, frozen=True):
+    """The nodes that gained a place, lost it, or have another path or domain, each sorted by name."""
+
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    moved: tuple[Move, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.removed or self.moved)
+
+    def __str__(self) -> str:
+        counts = {"added": self.added, "removed": self.removed, "moved": self.moved}
+        told = [f"{counted(len(nodes), 'node')} {verb}" for verb, nodes in counts.items() if nodes]
+        return ", ".join(told) or "no node moved"
+
+
+def compare(old: Topology, new: Topology) -> Changes:
+    before, after = old.nodes, new.nodes
+    moved = [
+        Move(name, was, node)
+        for name, was in before.items()
+        if (node := after.get(name))
+        and (was.path != node.path or was.domain != node.domain or was.sub_domain != node.sub_domain)
+    ]
+    return Changes(
+        added=tuple(sorted(name for name in after if name not in before)),
+        removed=tuple(sorted(name for name in before if name not in after)),
+        moved=tuple(sorted(moved, key=lambda move: move.node)),
+    )
+
+
+def place_of(node: Node) -> str:
+    """A node's place in words, widest switch first."""
+    parts = ["/".join(reversed(node.path))] if node.path else []
+    if node.domain:
+        parts.append(f"domain {node.domain}" + (f" ({node.sub_domain})" if node.sub_domain else ""))
+    return one_line(", ".join(parts))

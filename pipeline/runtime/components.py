@@ -1,0 +1,176 @@
+"""The three contracts that components fulfil: `Source`, `Provider` and `Engine`.
+
+A constructor checks its parameters and touches nothing outside the process, since `validate` calls it.
+Components raise `TopocastError`; retries, deadlines, logs and traces belong to the stage that runs them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
+
+from msgspec import Struct
+
+from pipeline.clients import Clients
+from pipeline.clients.access import FileAccess
+from pipeline.model.findings import Findings
+from pipeline.model.inventory import Identity, Inventory, NodeKeys
+from pipeline.model.topology import Topology
+from pipeline.reading.params import Params
+from pipeline.runtime.state import Memory
+
+if TYPE_CHECKING:
+    from pipeline.clients.kubernetes.nodes import KubeNode
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    """What a component is given besides its parameters."""
+
+    # The sink's name, or else the name that the component was chosen by.
+    name: str
+    clients: Clients
+    files: FileAccess
+    # The parameters, in lower case, that an HTTP caller chose and the operator did not.
+    caller_params: frozenset[str] = frozenset()
+
+
+class SourceContext(Context, frozen=True, kw_only=True):
+    discovery_reads: NodeKeys = NodeKeys()
+
+
+class ProviderContext(Context, frozen=True, kw_only=True):
+    # `None` when there is no credentials file and the request brought none.
+    credentials: Mapping[str, Any] | None = None
+    page_size: int | None = None
+
+
+class EngineContext(Context, frozen=True, kw_only=True):
+    # This sink's section of the state store.
+    memory: Memory
+
+
+class Change(Struct, frozen=True):
+    """One write that a plan asks for. An engine's subclass carries what `apply` needs."""
+
+    target: str
+
+    def describe(self) -> str:
+        """The change in words or as a diff, for `topocast plan` and dry runs."""
+        return self.target
+
+
+P = TypeVar("P", bound=Params)
+C = TypeVar("C", bound=Change)
+
+
+class Plan(Struct, Generic[C], frozen=True):
+    changes: Sequence[C] = ()
+    # What a request is answered with.
+    output: str = "OK\n"
+    # Shown in status, without failing the sink.
+    warnings: Sequence[str] = ()
+    # Seconds until the target may be written. The sink plans afresh after them.
+    wait: float = 0.0
+
+
+class Target(Struct, frozen=True):
+    """Something that only one writer may have, named in words: `file /etc/slurm/topology.conf`."""
+
+    name: str
+    # For targets on Kubernetes Nodes: the labels that limit the claim to some of them.
+    selector: Mapping[str, str] = {}
+
+    def overlaps(self, other: "Target") -> bool:
+        return self.name == other.name and all(other.selector.get(k, v) == v for k, v in self.selector.items())
+
+
+class Wake(Protocol):
+    def __call__(self, *, drift: bool = True) -> None:
+        """Have the sink plan again. `drift` is true if its target changed, and false if another input did."""
+
+
+class Component(Generic[P]):
+    uses_kubernetes: ClassVar[bool] = False
+    params: P
+
+    @classmethod
+    def params_type(cls) -> type[Params]:
+        """The struct that the class names in its bases, as in `class Csv(Engine[CsvParams, Change])`."""
+        for ancestor in cls.__mro__:
+            for base in vars(ancestor).get("__orig_bases__", ()):
+                for argument in get_args(base):
+                    if isinstance(argument, type) and issubclass(argument, Params):
+                        return argument
+        return Params
+
+
+class Source(Component[P], ABC):
+    def __init__(self, params: P, context: SourceContext) -> None:
+        self.params, self.context = params, context
+
+    @abstractmethod
+    async def watch(self, notify: Callable[[str], None]) -> None:
+        """Call `notify` with a reason whenever the topology may have changed. It never blocks."""
+
+
+class Provider(Component[P], ABC):
+    # Whether its findings hold their own inventory, as those from a model or capture do.
+    lists_nodes: ClassVar[bool] = False
+    # Parameters that decide where credentials go. A caller who sets one must bring credentials too.
+    endpoint_params: ClassVar[tuple[str, ...]] = ()
+    # Parameters that only the config may set.
+    operator_params: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, params: P, context: ProviderContext) -> None:
+        self.params, self.context = params, context
+
+    @abstractmethod
+    async def discover(self, inventory: Inventory | None) -> Findings:
+        """Find where the nodes are. `inventory` is `None` only for a provider that lists nodes."""
+
+    def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
+        """The kinds and parameters of the sources that suit it, besides the inventory's and the rescan."""
+        return ()
+
+    def node_selector(self) -> Mapping[str, str]:
+        """The labels that limit a Kubernetes inventory."""
+        return {}
+
+    def node_keys(self) -> NodeKeys:
+        """What `discover` and `identify_node` read of a Kubernetes Node."""
+        return NodeKeys()
+
+    @classmethod
+    def identify_node(cls, node: "KubeNode") -> Identity | str:
+        """The identity of a Node that has no identity annotations, or why it has none. The broker asks the class."""
+        return Identity(node.name)
+
+    async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
+        """For each of Slurm's nodes, its identity or why it has none."""
+        return {name: Identity(name) for name in names}
+
+
+class Engine(Component[P], ABC, Generic[P, C]):
+    def __init__(self, params: P, context: EngineContext) -> None:
+        self.params, self.context = params, context
+
+    @abstractmethod
+    async def plan(self, topology: Topology) -> Plan[C]:
+        """Compare the whole topology with the live target. Writes nothing."""
+
+    @abstractmethod
+    async def apply(self, changes: Sequence[C]) -> None:
+        """Make the changes of the latest plan. Never called with none."""
+
+    def targets(self) -> Sequence[Target]:
+        """What it writes. An engine with no target only returns text."""
+        return ()
+
+    def link(self, sinks: Mapping[str, "Engine[Any, Any]"]) -> None:
+        """Meet the config's sinks, by name, once all are built."""
+
+    async def watch(self, wake: Wake) -> None:
+        """Call `wake` whenever the target or another input may have changed."""
+
+    def explain(self, node: str, topology: Topology) -> str | None:
+        """What this sink says of a node, for `topocast show --node`."""
+        return None

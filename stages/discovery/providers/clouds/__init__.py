@@ -1,0 +1,1 @@
+"""Providers for rented clusters. `base` holds what they share."""

@@ -1,0 +1,115 @@
+"""Providers `akamai` and `akamai-sim`: Akamai Cloud's topology API."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from math import ceil
+
+import msgspec
+
+from pipeline.clients.http import Page, all_pages, bearer, check_url
+from pipeline.errors import UpstreamError
+from pipeline.model.inventory import Identity
+from pipeline.runtime.components import ProviderContext
+from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes, RestMetadataParams
+from stages.discovery.providers.clouds.metadata import WORD, MetadataService, SessionToken, checked
+from stages.discovery.providers.clouds.simulator import Hosts, Simulator
+from stages.discovery.providers.records import Record
+from stages.discovery.providers.rest import (
+    ALL_ERRORS,
+    TLS_PARAMS,
+    TokenCredentials,
+    Wire,
+    api_of,
+    credentials_of,
+)
+from stages.discovery.providers.uplinks import records_under, uplinks_along
+
+
+class AkamaiParams(RestMetadataParams, frozen=True, kw_only=True):
+    # With a default, any request could send another provider's `token` to Akamai.
+    api_url: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_url(self.api_url, "apiUrl")
+
+
+class _Uplink(Wire, frozen=True):
+    device: str | None = None
+
+
+class _Host(Wire, frozen=True):
+    host_uuid: str
+    region: str = ""
+
+
+class _Switch(Wire, frozen=True):
+    name: str
+    uplink: _Uplink | None = None
+    hosts: list[_Host] | None = None
+
+
+class _Listing(Wire, frozen=True):
+    data: list[_Switch] | None
+    page: int
+    pages: int
+
+
+async def _records(get: Callable[[int], Awaitable[_Listing]]) -> list[Record]:
+    async def fetch(token: str) -> Page[_Switch]:
+        number = int(token or 1)
+        listing = await get(number)
+        if listing.page != number:
+            raise UpstreamError(f"Akamai sent page {listing.page} when asked for page {number}", transient=False)
+        return Page(listing.data or [], str(number + 1) if number < listing.pages else None)
+
+    switches = await all_pages("Akamai", fetch)
+    return records_under(
+        ((switch.name, switch.uplink.device or "") for switch in switches if switch.uplink),
+        ((host.host_uuid, switch.name, None) for switch in switches for host in switch.hosts or ()),
+    )
+
+
+class AkamaiProvider(MetadataProvider[AkamaiParams]):
+    endpoint_params = ("apiUrl", *TLS_PARAMS)
+    page_sizes = PageSizes(most=500)
+    region_pattern = None
+    has_domains = False
+    metadata = MetadataService(
+        "http://169.254.169.254/v1",
+        paths=("/instance",),
+        headers={"Accept": "application/json"},
+        token=SessionToken("/token", {"Metadata-Token-Expiry-Seconds": "3600"}, "Metadata-Token"),
+    )
+
+    def __init__(self, params: AkamaiParams, context: ProviderContext) -> None:
+        super().__init__(params, context)
+        token = credentials_of(context, TokenCredentials).token
+        self._api = api_of(context, params, "Akamai", params.api_url, ALL_ERRORS).using(bearer(token))
+
+    async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
+        query = {"region": region, "page_size": str(self.page_size)}
+        return await _records(lambda page: self._api.get("topology", _Listing, query=query | {"page": str(page)}))
+
+    @classmethod
+    def identity_in(cls, documents: Sequence[str]) -> Identity:
+        host = msgspec.json.decode(documents[0], type=_Host)
+        return Identity(checked(host.host_uuid, WORD, "host UUID"), checked(host.region, WORD, "region"))
+
+
+class AkamaiSimulator(Simulator, of=AkamaiProvider):
+    api_errors = {1: "get the topology"}
+
+    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
+        if (status := self.params.api_error) in ALL_ERRORS:
+            raise UpstreamError(f"Akamai answered with {status}: simulated API error", status=status)
+        paths = {host: group.path for host in instances if (group := hosts.get(host)) and group.path}
+        below: dict[str, list[_Host]] = {}
+        for host, path in paths.items():
+            below.setdefault(path[0], []).append(_Host(host))
+        switches = [_Switch(name, _Uplink(up), below.get(name)) for name, up in uplinks_along(paths.values()).items()]
+        size = self.page_size
+
+        async def get(page: int) -> _Listing:
+            return _Listing(switches[(page - 1) * size : page * size], page, ceil(len(switches) / size))
+
+        return await _records(get)

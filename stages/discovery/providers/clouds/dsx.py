@@ -1,0 +1,119 @@
+"""Providers `dsx` and `dsx-sim`: the topology API of NVIDIA DSX."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from pipeline.clients.http import Api, Auth, Login, Page, Token, all_pages, bearer, check_url, segment
+from pipeline.clients.http.oauth import client_token, token_endpoint
+from pipeline.errors import InputError
+from pipeline.runtime.components import ProviderContext
+from stages.discovery.providers.clouds.base import CloudProvider, PageSizes, RestCloudParams
+from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
+from stages.discovery.providers.records import Record
+from stages.discovery.providers.rest import TLS_PARAMS, Text, Wire, api_of, credentials_of
+from stages.discovery.providers.uplinks import records_under, uplinks_along
+
+_SIMULATED_TIERS = 3
+
+
+class DsxParams(RestCloudParams, frozen=True, kw_only=True):
+    base_url: str = field(name="base_url")
+    vpc_id: Text = field(name="vpc_id")
+
+
+class _Credentials(Struct, frozen=True):
+    token: Text = ""
+    client_id: str = ""
+    client_secret: str = ""
+    token_url: str = ""
+    issuer_url: str = ""
+    scopes: str | tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        oauth = (self.client_id, self.client_secret, self.token_url or self.issuer_url)
+        if self.token and any(oauth):
+            raise InputError("give token or an OAuth client, not both")
+        if any(oauth) and not all(oauth):
+            raise InputError("an OAuth client needs client_id, client_secret, and token_url or issuer_url")
+        for key, url in (("token_url", self.token_url), ("issuer_url", self.issuer_url)):
+            if url:
+                check_url(url, key, https=True)
+
+
+class _Node(Wire, frozen=True):
+    node_id: str
+    accelerated_network_id: str | None = None
+
+
+class _Switch(Wire, frozen=True):
+    # Those below it.
+    switches: list[str] | None = None
+    nodes: list[_Node] | None = None
+
+
+class _Listing(Wire, frozen=True):
+    switches: list[dict[str, _Switch]] | None
+    next_page_token: str | None = None
+
+
+async def _records(get: Callable[[str], Awaitable[_Listing]]) -> list[Record]:
+    async def fetch(token: str) -> Page[dict[str, _Switch]]:
+        listing = await get(token)
+        return Page(listing.switches or [], listing.next_page_token)
+
+    switches = [named for entry in await all_pages("DSX", fetch, status=422) for named in entry.items()]
+    return records_under(
+        ((child, name) for name, switch in switches for child in switch.switches or ()),
+        ((node.node_id, name, node.accelerated_network_id) for name, switch in switches for node in switch.nodes or ()),
+    )
+
+
+def _oauth(api: Api, client: _Credentials) -> Auth:
+    async def log_in() -> Token:
+        url = client.token_url or await token_endpoint(replace(api, url=client.issuer_url))
+        scopes = client.scopes.replace(",", " ").split() if isinstance(client.scopes, str) else client.scopes
+        return await client_token(replace(api, url=url), client.client_id, client.client_secret, scopes)
+
+    return Login(api.clients, client, log_in)
+
+
+class DsxProvider(CloudProvider[DsxParams]):
+    endpoint_params = ("base_url", *TLS_PARAMS)
+    page_sizes = PageSizes(default=1000, least=100)
+    regional = False
+    region_pattern = None
+
+    def __init__(self, params: DsxParams, context: ProviderContext) -> None:
+        super().__init__(params, context)
+        client = credentials_of(context, _Credentials)
+        # With no credentials, a sidecar authenticates.
+        check_url(params.base_url, "base_url", https=bool(client.token or client.client_id))
+        self._path = f"v1/topology/vpcs/{segment(params.vpc_id.strip())}/nodes"
+        self._api = api_of(context, params, "DSX", params.base_url, passed=range(400, 500))
+        if client.token or client.client_id:
+            self._api = self._api.using(bearer(client.token) if client.token else _oauth(self._api, client))
+
+    async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
+        size = self.page_size
+        return await _records(
+            lambda token: self._api.get(self._path, _Listing, query={"page_size": size, "page_token": token})
+        )
+
+
+class DsxSimulator(Simulator, of=DsxProvider):
+    api_errors = {2: "create API client", 3: "get the topology"}
+
+    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
+        uplinks = uplinks_along(group.path[:_SIMULATED_TIERS] for group in hosts.values())
+        entries = [{parent: _Switch([switch])} for switch, parent in uplinks.items() if parent]
+        entries += [
+            {group.path[0]: _Switch(nodes=[_Node(host, group.domain)])} for host, group in hosts.items() if group.path
+        ]
+
+        async def get(token: str) -> _Listing:
+            page, following = page_of(entries, token, self.page_size)
+            return _Listing(list(page), following)
+
+        return await _records(get)

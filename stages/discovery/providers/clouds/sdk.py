@@ -1,0 +1,108 @@
+"""Keeps vendors' SDKs optional, bounded and off the event loop."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from typing import TypeVar
+
+import anyio
+
+from pipeline.clients.http import api, check_url
+from pipeline.errors import NotInstalledError, UpstreamError
+from pipeline.reading.duration import format_duration
+from pipeline.supervision import backoff
+from pipeline.telemetry.metrics import Metric
+from stages.discovery.providers.clouds.base import MetadataParams
+
+T = TypeVar("T")
+
+ATTEMPTS = 5
+CALL_SECONDS = 30.0
+MAX_THREADS = 32
+# `endpoint` is among them because a machine's own credentials would follow a caller to any address.
+OPERATOR_PARAMS = ("endpoint", "imdsUrl")
+LATENCY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+_threads = threading.BoundedSemaphore(MAX_THREADS)
+
+
+class SdkParams(MetadataParams, frozen=True):
+    endpoint: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.endpoint:
+            check_url(self.endpoint, "endpoint")
+
+
+def require_extra(extra: str, module: str) -> None:
+    """Looks for the SDK without importing it."""
+    with suppress(ImportError):
+        if find_spec(module):
+            return
+    raise NotInstalledError(
+        f"its SDK is not installed. In a checkout of topocast, run pip install '.[{extra}]', "
+        f"or build the image with --build-arg EXTRAS={extra}"
+    )
+
+
+async def in_thread(work: Callable[[], T], what: str) -> T:
+    """Run a blocking call under a deadline. The thread is a daemon, so a stuck one never delays the exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            if result.set_running_or_notify_cancel():
+                result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+        finally:
+            _threads.release()
+
+    with deadline(what):
+        while not _threads.acquire(blocking=False):  # noqa: ASYNC110
+            await anyio.sleep(0.05)
+        threading.Thread(target=run, name="sdk", daemon=True).start()
+        return await asyncio.wrap_future(result)
+
+
+@contextmanager
+def deadline(what: str) -> Iterator[None]:
+    with anyio.move_on_after(CALL_SECONDS) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise UpstreamError(f"{what} did not finish within {format_duration(CALL_SECONDS)}", status=504)
+
+
+async def with_retries(call: Callable[[], Awaitable[T]], renew: Callable[[], Awaitable[bool]] | None = None) -> T:
+    """The one layer of retries, on the HTTP client's schedule. After a 401, `renew` says if another try can help."""
+    failures = 0
+    while True:
+        try:
+            return await call()
+        except UpstreamError as error:
+            if error.status == 401 and renew and await renew():
+                renew = None
+                continue
+            if not error.transient or error.retried:
+                raise
+            # A call that timed out has had the time of several.
+            failures += 3 if error.status == 504 else 1
+            if failures >= ATTEMPTS:
+                error.retried = True
+                raise
+        await anyio.sleep(backoff(failures, first=api.FIRST_PAUSE))
+
+
+@contextmanager
+def timed(metric: Metric, *labels: str) -> Iterator[None]:
+    """Record how long the block took. The metric's last label is the outcome."""
+    began, status = anyio.current_time(), "Error"
+    try:
+        yield
+        status = "Success"
+    finally:
+        metric.record(anyio.current_time() - began, *labels, status)

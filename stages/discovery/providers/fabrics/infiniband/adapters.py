@@ -1,0 +1,59 @@
+"""Whose adapter is it? Its description usually starts with the host's name, but not until the host has set it."""
+
+import re
+from collections.abc import Collection
+
+from pipeline.model.cabling import Cabling
+from pipeline.model.topology import is_host_name
+from pipeline.text import quoted
+from stages.discovery.providers.fabrics.infiniband.scan import Scan, guid_and_port
+
+# How descriptions from the factory start, and what is left of one that was set while the host had no name.
+_FACTORY = re.compile(
+    r"MT\d{4,5}|Mellanox|MELLANOX|NVIDIA|Nvidia|QLogic|Intel|Voltaire|Cornelis|ConnectX.*|BlueField.*|Quantum.*"
+    r"|HCA-\d+|(?:mlx\d|hfi\d)_\d+|(?:qib|mthca)\d+|(?i:localhost\d?(?:\..*)?)"
+).fullmatch
+# What a fresh system calls itself. These count only if a node really has the name.
+_PLACEHOLDERS = frozenset({"ubuntu", "debian", "fedora", "centos", "linux", "unknown", "none"})
+# Adapters that are part of a switch or gateway.
+_BUILT_IN = re.compile(r"Aggregation Node|SHARP|SHArP|/GW|Gateway").search
+_MANAGED_SWITCH = re.compile(r"MF\d+;([^:]+):[^/]*(?:/U1|(/.*))?").fullmatch
+
+
+def cabling_of(scan: Scan, node_names: Collection[str] = ()) -> Cabling:
+    hosts = {
+        switch_id: [description.partition(" ")[0] for description in switch.adapters.values()]
+        for switch_id, switch in scan.switches.items()
+        if switch.adapters
+    }
+    doubtful = {word for word in set[str]().union(*hosts.values()) if not _names_a_host(word, node_names)}
+    unnamed: dict[str, list[str]] = {}
+    for switch_id in hosts if doubtful else ():
+        if not doubtful.isdisjoint(hosts[switch_id]):
+            hosts[switch_id] = []
+            for key, description in scan.switches[switch_id].adapters.items():
+                word = (description.split() or [""])[0]
+                if _names_a_host(word, node_names):
+                    hosts[switch_id].append(word)
+                elif not _BUILT_IN(description):
+                    label = f"0x{guid_and_port(key)[0]:016x} {quoted(' '.join(description.split()))}"
+                    unnamed.setdefault(switch_id, []).append(label)
+    return Cabling(
+        hosts,
+        {switch_id: switch.peers for switch_id, switch in scan.switches.items()},
+        partial=scan.partial,
+        descriptions={switch_id: switch_name(switch.description) for switch_id, switch in scan.switches.items()},
+        unnamed=unnamed,
+    )
+
+
+def _names_a_host(word: str, node_names: Collection[str]) -> bool:
+    if not is_host_name(word) or _FACTORY(word):
+        return False
+    return word not in _PLACEHOLDERS or word in node_names
+
+
+def switch_name(description: str) -> str:
+    """`leaf-1` for `MF0;leaf-1:MQM9700/U1`. The chips of a director keep their slot."""
+    managed = _MANAGED_SWITCH(description := description.strip())
+    return (managed[1] + (managed[2] or "") if managed else description)[:80]

@@ -1,0 +1,162 @@
+"""The parameters that every InfiniBand provider has, for where the fabric's own account is wrong or says too much."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from fnmatch import translate
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from pipeline.clients.access import FileAccess
+from pipeline.errors import InputError
+from pipeline.model.cabling import Cabling
+from pipeline.model.host_names import match_names
+from pipeline.model.topology import Problem, is_host_name
+from pipeline.reading.params import Params
+from pipeline.supervision import compute
+from pipeline.text import one_line, quoted
+from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of, switch_name
+from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES, parse_name_map
+from stages.discovery.providers.fabrics.infiniband.scan import PortKey, Scan, Switch, guid_and_port
+
+_Word = Annotated[str, Meta(min_length=1, max_length=200)]
+_Globs = Annotated[tuple[_Word, ...], Meta(max_length=256)]
+
+_LEFT_OUT = "the provider's include and exclude parameters leave out all of its adapters"
+
+
+class FabricOptions(Params, frozen=True, kw_only=True):
+    """Derive a provider's parameters from this."""
+
+    node_name_map: str = ""
+    include_devices: _Globs = ()
+    exclude_devices: _Globs = ()
+    include_switches: _Globs = ()
+    exclude_switches: _Globs = ()
+    # By node, the leaf to place it with.
+    pins: dict[str, _Word] = {}
+
+    def __post_init__(self) -> None:
+        for node in self.pins:
+            if not is_host_name(node):
+                raise InputError(f"pins: {quoted(node)} is no host name; give each node a line of its own")
+
+
+class ScanReader:
+    """Turns a scan into cabling, under the options. Make it in the provider's constructor."""
+
+    def __init__(self, options: FabricOptions, files: FileAccess) -> None:
+        self._options = options
+        self._name_map = files.input(options.node_name_map) if options.node_name_map else None
+
+    def sources(self) -> list[tuple[str, Mapping[str, Any]]]:
+        """For `Provider.default_sources`."""
+        return [("file", {"path": str(self._name_map.path)})] if self._name_map and self._name_map.path else []
+
+    async def cabling(self, scan: Scan, node_names: Collection[str] = ()) -> Cabling:
+        file = self._name_map
+        data = await file.read(MAX_NAME_MAP_BYTES) if file else b""
+
+        def work() -> Cabling:
+            named = _renamed(scan, parse_name_map(data, file.name)) if file else scan
+            return _with_options(named, self._options, node_names)
+
+        return await compute(work, size=scan.size() + len(data) // 40)
+
+
+def _renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
+    ports = {guid_and_port(key)[0] for switch in scan.switches.values() for key in switch.adapters}
+
+    def described(key: PortKey, description: str) -> str:
+        guid, port = guid_and_port(key)
+        # `-p` gives a port's GUID, which older adapters count up from their own.
+        return names.get(guid) or (guid - port not in ports and names.get(guid - port)) or description
+
+    switches = {
+        switch_id: Switch(
+            names.get(int(switch_id[2:], 16), switch.description),
+            {key: described(key, description) for key, description in switch.adapters.items()},
+            switch.peers,
+        )
+        for switch_id, switch in scan.switches.items()
+    }
+    return Scan(switches, scan.partial)
+
+
+class _Filter:
+    def __init__(self, noun: str, include: Sequence[str], exclude: Sequence[str]) -> None:
+        self._noun, self._include, self._exclude = noun, _compiled(include), _compiled(exclude)
+        self._matched: set[str] = set()
+
+    def keeps(self, names: Sequence[str]) -> bool:
+        included, excluded = (
+            [glob for glob, pattern in side.items() if any(map(pattern.match, names))]
+            for side in (self._include, self._exclude)
+        )
+        self._matched.update(included, excluded)
+        return (bool(included) or not self._include) and not excluded
+
+    def problems(self) -> Iterator[Problem]:
+        for verb, side in (("include", self._include), ("exclude", self._exclude)):
+            for glob in side:
+                if glob not in self._matched:
+                    message = f"{verb}{self._noun}: {quoted(glob)} matches nothing on the fabric. Check its spelling"
+                    yield Problem("unused-option", message)
+
+
+def _compiled(globs: Sequence[str]) -> dict[str, re.Pattern[str]]:
+    return {glob: re.compile(translate(glob.strip()), re.IGNORECASE) for glob in globs}
+
+
+def _switch_names(switch_id: str, switch: Switch) -> tuple[str, ...]:
+    return switch_id, f"0x{switch_id[2:]}", switch.description.strip(), switch_name(switch.description)
+
+
+def _adapter_names(key: PortKey, description: str) -> tuple[str, ...]:
+    words = description.split()
+    return f"0x{guid_and_port(key)[0]:016x}", " ".join(words), *words[1:2]
+
+
+def _with_options(scan: Scan, options: FabricOptions, node_names: Collection[str]) -> Cabling:
+    cabling = cabling_of(scan, node_names)
+    problems: list[Problem] = []
+    if options.include_devices or options.exclude_devices or options.include_switches or options.exclude_switches:
+        switches = _Filter("Switches", options.include_switches, options.exclude_switches)
+        devices = _Filter("Devices", options.include_devices, options.exclude_devices)
+        on_fabric = match_names(set[str]().union(*cabling.hosts.values()), node_names).nodes.values()
+        scan = _filtered(scan, switches, devices)
+        cabling = replace(cabling_of(scan, node_names), reasons=dict.fromkeys(on_fabric, _LEFT_OUT))
+        problems += [*switches.problems(), *devices.problems()]
+    pins = _pins(scan, options.pins, problems) if options.pins else {}
+    return replace(cabling, pins=pins, problems=problems)
+
+
+def _filtered(scan: Scan, switches: _Filter, devices: _Filter) -> Scan:
+    kept = {key for key, switch in scan.switches.items() if switches.keeps(_switch_names(key, switch))}
+    narrowed = {
+        switch_id: Switch(
+            switch.description,
+            {key: text for key, text in switch.adapters.items() if devices.keeps(_adapter_names(key, text))},
+            tuple(kept.intersection(switch.peers)),
+        )
+        for switch_id, switch in scan.switches.items()
+    }
+    return Scan({switch_id: switch for switch_id, switch in narrowed.items() if switch_id in kept}, scan.partial)
+
+
+def _pins(scan: Scan, wanted: Mapping[str, str], problems: list[Problem]) -> dict[str, str]:
+    """A pin that cannot be followed is a problem and no error, as a leaf that has died must not stop the rest."""
+    called: dict[str, set[str]] = {}
+    for switch_id, switch in scan.switches.items():
+        for name in _switch_names(switch_id, switch):
+            called.setdefault(name.lower(), set()).add(switch_id)
+    pins = {}
+    for node, name in sorted(wanted.items()):
+        if len(found := called.get(name.strip().lower(), set())) == 1:
+            pins[node] = min(found)
+        else:
+            fault = "several switches are called so; give its GUID" if found else "no such switch is on the fabric"
+            message = f"{one_line(node)}: pinned to {quoted(name)}, but {fault}. Check the parameter pins"
+            problems.append(Problem("unused-option", message, (node,)))
+    return pins

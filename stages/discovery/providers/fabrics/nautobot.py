@@ -1,0 +1,170 @@
+"""Provider `nautobot`: the cabling that is documented in Nautobot, read through GraphQL."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from pipeline.clients.http import Page, all_pages, bearer, check_url, said
+from pipeline.errors import InputError, UpstreamError
+from pipeline.model.cabling import Cabling
+from pipeline.model.findings import Findings
+from pipeline.model.inventory import Inventory
+from pipeline.model.topology import MAX_TIERS
+from pipeline.runtime.components import Provider, ProviderContext
+from pipeline.supervision import compute
+from pipeline.text import quoted
+from stages.discovery.providers.fabrics.devices import cabling_between
+from stages.discovery.providers.rest import TLS_PARAMS, RestParams, Text, TokenCredentials, Wire, api_of, credentials_of
+
+_PAGE_SIZE = 100
+_MAX_PAGE_SIZE = 1000
+_QUERY = """
+query Switches($limit: Int, $offset: Int, $role: [String], $location: [String], $platform: [String], $id: [String]) {
+  devices(limit: $limit, offset: $offset, role: $role, location: $location, platform: $platform, id: $id) {
+    id name serial status { name } role { name }
+    interfaces(has_cable: true) {
+      cable_peer_interface { device { id name serial status { name } role { name } } }
+    }
+  }
+}
+"""
+
+_Names = Text | tuple[Text, ...]
+_SomeNames = Text | Annotated[tuple[Text, ...], Meta(min_length=1)]
+
+
+class NautobotParams(RestParams, frozen=True):
+    endpoint: str
+    device_role: _SomeNames
+    switch_roles: _SomeNames
+    location: _Names = ()
+    platform: _Names = ()
+    exclude_statuses: _Names = ("Deleted",)
+    trim_tiers: Annotated[int, Meta(ge=0, le=2)] = 0
+
+    def __post_init__(self) -> None:
+        check_url(self.endpoint, "endpoint")
+        if both := _folded(self.device_role) & _folded(self.switch_roles):
+            raise InputError(f"the role {quoted(min(both))} is in both deviceRole and switchRoles; keep one")
+
+
+class _Named(Wire, frozen=True):
+    name: str
+
+
+class _Device(Struct, frozen=True):
+    id: str
+    name: str | None = None
+    serial: str | None = None
+    status: _Named | None = None
+    role: _Named | None = None
+    interfaces: "list[_Interface] | None" = None
+
+    def peers(self) -> "Iterator[_Device]":
+        for interface in self.interfaces or ():
+            if (far := interface.cable_peer_interface) and far.device:
+                yield far.device
+
+
+class _FarEnd(Wire, frozen=True):
+    device: _Device | None = None
+
+
+class _Interface(Wire, frozen=True):
+    cable_peer_interface: _FarEnd | None = None
+
+
+class _Data(Wire, frozen=True):
+    devices: list[_Device] | None = None
+
+
+class _Error(Wire, frozen=True):
+    message: str = ""
+
+
+class _Answer(Wire, frozen=True):
+    data: _Data | None = None
+    errors: list[_Error] | None = None
+
+
+class NautobotProvider(Provider[NautobotParams]):
+    endpoint_params = ("endpoint", *TLS_PARAMS)
+
+    def __init__(self, params: NautobotParams, context: ProviderContext) -> None:
+        super().__init__(params, context)
+        auth = bearer(credentials_of(context, TokenCredentials).token, "Token")
+        server = params.endpoint.rstrip("/").removesuffix("/graphql").removesuffix("/api")
+        self._api = replace(api_of(context, params, "Nautobot", server), auth=auth, timeout=120)
+        self._host_roles, self._switch_roles = _folded(params.device_role), _folded(params.switch_roles)
+        # Applied here, since Nautobot refuses a filter on a status that it does not have.
+        self._excluded = _folded(params.exclude_statuses)
+
+    async def discover(self, inventory: Inventory | None) -> Findings:
+        assert inventory is not None
+        switches = await self._switches()
+        size = sum(len(switch.interfaces or ()) for switch in switches)
+        return Findings(await compute(lambda: self._cabling(switches, inventory), size=size))
+
+    async def _switches(self) -> list[_Device]:
+        """Those that the filters select, and those that their cables lead to, such as cores in another location."""
+        params = self.params
+        filters = {"role": params.switch_roles, "location": params.location, "platform": params.platform}
+        found = await self._devices({key: _listed(names) for key, names in filters.items() if names})
+        switches: dict[str, _Device] = {}
+        for _ in range(MAX_TIERS):
+            found = [device for device in found if self._counts(device, self._switch_roles)]
+            switches.update((switch.id, switch) for switch in found)
+            peers = {peer.id for switch in found for peer in switch.peers() if self._counts(peer, self._switch_roles)}
+            if not (unseen := sorted(peers - switches.keys())):
+                return list(switches.values())
+            found = []
+            for start in range(0, len(unseen), _PAGE_SIZE):
+                found += await self._devices({"id": unseen[start : start + _PAGE_SIZE]})
+        raise UpstreamError(f"Nautobot's switches lead more than {MAX_TIERS} hops past the filters", transient=False)
+
+    async def _devices(self, filters: Mapping[str, Sequence[str]]) -> list[_Device]:
+        limit = min(self.context.page_size or _PAGE_SIZE, _MAX_PAGE_SIZE)
+        seen: set[str] = set()
+
+        async def fetch(token: str) -> Page[_Device]:
+            offset = int(token or 0)
+            body = {"query": _QUERY, "variables": {**filters, "limit": limit, "offset": offset}}
+            answer = await self._api.post("api/graphql/", _Answer, json=body)
+            # GraphQL reports errors with status 200, and may send part of the data with them.
+            if answer.errors or not answer.data or answer.data.devices is None:
+                fault = said(answer.errors[0].message) if answer.errors else "it sent no list of devices"
+                raise UpstreamError(f"Nautobot did not answer the query: {fault}", transient=False)
+            devices, known = answer.data.devices, len(seen)
+            seen.update(device.id for device in devices)
+            # A short page need not be the last, as a server may have a lower limit of its own.
+            more = len(seen) > known or len(devices) >= limit
+            return Page(devices, str(offset + len(devices)) if more else None)
+
+        return await all_pages("Nautobot", fetch)
+
+    def _counts(self, device: _Device, roles: frozenset[str]) -> bool:
+        status, role = (named.name.casefold() if named else "" for named in (device.status, device.role))
+        return role in roles and status not in self._excluded
+
+    def _cabling(self, switches: Sequence[_Device], inventory: Inventory) -> Cabling:
+        node_of = {identity.instance: name for name, identity in inventory.members.items()}
+
+        def host_name(device: _Device) -> str:
+            name = device.name or device.id
+            return node_of.get(device.id) or node_of.get(name) or node_of.get(device.serial or device.id) or name
+
+        peers = (peer for switch in switches for peer in switch.peers())
+        hosts = {peer.id: host_name(peer) for peer in peers if self._counts(peer, self._host_roles)}
+        names = {switch.id: switch.name or switch.id for switch in switches}
+        cables = ((switch.id, peer.id) for switch in switches for peer in switch.peers())
+        return replace(cabling_between("Nautobot", hosts, names, cables), trim_tiers=self.params.trim_tiers)
+
+
+def _listed(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _folded(names: str | Sequence[str]) -> frozenset[str]:
+    return frozenset(name.strip().casefold() for name in _listed(names))

@@ -1,0 +1,143 @@
+"""Provider `ufm`: InfiniBand cabling from NVIDIA UFM, with no ssh and no privileged pod."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from pipeline.clients.http import basic, bearer, check_url, said
+from pipeline.errors import UpstreamError
+from pipeline.model.findings import Findings
+from pipeline.model.inventory import Inventory
+from pipeline.runtime.components import Provider, ProviderContext
+from pipeline.supervision import compute
+from pipeline.text import some
+from stages.discovery.providers.fabrics.devices import nothing_cabled
+from stages.discovery.providers.fabrics.infiniband.options import FabricOptions, ScanReader
+from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch, port_key
+from stages.discovery.providers.rest import (
+    TLS_PARAMS,
+    PasswordCredentials,
+    TokenCredentials,
+    Wire,
+    api_of,
+    credentials_of,
+)
+
+# Both lists come in one piece, at about 1 kB a link.
+_MAX_REPLY_BYTES = 512 << 20
+_GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE).fullmatch
+_NAMED_END = re.compile(r"\b([0-9a-f]{16})_([0-9]{1,3})\b", re.IGNORECASE).findall
+
+
+class UfmParams(FabricOptions, frozen=True):
+    api_url: str
+    ca_file: str = ""
+    insecure_skip_verify: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_url(self.api_url, "apiUrl")
+
+
+class _System(Wire, frozen=True):
+    type: str
+    guid: str | None = None
+    system_guid: str | None = None
+    system_name: str | None = None
+
+
+class _Link(Wire, frozen=True):
+    source_guid: str
+    destination_guid: str
+    # Both ends, as `GUID_PORT:GUID_PORT`. These GUIDs are the adapters' own, and the two above are their systems'.
+    name: str | None = None
+    source_port: int = 1
+    destination_port: int = 1
+    source_port_dname: str | None = None
+    destination_port_dname: str | None = None
+    source_port_node_description: str | None = None
+    destination_port_node_description: str | None = None
+
+
+class _End(Wire, frozen=True):
+    guid: str
+    port: int
+    device: str | None
+    description: str | None
+
+
+class UfmProvider(Provider[UfmParams]):
+    endpoint_params = ("apiUrl", *TLS_PARAMS)
+
+    def __init__(self, params: UfmParams, context: ProviderContext) -> None:
+        super().__init__(params, context)
+        if "token" in map(str.lower, context.credentials or ()):
+            root, auth = "ufmRestV3", bearer(credentials_of(context, TokenCredentials).token, "Basic")
+        else:
+            user = credentials_of(context, PasswordCredentials)
+            root, auth = "ufmRest", basic(user.username, user.password)
+        server = re.sub(r"(/ufmRest(V3)?)?/*$", "", params.api_url)
+        api = api_of(context, params, "UFM", f"{server}/{root}/resources")
+        self._api = replace(api, auth=auth, timeout=120, max_bytes=_MAX_REPLY_BYTES)
+        self._reader = ScanReader(params, context.files)
+
+    def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
+        return self._reader.sources()
+
+    async def discover(self, inventory: Inventory | None) -> Findings:
+        assert inventory is not None
+        systems = await self._api.get("systems", list[_System])
+        links = await self._api.get("links", list[_Link])
+        scan = await compute(lambda: _scan(systems, links), size=len(links))
+        return Findings(await self._reader.cabling(scan, inventory.members))
+
+
+def _scan(systems: Sequence[_System], links: Sequence[_Link]) -> Scan:
+    known = {_guid(guid): system for system in systems for guid in (system.system_guid, system.guid) if guid}
+    switches = {guid: Switch(one.system_name or "", {}) for guid, one in known.items() if one.type == "switch"}
+    peers: dict[str, set[str]] = {guid: set() for guid in switches}
+    strangers: set[str] = set()
+    for link in links:
+        source, destination = _ends(link)
+        for near, far in ((source, destination), (destination, source)):
+            system = known.get(far.guid)
+            # A host's further adapters need not be listed. A switch's port is described as `switch:port`.
+            if not system and (not far.description or ":" in far.description):
+                strangers.add(f"0x{far.guid}")
+            elif near.guid in switches and far.guid in switches:
+                peers[near.guid].add(f"S-{far.guid}")
+            elif near.guid in switches and (not system or system.type == "host"):
+                description = far.description or f"{(system and system.system_name) or ''} {far.device or ''}"
+                switches[near.guid].adapters[port_key(_adapter(link, near, far), str(far.port))] = description
+    if not any(switch.adapters for switch in switches.values()):
+        raise nothing_cabled("UFM")
+    return Scan(
+        {f"S-{guid}": replace(switch, peers=tuple(sorted(peers[guid]))) for guid, switch in switches.items()},
+        f"UFM has links to devices that are not among its systems ({some(sorted(strangers))})" if strangers else "",
+    )
+
+
+def _ends(link: _Link) -> tuple[_End, _End]:
+    return (
+        _End(_guid(link.source_guid), link.source_port, link.source_port_dname, link.source_port_node_description),
+        _End(
+            _guid(link.destination_guid),
+            link.destination_port,
+            link.destination_port_dname,
+            link.destination_port_node_description,
+        ),
+    )
+
+
+def _adapter(link: _Link, switch: _End, host: _End) -> str:
+    """The GUID of the host's adapter. Without it, two adapters of one host on one leaf would count as one."""
+    named = {guid.lower() for guid, port in _NAMED_END(link.name or "") if int(port) == host.port} - {switch.guid}
+    return named.pop() if len(named) == 1 else host.guid
+
+
+def _guid(text: str) -> str:
+    if not (found := _GUID(text)):
+        raise UpstreamError(f"UFM sent {said(text)} in place of a GUID", transient=False)
+    return found[1].lower().zfill(16)

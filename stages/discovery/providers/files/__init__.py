@@ -1,0 +1,1 @@
+"""Providers that read a file which already gives each node's place."""

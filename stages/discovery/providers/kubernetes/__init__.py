@@ -1,0 +1,1 @@
+"""Providers that read only what Kubernetes holds."""

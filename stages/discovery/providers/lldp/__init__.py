@@ -1,7 +1,0 @@
-"""Ethernet fabrics, from the switches that each node hears over LLDP. That gives one tier."""
-
-from stages.discovery.providers.lldp.bm import BareMetalProvider
-from stages.discovery.providers.lldp.k8s import KubernetesProvider
-from stages.discovery.providers.lldp.sim import SimProvider
-
-__all__ = ["BareMetalProvider", "KubernetesProvider", "SimProvider"]

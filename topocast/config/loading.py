@@ -1,0 +1,114 @@
+"""Loads a config file and the files that it names."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from pipeline.clients import Clients
+from pipeline.clients.files import read_bytes
+from pipeline.errors import InputError
+from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
+from pipeline.reading.params import convert
+from pipeline.runtime.state import FileBackend, StateStore
+from pipeline.secrets import protect_credentials
+from topocast.config.settings import Settings
+
+DEFAULT_PATHS = (Path("/etc/topocast/config.yaml"), Path("/etc/topograph/topograph-config.yaml"))
+
+# The variables that a config has replaced, as they were, so that a reload starts from the same ones.
+_replaced_variables: dict[str, str | None] = {}
+
+
+class Config(Struct, frozen=True):
+    settings: Settings
+    # Relative paths count from this file's folder.
+    path: Path
+    credentials: dict[str, Any] | None = None
+    unknown_keys: tuple[str, ...] = ()
+
+    def resolve(self, name: str) -> Path:
+        return self.path.absolute().parent / name
+
+    @property
+    def model_dir(self) -> Path | None:
+        return self.resolve(self.settings.model_dir) if self.settings.model_dir else None
+
+    def own_files(self) -> dict[str, Path]:
+        """The files that no sink may write, by what messages call them."""
+        names = {"the stateFile": self.settings.state_file, "the credentials file": self.settings.credentials_path}
+        return {"the config": self.path} | {what: self.resolve(name) for what, name in names.items() if name}
+
+    def state_store(self, clients: Clients, *, read_only: bool = False) -> StateStore:
+        if name := self.settings.state_config_map:
+            from topocast.config.state_config_map import ConfigMapBackend
+
+            return StateStore(ConfigMapBackend(clients, name), read_only=read_only)
+        return StateStore(FileBackend(self.state_path()), read_only=read_only)
+
+    def state_path(self) -> Path:
+        if self.settings.state_file:
+            return self.resolve(self.settings.state_file)
+        from hashlib import sha256
+
+        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+        folder = os.environ.get("STATE_DIRECTORY", "").split(":")[0] or Path(home, "topocast")
+        # Links are not followed: a mounted ConfigMap's real path changes with every edit.
+        digest = sha256(os.fsencode(os.path.normpath(self.path.absolute()))).hexdigest()[:12]
+        return Path(folder, f"{self.path.stem[:100]}-{digest}.json")
+
+
+@contextmanager
+def blamed_on(place: object) -> Iterator[None]:
+    """Put the file or key `place` in front of any complaint about the input."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}", status=error.status) from error
+
+
+def find_config(given: Path | None) -> Path:
+    if found := given or next((path for path in DEFAULT_PATHS if path.exists()), None):
+        return found
+    raise InputError(f"there is no config at {' or '.join(map(str, DEFAULT_PATHS))}; name one with -c FILE")
+
+
+def load_config(path: Path) -> Config:
+    document = _load(path)
+    unknown: list[str] = []
+    with blamed_on(path):
+        if document is None:
+            raise InputError("the file is empty")
+        settings = convert(document, Settings, unknown=unknown)
+        credentials = None
+        if settings.credentials_path:
+            with blamed_on("credentialsPath"):
+                credentials = _load_credentials(path.absolute().parent / settings.credentials_path)
+    return Config(settings, path, credentials, tuple(unknown))
+
+
+def _load(path: Path) -> Any:
+    return load_document(read_bytes(path, MAX_DOCUMENT_BYTES), str(path))
+
+
+def _load_credentials(path: Path) -> dict[str, Any]:
+    credentials = convert(_load(path) or {}, dict[str, Any], str(path), secret=True)
+    protect_credentials(credentials, configured=True)
+    return credentials
+
+
+def apply_environment(settings: Settings) -> None:
+    """Put `env` and `kubeClient` into the process's environment. `PATH` is added to, as in Topograph."""
+    for name, original in _replaced_variables.items():
+        if original is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = original
+    _replaced_variables.clear()
+    limits = {"KUBE_QPS": settings.kube_client.qps, "KUBE_BURST": settings.kube_client.burst}
+    for name, value in (settings.env | {name: str(limit) for name, limit in limits.items() if limit}).items():
+        _replaced_variables[name] = original = os.environ.get(name)
+        os.environ[name] = f"{original}{os.pathsep}{value}" if name == "PATH" and original else value

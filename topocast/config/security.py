@@ -1,0 +1,73 @@
+"""TLS and the bearer token, read from the files that the config names."""
+
+import ssl
+
+from msgspec import Struct
+
+from pipeline.clients.files import read_bytes
+from pipeline.errors import InputError
+from pipeline.reading.encoding import decode_text
+from pipeline.secrets import protect
+from topocast.config.loading import Config, blamed_on
+
+_MAX_FILE_BYTES = 1 << 20
+
+
+class Security(Struct, frozen=True):
+    tls: ssl.SSLContext | None = None
+    token: str | None = None
+    # For a standby's calls to the leader.
+    peer_tls: ssl.SSLContext | None = None
+
+
+def load_security(config: Config) -> Security:
+    http = config.settings.http
+    with blamed_on(config.path):
+        token = _token(config) if http.token_file else None
+        return Security(_tls(config), token, _peer_tls(config)) if http.ssl else Security(token=token)
+
+
+def _peer_tls(config: Config) -> ssl.SSLContext:
+    """No certificate names a pod's address. Replicas share one, so that alone is trusted."""
+    certificate = config.resolve(config.settings.ssl.cert)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    leaf, end, _ = certificate.read_text(errors="ignore").partition(ssl.PEM_FOOTER)
+    context.load_verify_locations(cadata=leaf[leaf.index(ssl.PEM_HEADER) :] + end)
+    context.load_cert_chain(certificate, config.resolve(config.settings.ssl.key), password="")
+    return context
+
+
+def _token(config: Config) -> str:
+    path = config.resolve(config.settings.http.token_file)
+    with blamed_on("http.tokenFile"):
+        token = decode_text(read_bytes(path, _MAX_FILE_BYTES), str(path)).strip()
+        if len(token.split()) != 1:
+            raise InputError(f"{path} must hold one token and nothing else")
+    protect(token, configured=True)
+    return token
+
+
+def _tls(config: Config) -> ssl.SSLContext:
+    files = config.settings.ssl
+    needed = {"cert": files.cert, "key": files.key}
+    if files.ca_cert or files.require_client_cert:
+        needed["ca_cert"] = files.ca_cert
+    for key, name in needed.items():
+        with blamed_on(f"ssl.{key}"):
+            if not name:
+                raise InputError("is required with http.ssl")
+            read_bytes(config.resolve(name), _MAX_FILE_BYTES)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        # The password keeps OpenSSL from prompting for one.
+        context.load_cert_chain(config.resolve(files.cert), config.resolve(files.key), password="")
+        if files.require_client_cert:
+            context.load_verify_locations(config.resolve(files.ca_cert))
+            context.verify_mode = ssl.CERT_REQUIRED
+    except ssl.SSLError as error:
+        raise InputError(
+            f"ssl: the files must be PEM, and the key unencrypted and the certificate's: {error}"
+        ) from error
+    return context

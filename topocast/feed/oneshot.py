@@ -1,0 +1,81 @@
+"""One batch through the same stages that a server runs, for the commands that then exit."""
+
+from pathlib import Path
+
+import anyio
+from msgspec.structs import replace
+
+from pipeline.clients import Clients
+from pipeline.errors import Failure
+from pipeline.model.topology import Topology, Unplaced
+from pipeline.runtime.messages import Outcome
+from pipeline.runtime.state import Memory, StateStore
+from pipeline.runtime.status import Board
+from pipeline.secrets import protect_credentials
+from pipeline.telemetry.logs import log
+from stages.sink import Sink
+from topocast.config.loading import Config
+from topocast.config.settings import Settings
+from topocast.feed.actors import Feed
+from topocast.feed.inputs import Input
+from topocast.feed.request import EngineRequest
+from topocast.feed.wiring import Blueprint, Wiring
+
+
+async def discover_once(
+    blueprint: Blueprint, settings: Settings, memory: Memory | None = None, board: Board | None = None
+) -> Outcome:
+    """The first outcome of a feed, with no source or sink running. With `memory`, the guard and names apply."""
+    feed = Feed(replace(blueprint, sources={}, sinks=()), settings, board)
+    if memory:
+        feed.differ.remember_in(memory)
+    with feed.outcomes.subscribe() as mailbox:
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(feed.run)
+            feed.trigger("command", "asked on the command line", immediate=True)
+            outcome = await mailbox.receive()
+            feed.stop()
+    return outcome
+
+
+class InputRun:
+    """Works on a command's INPUT, with default settings and no saved state."""
+
+    def __init__(self, source: Input, clients: Clients) -> None:
+        self._input = source
+        self._wiring = Wiring(Config(Settings(), Path(source.name)), clients, StateStore(), source.files)
+
+    def sink(self, engine: EngineRequest) -> Sink:
+        sink = self._wiring.request_sink(engine)
+        self._warn()
+        return sink
+
+    async def discover(self, sink: Sink | None = None) -> tuple[Outcome, Topology]:
+        """The topology for `sink`, or just to look at. Raises the discovery's error."""
+        request = self._input.request
+        chosen = request.provider
+        protect_credentials(chosen.creds or {})
+        provider = self._wiring.provider(chosen.name, chosen.params, "provider.params", chosen.creds or None)
+        self._warn()
+        kubernetes = bool(sink and sink.engine.uses_kubernetes)
+        outcome = await discover_once(
+            self._wiring.lone_feed(provider, request.nodes, kubernetes=kubernetes), Settings()
+        )
+        topology = outcome.topology(guarded=bool(sink and sink.engine.targets()))
+        if isinstance(topology, Failure):
+            raise topology.error()
+        return outcome, self._limited(topology) if self._input.kind == "model" else topology
+
+    def _limited(self, topology: Topology) -> Topology:
+        """Provider `test` keeps its whole model whatever is asked for, but `--nodes` means only those."""
+        if (wanted := topology.requested) is None:
+            return topology
+        nodes = {name: node for name, node in topology.nodes.items() if node.instance in wanted}
+        unplaced = {name: node for name, node in topology.unplaced.items() if node.instance in wanted}
+        asked = {name for group in self._input.request.nodes for name in group.instances.values()}
+        unplaced |= dict.fromkeys(asked - nodes.keys() - unplaced.keys(), Unplaced("the model has no such host"))
+        return replace(topology, nodes=nodes, unplaced=unplaced)
+
+    def _warn(self) -> None:
+        while self._wiring.unknown_keys:
+            log.warning(f"{self._input.name}: {self._wiring.unknown_keys.pop(0)}")

@@ -1,0 +1,179 @@
+"""Where one node is, and why: the JSON of `GET /v1/node`, and its text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.errors import Failure, InputError
+from pipeline.model.hostlist import compress
+from pipeline.model.topology import Node, Problem, Topology
+from pipeline.supervision import attempt, compute
+from pipeline.text import counted, nearest, one_line, quoted, some
+from stages.sink import Sink
+from topocast.reports.fabric_text import problem_lines, verdict_lines
+from topocast.reports.snapshot import Sight, Verdict
+from topocast.reports.terminal import Line, heading, table
+
+_EXPLAIN_SECONDS = 30.0
+# Comparing spellings is slow, so larger clusters get only the exact kinds of match.
+_SPELL_CHECKED_NODES = 5_000
+
+
+class Switch(Struct, frozen=True):
+    """A real switch."""
+
+    id: str
+    description: str | None = None
+
+    def __str__(self) -> str:
+        return one_line(f"{self.description} ({self.id})" if self.description else self.id)
+
+
+class Hop(Struct, frozen=True):
+    """One tier of a node's path: the name that outputs show, the nodes below it and the real switches behind it."""
+
+    id: str
+    name: str
+    nodes: int
+    switches: Sequence[Switch]
+
+
+class NodeReport(Struct, frozen=True, kw_only=True, rename="camel"):
+    """An unplaced node has a `reason`. `cables` holds the switch at the end of each, if the provider saw cables."""
+
+    name: str
+    revision: int
+    discovery: Verdict
+    instance: str
+    region: str
+    path: Sequence[str]
+    domain: str | None
+    sub_domain: str | None
+    labels: Mapping[str, str]
+    reason: str | None
+    tiers: Sequence[Hop]
+    cables: Sequence[Switch]
+    # Host lists, the node included.
+    same_leaf: str
+    same_domain: str
+    problems: Sequence[Problem]
+    sinks: Mapping[str, str | None] = {}
+
+
+async def report_on(name: str, sight: Sight, sinks: Sequence[Sink]) -> NodeReport:
+    topology = sight.snapshot.topology
+    size = len(topology.nodes) + len(topology.unplaced)
+    report = await compute(partial(_report, name, sight), size=size)
+    said: dict[str, str | None] = {}
+    for sink in sinks if sight.snapshot.revision else ():
+        explain = partial(compute, partial(sink.engine.explain, name, topology), size=size)
+        answer = await attempt(explain, what=f"sink {sink.name}", timeout=_EXPLAIN_SECONDS)
+        said[sink.name] = f"cannot say: {answer.message}" if isinstance(answer, Failure) else answer
+    return replace(report, sinks=said)
+
+
+def _report(name: str, sight: Sight) -> NodeReport:
+    topology = sight.snapshot.topology
+    unplaced = topology.unplaced.get(name)
+    node = Node(unplaced.instance, unplaced.region) if unplaced else topology.nodes.get(name)
+    if node is None:
+        raise InputError(_why_unknown(name, sight), status=404)
+
+    def real(switches: Sequence[str]) -> list[Switch]:
+        return [Switch(switch, topology.descriptions.get(switch) or None) for switch in switches]
+
+    others = topology.nodes.items()
+    tiers = [
+        Hop(
+            switch,
+            topology.switch_names.get(switch, switch),
+            sum(switch in other.path for _, other in others),
+            real(topology.groups.get(switch, ())),
+        )
+        for switch in node.path
+    ]
+    cables = topology.links.get(name, ())
+    own = {*cables} or {switch.id for hop in tiers[:1] for switch in hop.switches}
+    return NodeReport(
+        name=name,
+        revision=sight.snapshot.revision,
+        discovery=replace(sight.verdict, would_lose=[name] if name in sight.verdict.would_lose else []),
+        instance=node.instance,
+        region=node.region,
+        path=node.path,
+        domain=node.domain,
+        sub_domain=node.sub_domain,
+        labels=node.labels,
+        reason=unplaced.reason if unplaced else None,
+        tiers=tiers,
+        cables=real(cables),
+        same_leaf=compress(n for n, other in others if other.path == node.path) if node.path else "",
+        same_domain=compress(n for n, other in others if other.domain == node.domain) if node.domain else "",
+        problems=[p for p in topology.problems if (name in p.nodes if p.nodes else not own.isdisjoint(p.switches))],
+    )
+
+
+def _why_unknown(name: str, sight: Sight) -> str:
+    topology, verdict = sight.snapshot.topology, sight.verdict
+    if not topology.nodes:
+        return f"there is no node {quoted(name)}, since nothing is published yet: {verdict.error or verdict.state}"
+    hint = f"did you mean {some(close)}?" if (close := _close_to(name, topology)) else "it is not in the list of nodes"
+    return f"there is no node {quoted(name)}; {hint}"
+
+
+def _close_to(name: str, topology: Topology) -> list[str]:
+    short = name.lower().partition(".")[0]
+    names = [*topology.nodes, *topology.unplaced]
+    close = [other for other in names if other.lower().partition(".")[0] == short]
+    close += [other for other, node in topology.nodes.items() if node.instance == name]
+    if not close and len(names) <= _SPELL_CHECKED_NODES and (spelling := nearest(name, names)):
+        return [spelling]
+    return close
+
+
+def node_lines(report: NodeReport) -> Iterator[Line]:
+    yield from verdict_lines(report.discovery, report.revision)
+    yield [(one_line(report.name), "bold"), (f" is unplaced: {one_line(report.reason)}" if report.reason else "", "")]
+    facts = {
+        "instance": report.instance,
+        "region": report.region,
+        "domain": report.domain,
+        "sub-domain": report.sub_domain,
+        "same domain": report.same_domain,
+        "same leaf": report.same_leaf,
+        "labels": ", ".join(f"{key}={value}" for key, value in sorted(report.labels.items())),
+    }
+    yield from table([(fact, one_line(value)) for fact, value in facts.items() if value], indent="  ")
+    if report.tiers:
+        yield from heading("Path, closest switch first")
+        yield from table([_hop_row(tier, hop) for tier, hop in enumerate(report.tiers)], indent="  ")
+        yield from heading("Evidence")
+        yield from _evidence(report)
+    if report.problems:
+        yield from heading("Problems")
+        for problem in report.problems:
+            yield from problem_lines(problem)
+    if report.sinks:
+        yield from heading("Sinks")
+        yield from table(
+            [(name, one_line(said or "says nothing of it")) for name, said in report.sinks.items()], (), "  "
+        )
+
+
+def _hop_row(tier: int, hop: Hop) -> tuple[str, ...]:
+    name = hop.name if hop.name == hop.id else f"{hop.name} ({hop.id})"
+    behind = [*map(str, hop.switches)] if hop.switches != [Switch(hop.id)] else []
+    return f"tier {tier}", one_line(name), counted(hop.nodes, "node"), some(behind, 8)
+
+
+def _evidence(report: NodeReport) -> Iterator[Line]:
+    home = {switch.id for switch in report.tiers[0].switches}
+    if not report.cables:
+        yield "  No cables are on record for it here." if home else "  The provider gives this path as it stands."
+        return
+    inside = sum(cable.id in home for cable in report.cables)
+    yield f"  {counted(len(report.cables), 'cable')}, {inside} of them to the switches of its tier-0 group:"
+    for cable in report.cables:
+        yield [(f"    {cable}", ""), ("" if cable.id in home else "  outside the group", "yellow")]

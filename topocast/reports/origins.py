@@ -1,0 +1,90 @@
+"""Where a command gets the topology that it shows: from an INPUT, or from a config and its saved state."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.clients import Clients
+from pipeline.errors import Failure, InputError
+from pipeline.model.changes import Changes, Move
+from pipeline.model.topology import Unplaced
+from pipeline.runtime.messages import Snapshot
+from pipeline.runtime.status import Board
+from pipeline.runtime.stored_snapshot import CONFIG_FEED, FEED
+from pipeline.telemetry.logs import log
+from stages.sink import Sink
+from topocast.config.loading import Config, apply_environment, blamed_on, find_config, load_config
+from topocast.config.settings import Settings
+from topocast.feed.inputs import input_from, listed_nodes, read_argument
+from topocast.feed.oneshot import InputRun, discover_once
+from topocast.feed.request import EngineRequest
+from topocast.feed.wiring import Wiring
+from topocast.reports.snapshot import Sight, SnapshotDocument, Verdict, read_snapshot
+
+
+class Look(Struct, frozen=True):
+    sight: Sight
+    sinks: Sequence[Sink] = ()
+    # Why the discovery gave nothing. A held change is not a failure.
+    failure: Failure | None = None
+
+
+async def look_at_input(argument: str, nodes: str | None, clients: Clients) -> Look:
+    name, data = read_argument(argument)
+    if saved := read_snapshot(data, name):
+        return Look(_restored(saved, nodes))
+    source, sinks = input_from(argument, name, data, nodes), []
+    if source.kind == "request":
+        with blamed_on(name):
+            # Nothing is rendered, so a request need name no engine.
+            run = InputRun(replace(source, request=source.request.completed(Settings(engine="graph"))), clients)
+            sinks = [run.sink(source.request.engine)] if source.request.engine.name else []
+    else:
+        run = InputRun(source, clients)
+    outcome, topology = await run.discover(*sinks)
+    verdict = Verdict("degraded", outcome.degraded) if outcome.degraded else Verdict()
+    # With no time or trace, the same input always gives the same bytes.
+    return Look(Sight(Snapshot(1, topology), verdict), sinks)
+
+
+def _restored(saved: SnapshotDocument, nodes: str | None) -> Sight:
+    topology, told = saved.topology(), saved.changes
+    if nodes is not None:
+        wanted, absent = listed_nodes(nodes), Unplaced("the snapshot has no such node")
+        topology = replace(
+            topology,
+            nodes={name: topology.nodes[name] for name in wanted if name in topology.nodes},
+            unplaced={name: topology.unplaced.get(name, absent) for name in wanted if name not in topology.nodes},
+        )
+    moves = tuple(Move(moved.node, moved.before.node(), moved.after.node()) for moved in told.moved)
+    changes = Changes(tuple(told.added), tuple(told.removed), moves)
+    snapshot = Snapshot(saved.revision, topology, changes, saved.published or 0, saved.trace_id or "")
+    return Sight(snapshot, saved.discovery)
+
+
+def prepared_config(path: Path | None) -> Config:
+    config = load_config(find_config(path))
+    apply_environment(config.settings)
+    return config
+
+
+async def look_at_config(config: Config, clients: Clients) -> Look:
+    """Discover as `serve` would at its start. The saved state is read, and never written."""
+    settings, store, board = config.settings, config.state_store(clients, read_only=True), Board()
+    wiring = Wiring(config, clients, store)
+    blueprint = wiring.configured_feed()
+    for warning in wiring.unknown_keys:
+        log.warning(f"{config.path}: {warning}")
+    with blamed_on(config.path):
+        if not settings.provider_name:
+            raise InputError("provider: is not set, so there is nothing to discover; name one")
+        # `feed` raises what `default_feed` passes over: a parameter that is left to requests.
+        blueprint = blueprint or wiring.default_feed() or wiring.feed()
+        sinks = blueprint.sinks
+        if not sinks and settings.engine:
+            sinks = [wiring.request_sink(EngineRequest(settings.engine, settings.engine_params))]
+    await store.load()
+    outcome = await discover_once(blueprint, settings, store.memory(FEED, CONFIG_FEED), board)
+    return Look(Sight.of(board), sinks, None if outcome.hold else outcome.failure)

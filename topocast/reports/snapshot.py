@@ -1,0 +1,170 @@
+"""The JSON of `GET /v1/snapshot` and `show --json`. Users save it, so fields may be added but never changed."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from pipeline.errors import InputError
+from pipeline.model.changes import Changes
+from pipeline.model.topology import MAX_TIERS, Node, Problem, Topology, Unplaced
+from pipeline.reading.encoding import decode_text, encoding_of
+from pipeline.runtime.messages import Snapshot
+from pipeline.runtime.status import Board, State
+from pipeline.text import one_line
+
+# People note above a saved file when and why they saved it.
+_OPENING = re.compile(r"\s*+(?:(?:#|//).*+\s*+)*+(?=\{)").match
+_REVISION_KEY = re.compile(r'"revision"\s*:')
+# That many domains of one small size are another kind of machine, and no fault.
+_A_KIND = 3
+
+
+class Place(Struct, frozen=True, gc=False, kw_only=True, rename="camel"):
+    """Where a node is. `path` holds switch IDs, closest first."""
+
+    instance: str = ""
+    path: Annotated[tuple[str, ...], Meta(max_length=2 * MAX_TIERS)]
+    domain: str | None = None
+    sub_domain: str | None = None
+
+    @classmethod
+    def of(cls, node: Node) -> "Place":
+        return cls(instance=node.instance, path=node.path, domain=node.domain, sub_domain=node.sub_domain)
+
+    def node(self) -> Node:
+        return Node(self.instance, "", self.path, self.domain or None, self.sub_domain or None)
+
+
+class Moved(Struct, frozen=True, gc=False, rename={"before": "from", "after": "to"}):
+    """A node that has another path or domain."""
+
+    node: str
+    before: Place
+    after: Place
+
+
+class ChangeList(Struct, frozen=True):
+    """The nodes that gained a place, lost it or moved. `counts` stay true where the lists are cut short."""
+
+    added: Sequence[str] = ()
+    removed: Sequence[str] = ()
+    moved: Sequence[Moved] = ()
+    counts: Mapping[str, int] = {}
+
+    @classmethod
+    def of(cls, changes: Changes, limit: int | None = None) -> "ChangeList":
+        return cls(
+            changes.added[:limit],
+            changes.removed[:limit],
+            [Moved(move.node, Place.of(move.before), Place.of(move.after)) for move in changes.moved[:limit]],
+            {"added": len(changes.added), "removed": len(changes.removed), "moved": len(changes.moved)},
+        )
+
+
+class Verdict(Struct, frozen=True, rename="camel"):
+    """How the latest discovery ended. While change `change` is held, `wouldLose` lists the nodes at stake."""
+
+    state: State = "ok"
+    error: str | None = None
+    change: str | None = None
+    would_lose: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, board: Board) -> "Verdict":
+        health = board.discovery
+        return cls(health.state, health.error, health.change, board.hold.lost if board.hold else ())
+
+
+class DomainSize(Struct, frozen=True):
+    """A domain's number of nodes, and how many it lacks of the usual size."""
+
+    nodes: int
+    missing: int = 0
+
+
+class SnapshotDocument(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The topology. Revision 0 means that nothing is published yet. Times are seconds since the epoch."""
+
+    revision: int
+    published: float | None = None
+    trace_id: str | None = None
+    discovery: Verdict = Verdict()
+    nodes: Mapping[str, Place]
+    unplaced: Mapping[str, str] = {}
+    domains: Mapping[str, DomainSize] = {}
+    switch_names: Mapping[str, str] = {}
+    groups: Mapping[str, tuple[str, ...]] = {}
+    descriptions: Mapping[str, str] = {}
+    problems: Sequence[Problem] = ()
+    changes: ChangeList = ChangeList()
+
+    def topology(self) -> Topology:
+        return Topology(
+            {name: place.node() for name, place in self.nodes.items()},
+            {name: Unplaced(reason) for name, reason in self.unplaced.items()},
+            self.switch_names,
+            groups=self.groups,
+            problems=self.problems,
+            descriptions=self.descriptions,
+        )
+
+
+class Sight(Struct, frozen=True):
+    """A snapshot, and how the discovery after it ended."""
+
+    snapshot: Snapshot
+    verdict: Verdict = Verdict()
+
+    @classmethod
+    def of(cls, board: Board) -> "Sight":
+        return cls(board.snapshot or Snapshot(0, board.unpublished), Verdict.of(board))
+
+    def document(self) -> SnapshotDocument:
+        snapshot, topology = self.snapshot, self.snapshot.topology
+        described = topology.descriptions
+        return SnapshotDocument(
+            revision=snapshot.revision,
+            published=snapshot.published or None,
+            trace_id=snapshot.trace_id or None,
+            discovery=self.verdict,
+            nodes={name: Place.of(topology.nodes[name]) for name in sorted(topology.nodes)},
+            unplaced={name: topology.unplaced[name].reason for name in sorted(topology.unplaced)},
+            domains=domain_sizes(Counter(node.domain for node in topology.nodes.values() if node.domain)),
+            switch_names=topology.switch_names,
+            groups=topology.groups,
+            descriptions={s: described[s] for group in topology.groups.values() for s in group if described.get(s)},
+            problems=topology.problems,
+            changes=ChangeList.of(snapshot.changes),
+        )
+
+
+def domain_sizes(sizes: Mapping[str, int]) -> dict[str, DomainSize]:
+    """The usual size is the largest that a third of the nodes enjoy, so one overfull domain does not set it."""
+    times, total = Counter(sizes.values()), sum(sizes.values())
+    usual = covered = 0
+    for usual in sorted(times, reverse=True):
+        if (covered := covered + usual * times[usual]) * 3 >= total:
+            break
+    missing = {size: 0 if size * 2 <= usual and times[size] >= _A_KIND else max(usual - size, 0) for size in times}
+    return {name: DomainSize(sizes[name], missing[sizes[name]]) for name in sorted(sizes)}
+
+
+def read_snapshot(data: bytes, name: str) -> SnapshotDocument | None:
+    """The snapshot saved in file `name`. `None` if the file is of another kind."""
+    if not (opening := _OPENING(data[:4096].decode(encoding_of(data), "replace").replace("\r\n", "\n"))):
+        return None
+    text = decode_text(data, name)[opening.end() :]
+    if not _REVISION_KEY.search(text):
+        return None
+    try:
+        if "revision" not in msgspec.json.decode(text, type=dict[str, msgspec.Raw]):
+            return None
+        return msgspec.json.decode(text, type=SnapshotDocument)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(
+            f"{name} is not a whole snapshot: {one_line(str(error))}; save one with topocast show --json"
+        ) from error

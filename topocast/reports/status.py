@@ -1,0 +1,74 @@
+"""The JSON of `GET /v1/status`, `GET /v1/events` and `POST /v1/accept`."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from pipeline.reading.params import Params
+from pipeline.runtime.status import DiscoveryHealth, Health, Revision, SinkHealth
+from topocast.reports.snapshot import ChangeList
+
+
+class ChangeEvent(Struct, frozen=True, rename="camel"):
+    """One published revision."""
+
+    revision: int
+    published: float
+    trace_id: str
+    changes: ChangeList
+
+    @classmethod
+    def of(cls, revision: Revision, limit: int) -> "ChangeEvent":
+        return cls(revision.revision, revision.published, revision.trace_id, ChangeList.of(revision.changes, limit))
+
+
+class HeldChange(Struct, frozen=True):
+    """A change that the loss guard keeps back: how many nodes would lose their place, and the first of them."""
+
+    change: str
+    feed: str
+    count: int
+    lost: Sequence[str]
+
+
+class FeedStatus(Struct, frozen=True):
+    """A feed that a request opened."""
+
+    provider: str
+    revision: int
+    nodes: int
+    discovery: DiscoveryHealth
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """`nodes` counts the inventory. `shown` is the feed that the page shows, and `recent` holds its last revisions."""
+
+    version: str
+    time: float
+    provider: str
+    revision: int
+    nodes: int
+    unplaced: Mapping[str, str]
+    sources: Mapping[str, Health]
+    discovery: DiscoveryHealth
+    sinks: Mapping[str, SinkHealth]
+    config: Health
+    state: Health
+    feeds: Mapping[str, FeedStatus]
+    held: Sequence[HeldChange]
+    shown: str
+    recent: Sequence[ChangeEvent]
+
+
+class AcceptRequest(Params, frozen=True):
+    """The ID of the held change."""
+
+    change: str
+
+
+class Accepted(Struct, frozen=True):
+    """The change is published, as that revision of that feed."""
+
+    change: str
+    feed: str
+    revision: int

@@ -1,0 +1,1 @@
+"""A running server's work: its feeds, requests, leader election and reloads."""

@@ -1,0 +1,96 @@
+"""Follows the config and the files that it names. A bad version is refused, and the old one keeps running."""
+
+import signal
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from pipeline.clients.files import Signature, signature, watch_file
+from pipeline.errors import Failure, InputError
+from pipeline.supervision import attempt
+from pipeline.telemetry.logs import log
+from topocast.config.loading import Config, apply_environment, load_config
+from topocast.service.service import Service
+
+# An editor may write a file in several steps.
+_SETTLE_SECONDS = 0.3
+
+
+async def follow_config(service: Service, hangups: AsyncIterator[signal.Signals], last_read: Config) -> Config:
+    """Reload on each change. Returns a good config that the server has to be set up afresh for."""
+    watched = _signatures(service.config)
+    # Starting takes a while, and no watch was running then.
+    missed = _differs_on_disk(last_read)
+    while True:
+        if not missed:
+            await _next_change(watched, hangups)
+        missed = False
+        # Taken before each file is read, as it may change again while the reload is under way.
+        watched = {path: signature(path) for path in watched}
+        latest = service.config
+
+        async def reload() -> Config | None:
+            nonlocal latest
+            latest = load_config(service.config.path)
+            apply_environment(latest.settings)
+            if _foundations(latest) != _foundations(service.config):
+                Service(latest, service.clients, service.store)
+                return latest
+            service.reconfigure(latest)
+            return None
+
+        result = await attempt(reload, what="reloading the config")
+        if isinstance(result, Config):
+            return result
+        report_reload(service, result)
+        # A refused config may be waiting for a file that only it names.
+        named = _signatures(service.config) | _signatures(latest)
+        watched = {path: watched.get(path, now) for path, now in named.items()}
+
+
+def report_reload(service: Service, failure: Failure | None) -> None:
+    if failure:
+        apply_environment(service.config.settings)
+        log.error("the new config is refused, and the old one keeps running", error=failure.message)
+    else:
+        log.info("reloaded the config", config=str(service.config.path))
+    service.config_health.set("failing" if failure else "ok", failure.message if failure else None)
+    service.board.touch()
+
+
+async def _next_change(seen: Mapping[Path, Signature], hangups: AsyncIterator[signal.Signals]) -> None:
+    async with anyio.create_task_group() as tasks:
+
+        def changed() -> None:
+            tasks.cancel_scope.deadline = min(tasks.cancel_scope.deadline, anyio.current_time() + _SETTLE_SECONDS)
+
+        for path, last in seen.items():
+            tasks.start_soon(partial(watch_file, path, changed, since=last))
+        async for _ in hangups:
+            changed()
+
+
+def _differs_on_disk(config: Config) -> bool:
+    try:
+        return load_config(config.path) != config
+    except InputError:
+        return True
+
+
+def _signatures(config: Config) -> dict[Path, Signature]:
+    settings = config.settings
+    names = [settings.credentials_path, settings.http.token_file]
+    if settings.http.ssl:
+        names += [settings.ssl.cert, settings.ssl.key, settings.ssl.ca_cert]
+    paths = [config.path.absolute(), *(config.resolve(name) for name in names if name)]
+    return {path: signature(path) for path in paths}
+
+
+def _foundations(config: Config) -> tuple[object, ...]:
+    """What the socket, the lease, the state store and the shared clients were set up with."""
+    settings = config.settings
+    listener = settings.http.host, settings.http.port, settings.http.ssl, settings.ssl.require_client_cert
+    clients = settings.env, settings.kube_client
+    return listener, clients, settings.state_file, settings.state_config_map, settings.leader_election
