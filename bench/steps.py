@@ -18,14 +18,15 @@ from msgspec.structs import replace
 from bench.cluster import SIX_SINKS
 from pipeline import supervision
 from pipeline.clients import Clients, open_clients
+from pipeline.model.facet import FABRIC, Facet
 from pipeline.model.topology import Topology
-from pipeline.runtime.fanout import Fanout
-from pipeline.runtime.messages import Acceptance, Candidate, Observation, Outcome, Run
+from pipeline.runtime.messages import Answer, Candidate, Listing, Reading, Run, Scope
 from pipeline.runtime.state import StateStore
 from pipeline.runtime.status import Board
 from pipeline.telemetry.tracing import SpanRef
 from stages.diff import Differ
-from stages.normalize import candidate_of
+from stages.diff.guard import Rules
+from stages.normalize.reading import reading_of
 from topocast.config.loading import Config
 from topocast.config.settings import Settings, SinkSettings
 from topocast.feed.wiring import Wiring
@@ -34,6 +35,7 @@ from topocast.service.process import tune_interpreter
 Step = Callable[[], Awaitable[object]]
 
 _RUN = Run(1, SpanRef("0"))
+_SCOPE = Scope("bench")
 _TEXT_SINKS: list[dict[str, Any]] = [
     {"name": "slurm-tree", "engine": "slurm"},
     {"name": "slurm-block", "engine": "slurm", "params": {"plugin": "topology/block", "slurmVersion": "26.05"}},
@@ -49,11 +51,10 @@ async def _steps(folder: Path, clients: Clients) -> AsyncIterator[tuple[str, Ste
     ):
         discover = partial(wiring.provider(name, params, "", None).discover, None)
         yield f"discovery, {kind}", discover
-        observation = Observation(_RUN, await discover())
-        yield f"normalize, {kind}", partial(_normalize, observation)
-        yield f"diff, {kind}", partial(_diff, candidate_of(observation), _with_a_move(candidate_of(observation)))
-    topology = candidate_of(observation).topology
-    assert isinstance(topology, Topology)
+        answer = Answer(1, await discover(), _SCOPE)
+        yield f"normalize, {kind}", partial(_normalize, answer)
+        yield f"diff, {kind}", partial(_diff, reading_of(answer), _with_a_move(reading_of(answer)))
+    topology = await _diff(reading_of(answer))
     for sink in (*_TEXT_SINKS, *SIX_SINKS):
         yield (
             f"engine {sink.get('name', sink['engine'])}".replace("labels", "k8s"),
@@ -61,28 +62,26 @@ async def _steps(folder: Path, clients: Clients) -> AsyncIterator[tuple[str, Ste
         )
 
 
-async def _normalize(observation: Observation) -> Candidate:
-    return candidate_of(observation)
+async def _normalize(answer: Answer) -> Reading:
+    return reading_of(answer)
 
 
-def _with_a_move(candidate: Candidate) -> Candidate:
-    topology = candidate.topology
-    assert isinstance(topology, Topology)
-    name, node = next(iter(topology.nodes.items()))
-    return replace(candidate, topology=replace(topology, nodes={**topology.nodes, name: replace(node, domain="new")}))
+def _with_a_move(reading: Reading) -> Reading:
+    fabric = reading.facets[FABRIC]
+    assert isinstance(fabric, Facet)
+    name, path = next(iter(fabric.values.items()))
+    moved = replace(fabric, values={**fabric.values, name: ("new", *path[1:])})
+    return replace(reading, facets={**reading.facets, FABRIC: moved})
 
 
-async def _diff(*candidates: Candidate) -> None:
+async def _diff(*readings: Reading) -> Topology:
     """Publishes and saves a revision for each."""
     board = Board()
-    differ = Differ(max_loss=0.25, board=board)
-    differ.remember_in(StateStore().memory("feed", "bench"))
-    outbox, inbox = anyio.create_memory_object_stream[Candidate | Acceptance](len(candidates))
-    with outbox:
-        for candidate in candidates:
-            outbox.send_nowait(candidate)
-    await differ.run(inbox, Fanout[Outcome]())
-    assert board.revision == len(candidates), board.discovery.error
+    differ = Differ(Rules(), board, StateStore().memory("feed", "bench"))
+    for reading in readings:
+        await differ.judge(Candidate(_RUN, Listing([_SCOPE]), {_SCOPE.provider: reading}))
+    assert board.revision == len(readings), board.discovery.error
+    return board.topology
 
 
 async def _plan(wiring: Wiring, chosen: dict[str, Any], topology: Topology) -> None:

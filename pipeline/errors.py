@@ -1,6 +1,7 @@
 """Expected errors. A component says what went wrong and whether it may pass; the stages decide about retries."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.secrets import redact
 
@@ -39,6 +40,12 @@ class UpstreamError(TopocastError):
     """A service or command that we depend on failed."""
 
     default_status = 502
+    # The pause that the server asked for, in seconds.
+    retry_after = 0.0
+
+
+class NothingFoundError(UpstreamError):
+    """A provider could place no node. That is no fault if all of its nodes have left the cluster."""
 
 
 class Failure(Struct, frozen=True):
@@ -48,16 +55,21 @@ class Failure(Struct, frozen=True):
     status: int = 502
     transient: bool = False
     retried: bool = False
+    # Whether the provider answered, and had no node to place.
+    is_empty_answer: bool = False
 
     @classmethod
     def of(cls, error: TopocastError) -> "Failure":
-        return cls(redact(str(error)), error.status, error.transient, error.retried)
+        is_empty = isinstance(error, NothingFoundError)
+        # Guarantee 9: servers echo secrets in their errors.
+        message = redact(str(error))
+        return cls(message, error.status, error.transient, error.retried, is_empty)
 
     @classmethod
     def joined(cls, failures: "list[Failure]") -> "Failure":
         """The first failure, with the messages of all."""
         first, messages = failures[0], dict.fromkeys(failure.message for failure in failures)
-        return cls("; ".join(messages), first.status, first.transient, first.retried)
+        return replace(first, message="; ".join(messages))
 
     def error(self) -> TopocastError:
         return TopocastError(self.message, status=self.status, transient=self.transient, retried=self.retried)

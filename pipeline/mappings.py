@@ -1,13 +1,15 @@
 """Helpers for tables with an entry for each node, which are large and seldom change."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
-from itertools import compress, repeat
-from operator import is_not, ne
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping
+from itertools import compress, filterfalse, repeat
+from operator import ne
+from typing import Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
+R = TypeVar("R")
+T = TypeVar("T")
 
 _ABSENT = object()
 
@@ -21,7 +23,7 @@ def differing(old: Mapping[K, V], new: Mapping[K, V]) -> list[K]:
     keys = list(new)
     if keys == list(old):
         # In a large table each look-up is a trip to main memory, and walking two in step needs none.
-        return [key for key in compress(keys, map(is_not, old.values(), new.values())) if old[key] != new[key]]
+        return list(compress(keys, map(ne, old.values(), new.values())))
     changed = compress(keys, map(ne, map(old.get, keys, repeat(_ABSENT)), new.values()))
     return [*changed, *missing(old, new)]
 
@@ -30,7 +32,7 @@ def missing(wanted: Mapping[K, object], found: Mapping[K, object]) -> list[K]:
     """The keys of `wanted` that `found` lacks, in their order."""
     if wanted is found or (len(wanted) == len(found) and list(wanted) == list(found)):
         return []
-    return [key for key in wanted if key not in found]
+    return list(filterfalse(found.__contains__, wanted))
 
 
 def without(table: Mapping[K, V], keys: Collection[K]) -> Mapping[K, V]:
@@ -45,6 +47,28 @@ def without(table: Mapping[K, V], keys: Collection[K]) -> Mapping[K, V]:
 
 def only(table: Mapping[K, V], keys: Collection[K]) -> dict[K, V]:
     return {key: table[key] for key in keys if key in table}
+
+
+class Derived(Generic[V, R, T]):
+    """A value made from a row for each entry of a table. A row is made again only when its entry changes."""
+
+    def __init__(self, row_of: Callable[[V], R], combine: Callable[[Mapping[str, R]], T]) -> None:
+        self._row_of, self._combine = row_of, combine
+        self._table: Mapping[str, V] = {}
+        self._rows: dict[str, R] = {}
+        self._value = combine({})
+
+    def of(self, table: Mapping[str, V]) -> T:
+        """The same object as last time, unless a row differs. `table` must not be changed afterwards."""
+        keys = differing(self._table, table)
+        made = {key: self._row_of(table[key]) for key in keys if key in table}
+        if len(made) < len(keys) or not made.items() <= self._rows.items():
+            rows = self._rows | made
+            if len(made) < len(keys) or len(rows) > len(self._rows):
+                rows = only(rows, sorted(table))
+            self._rows, self._value = rows, self._combine(rows)
+        self._table = table
+        return self._value
 
 
 class Lru(OrderedDict[K, V]):

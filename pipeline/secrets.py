@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
+from pipeline.mappings import Lru
+
 MAX_PASSING_SECRETS = 1024
 # Masking shorter values would garble ordinary words.
 MIN_LENGTH = 5
@@ -11,7 +13,7 @@ MIN_LENGTH = 5
 _PUBLIC_KEYS = frozenset({"region", "org", "projectid", "workspaceid", "scopes", "token_url", "issuer_url"})
 
 _configured: dict[str, None] = {}
-_passing: dict[str, None] = {}
+_passing: Lru[str, None] = Lru(MAX_PASSING_SECRETS)
 
 
 def protect(secret: str, *, configured: bool = False) -> None:
@@ -21,10 +23,7 @@ def protect(secret: str, *, configured: bool = False) -> None:
     for spelling in (secret, quote(secret, safe="", errors="replace"), quote_plus(secret, errors="replace")):
         for form in (spelling, json.dumps(spelling)[1:-1]):
             if len(form) >= MIN_LENGTH:
-                known.pop(form, None)
                 known[form] = None
-    while len(_passing) > MAX_PASSING_SECRETS:
-        del _passing[next(iter(_passing))]
 
 
 def protect_credentials(credentials: Mapping[str, object], *, configured: bool = False) -> None:

@@ -27,15 +27,19 @@ def backoff(failures: int, *, first: float = 2.0, longest: float = 30.0) -> floa
 async def attempt(work: Callable[[], Awaitable[T]], *, what: str, timeout: float | None = None) -> T | Failure:
     """Run `work` under a deadline. Whatever goes wrong, a bug too, comes back as a `Failure`."""
     try:
+        # Guarantee 8: every wait has a deadline.
         with anyio.move_on_after(timeout):
             return await work()
     except Exception as raised:
-        error = sole_error(raised)
-        if isinstance(error, TopocastError):
-            return Failure.of(error)
-        log.error(f"unexpected error in {what}", exc_info=error)
-        return Failure(redact(f"unexpected error in {what}: {type(error).__name__}: {error}"), 500, transient=True)
+        return failure_of(raised, what)
     return Failure(f"{what} did not finish within {format_duration(timeout or 0)}", 504, transient=True)
+
+
+def failure_of(raised: Exception, what: str) -> Failure:
+    if isinstance(error := sole_error(raised), TopocastError):
+        return Failure.of(error)
+    log.error(f"unexpected error in {what}", exc_info=error)
+    return Failure(redact(f"unexpected error in {what}: {type(error).__name__}: {error}"), 500, transient=True)
 
 
 async def keep_running(

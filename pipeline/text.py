@@ -1,6 +1,7 @@
 """Small helpers for the words that operators read."""
 
 import re
+import time
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -35,6 +36,11 @@ def fnv1a_64(data: bytes) -> int:
     for byte in data:
         value = ((value ^ byte) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
     return value
+
+
+def clock_time(seconds: float) -> str:
+    """Seconds since the epoch, in the local time zone."""
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

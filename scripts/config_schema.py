@@ -30,7 +30,7 @@ _TYPES = {
     inspect.VarTupleType: "array",
     inspect.DictType: "object",
 }
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "pattern": "pattern"}
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum", "pattern": "pattern"}
 _LENGTHS = {"string": "Length", "array": "Items", "object": "Properties"}
 
 
@@ -95,6 +95,7 @@ def config_schema() -> Schema:
     _choose(schema, PROVIDERS, "provider", "providerParams", whole=False)
     _choose(schema, ENGINES, "engine", "engineParams", whole=False)
     _choose(keys["provider"]["anyOf"][1], PROVIDERS, "name", "params", whole=False)
+    _choose(keys["providers"]["items"], PROVIDERS, "name", "params", whole=True)
     _choose(keys["sources"]["anyOf"][0]["items"], SOURCES, "kind", "params", whole=True)
     _choose(keys["sinks"]["items"], ENGINES, "engine", "params", whole=True)
     registries: list[Registry[Any]] = [PROVIDERS, SOURCES, ENGINES]

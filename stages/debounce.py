@@ -13,6 +13,8 @@ from pipeline.telemetry.stage import STAGE_SECONDS
 from pipeline.telemetry.tracing import MAX_LINKS, LinkBudget, Span, SpanRef
 
 MAX_REASONS = 8
+# This stage empties its channel at once, so that only has to hold what sources say in one turn of the event loop.
+TRIGGER_BUFFER = 256
 
 
 class _Burst(Struct, frozen=True):
@@ -23,6 +25,7 @@ class _Burst(Struct, frozen=True):
     triggers: int = 0
     reasons: tuple[str, ...] = ()
     links: tuple[SpanRef, ...] = ()
+    providers: frozenset[str] = frozenset()
 
     def including(self, trigger: Trigger, quiet: float) -> "_Burst":
         now = anyio.current_time()
@@ -30,7 +33,11 @@ class _Burst(Struct, frozen=True):
         latest = now if trigger.immediate or self.due <= now else self.latest
         reasons = self.reasons if trigger.reason in self.reasons else (*self.reasons, trigger.reason)[:MAX_REASONS]
         links = (*self.links, trigger.span)[:MAX_LINKS] if trigger.span else self.links
-        return _Burst(self.began_ns, latest, min(now + quiet, latest), self.triggers + 1, reasons, links)
+        # A flood may have filled the channel, and a trigger that was dropped may have been for any provider.
+        providers = self.providers | {trigger.provider if self.triggers < TRIGGER_BUFFER - 1 else ""}
+        # Guarantee 3: no trigger pushes a batch past its bound.
+        due = min(now + quiet, latest)
+        return _Burst(self.began_ns, latest, due, self.triggers + 1, reasons, links, providers)
 
 
 async def debounce(
@@ -75,8 +82,9 @@ async def debounce(
 async def _hand_over(burst: _Burst, outbox: MemoryObjectSendStream[Batch]) -> None:
     attributes = {"topocast.triggers": burst.triggers}
     span = Span("topocast.debounce", links=burst.links, attributes=attributes, start_ns=burst.began_ns)
-    batch = Batch(burst.reasons, burst.triggers, span.ref)
+    batch = Batch(burst.reasons, burst.triggers, span.ref, burst.providers)
     try:
+        # Guarantee 3: a due batch leaves before the next trigger can cancel it.
         outbox.send_nowait(batch)
     except anyio.WouldBlock:
         await outbox.send(batch)

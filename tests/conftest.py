@@ -1,3 +1,4 @@
+import inspect
 import os
 from pathlib import Path
 
@@ -28,6 +29,20 @@ _OUTSIDE = (
     "SLURM_",
     "XDG_",
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only-outside-files", action="store_true", help="Run only the tests that read outside files.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--only-outside-files"):
+        items[:] = [item for item in items if _reads_outside_files(item)]
+
+
+def _reads_outside_files(item):
+    fixtures = (definitions[-1].func for definitions in item._fixtureinfo.name2fixturedefs.values())
+    return any("outside_file(" in inspect.getsource(function) for function in (item.function, *fixtures))
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,9 @@
 """Everything that another package may import to add a source, a provider or an engine. The rest is private."""
 
-from pipeline.errors import InputError, TopocastError
+from pipeline.errors import Failure, InputError, TopocastError
+from pipeline.model.cabling import Cabling
 from pipeline.model.findings import Domains, Fabric, Findings
-from pipeline.model.inventory import Identity, Inventory
+from pipeline.model.inventory import Identity, Inventory, NodeKeys
 from pipeline.model.topology import Node, Topology
 from pipeline.reading.params import Params
 from pipeline.runtime.components import (
@@ -20,11 +21,13 @@ from pipeline.runtime.components import (
 from stages.sink.file_engine import FileEngine, FileParams
 
 __all__ = [
+    "Cabling",
     "Change",
     "Domains",
     "Engine",
     "EngineContext",
     "Fabric",
+    "Failure",
     "FileEngine",
     "FileParams",
     "Findings",
@@ -32,6 +35,7 @@ __all__ = [
     "InputError",
     "Inventory",
     "Node",
+    "NodeKeys",
     "Params",
     "Plan",
     "Provider",

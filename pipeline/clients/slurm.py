@@ -22,6 +22,7 @@ _NAME = re.compile(r"NodeName=(\S+)").match
 _STATE = re.compile(r"\sState=(\S+)").search
 _ADDRESS = re.compile(r"\sNodeAddr=(\S+)").search
 _PARTITIONS = re.compile(r"\sPartitions=(\S+)").search
+_GPUS = re.compile(r"\sGres=(?:\S*,)?gpu\b").search
 _MEMBERS = re.compile(r"\sNodes=(\S*)").search
 
 
@@ -31,6 +32,7 @@ class SlurmNode(Struct, frozen=True):
     offline: bool
     address: str
     partitions: str = ""
+    has_gpus: bool = False
 
 
 async def scontrol(*arguments: str) -> str:
@@ -68,7 +70,7 @@ def parse_nodes(output: str) -> dict[str, SlurmNode]:
             )
             # Older versions write NOT_RESPONDING and POWERED_DOWN as a trailing * and ~.
             offline = state.endswith(("*", "~")) or not _OFFLINE_STATES.isdisjoint(state.split("+"))
-            nodes[name[1]] = SlurmNode(offline, address, partitions)
+            nodes[name[1]] = SlurmNode(offline, address, partitions, bool(_GPUS(line)))
     return nodes
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from pipeline.model.topology import Problem
+from pipeline.model.problems import Problem
 
 
 class Cabling(Struct, frozen=True):
@@ -22,7 +22,7 @@ class Cabling(Struct, frozen=True):
     descriptions: Mapping[str, str] = {}
     # By switch ID, a few words on each adapter that carries no host's name.
     unnamed: Mapping[str, Sequence[str]] = {}
-    # By node, the leaf to place it with, whatever its cables say.
+    # By node, the leaf to place it with, whatever its cables say. Empty while that leaf is not on the fabric.
     pins: Mapping[str, str] = {}
     # What to say of a node if it gets no path, such as that it did not answer.
     reasons: Mapping[str, str] = {}

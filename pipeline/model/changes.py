@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from pipeline.mappings import differing
 from pipeline.model.topology import Node, Topology
 from pipeline.text import counted, one_line
 
@@ -33,16 +34,14 @@ class Changes(Struct, frozen=True):
 
 def compare(old: Topology, new: Topology) -> Changes:
     before, after = old.nodes, new.nodes
-    moved = [
-        Move(name, was, node)
-        for name, was in before.items()
-        if (node := after.get(name))
-        and (was.path != node.path or was.domain != node.domain or was.sub_domain != node.sub_domain)
-    ]
+    if not before:
+        return Changes(added=tuple(sorted(after)))
+    names = sorted(differing(before, after))
+    moves = (Move(name, before[name], after[name]) for name in names if name in before and name in after)
     return Changes(
-        added=tuple(sorted(name for name in after if name not in before)),
-        removed=tuple(sorted(name for name in before if name not in after)),
-        moved=tuple(sorted(moved, key=lambda move: move.node)),
+        added=tuple(name for name in names if name not in before),
+        removed=tuple(name for name in names if name not in after),
+        moved=tuple(move for move in moves if move.before.place != move.after.place),
     )
 
 

@@ -1,13 +1,14 @@
 """What a provider returns. Everything about a node is keyed by its name in the inventory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
 from pipeline.errors import Failure
 from pipeline.model.cabling import Cabling
+from pipeline.model.facet import DOMAINS, FABRIC, SwitchPath
 from pipeline.model.inventory import Identity, Inventory
-from pipeline.model.topology import Problem, SwitchPath
+from pipeline.model.problems import Problem
 
 
 class Fabric(Struct, frozen=True):
@@ -23,6 +24,10 @@ class Fabric(Struct, frozen=True):
     links: Mapping[str, Sequence[str]] = {}
     problems: Sequence[Problem] = ()
     descriptions: Mapping[str, str] = {}
+    # Nodes that are known to have no path, if `paths` lacks them. Any other was not seen, and keeps the path it had.
+    answered: Collection[str] = ()
+    # Nodes that keep the path they had, if they had one, whatever `paths` says.
+    provisional: frozenset[str] = frozenset()
 
 
 class Domains(Struct, frozen=True):
@@ -33,6 +38,8 @@ class Domains(Struct, frozen=True):
     reasons: Mapping[str, str] = {}
     partial: str = ""
     problems: Sequence[Problem] = ()
+    # Nodes that are known to have no domain, if `domains` lacks them. By default, all that the provider could see.
+    answered: Collection[str] | None = None
 
 
 class Findings(Struct, frozen=True):
@@ -52,3 +59,7 @@ class Findings(Struct, frozen=True):
     identities: Mapping[str, Identity] = {}
     # Nodes left out on purpose. They lose their place even while they are down.
     excluded: frozenset[str] = frozenset()
+
+    @classmethod
+    def nothing(cls, facets: Collection[str]) -> "Findings":
+        return cls(Fabric({}) if FABRIC in facets else None, Domains({}) if DOMAINS in facets else None)

@@ -1,8 +1,9 @@
 """The nodes whose place is wanted."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.model.topology import Unplaced, is_host_name
 
@@ -40,12 +41,29 @@ class Inventory(Struct, frozen=True):
     ) -> "Inventory":
         """`skipped` gives the reason for each node that has no identity."""
         unplaced = {name: Unplaced(reason) for name, reason in (skipped or {}).items()}
+        # Guarantee 2: a bad name costs only its own node.
         if not all(map(is_host_name, members)):
             for name, identity in members.items():
                 if not is_host_name(name):
                     unplaced[name] = Unplaced(_BAD_NAME, identity.instance, identity.region)
             members = {name: identity for name, identity in members.items() if name not in unplaced}
         return cls(members, unplaced, offline)
+
+    @classmethod
+    def of_answers(cls, answers: Mapping[str, Identity | str]) -> "Inventory":
+        """Each answer is the node's identity, or the reason why it has none."""
+        members = {name: answer for name, answer in answers.items() if not isinstance(answer, str)}
+        return cls.of(members, {name: answer for name, answer in answers.items() if isinstance(answer, str)})
+
+    def with_offline(self, down: frozenset[str]) -> "Inventory":
+        return replace(self, offline=frozenset(name for name in down if name in self.members or name in self.skipped))
+
+    def limited_to(self, names: Collection[str]) -> "Inventory":
+        return replace(
+            self,
+            members={name: identity for name, identity in self.members.items() if name in names},
+            skipped={name: node for name, node in self.skipped.items() if name in names},
+        )
 
     def by_region(self) -> dict[str, dict[str, str]]:
         """Region, then instance, then node name."""

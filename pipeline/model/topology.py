@@ -1,20 +1,30 @@
 """The one model that every engine reads. Nothing in it may be changed: all sinks share one copy."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
+from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName, SwitchPath, Value
+from pipeline.model.overrides import Correction
+from pipeline.model.problems import Problem
+from pipeline.model.roster import Roster
+
 DOMAIN_LABEL = "accelerator.topograph.run/domain"
 SUB_DOMAIN_LABEL = "accelerator.topograph.run/sub-domain"
-
 MAX_TIERS = 32
-
-# Switch IDs, closest to the node first.
-SwitchPath = tuple[str, ...]
 
 # What Slurm, pdsh and a shell all take for one plain word.
 is_host_name = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,252}").fullmatch
+
+
+class Place(Struct, frozen=True, gc=False, cache_hash=True):
+    """Where a node is. The nodes of one rack mostly share one."""
+
+    path: SwitchPath = ()
+    domain: str | None = None
+    sub_domain: str | None = None
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -27,6 +37,10 @@ class Node(Struct, frozen=True, gc=False):
     sub_domain: str | None = None
     labels: Mapping[str, str] = {}
 
+    @property
+    def place(self) -> Place:
+        return Place(self.path, self.domain, self.sub_domain)
+
 
 class Unplaced(Struct, frozen=True, gc=False):
     reason: str
@@ -34,16 +48,29 @@ class Unplaced(Struct, frozen=True, gc=False):
     region: str = ""
 
 
-class Problem(Struct, frozen=True):
-    """Something an operator would want to fix. The message names the hosts or switches and what to check."""
+class Unknown(Struct, frozen=True):
+    """The nodes whose provider has not answered since the start. A sink leaves that facet as its target has it."""
 
-    kind: str
-    message: str
-    nodes: tuple[str, ...] = ()
-    switches: tuple[str, ...] = ()
+    paths: frozenset[str] = frozenset()
+    domains: frozenset[str] = frozenset()
+    # The facets that are also unknown for nodes which the topology does not list.
+    of_unlisted: frozenset[str] = frozenset()
+    # By facet, the IDs of the providers that are waited for.
+    providers: Mapping[str, tuple[str, ...]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.providers)
+
+    def explain(self, facets: Collection[str] = (FABRIC, DOMAINS)) -> str:
+        """What a sink that needs these facets waits for. Empty if they are known."""
+        return "; ".join(
+            f"waiting for the {facet} from provider {', '.join(providers)}"
+            for facet, providers in self.providers.items()
+            if facet in facets
+        )
 
 
-class Topology(Struct, frozen=True, omit_defaults=True):
+class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
     """Where every node is. The paths form a forest, and every placed node's name is a safe host name."""
 
     nodes: Mapping[str, Node] = {}
@@ -55,7 +82,7 @@ class Topology(Struct, frozen=True, omit_defaults=True):
     # The instances that were asked for, where that is fewer than the provider's own list.
     requested: frozenset[str] | None = None
 
-    # The rest is evidence: no output depends on it, and a change to it is no new revision.
+    # The rest is evidence: a change to it alone is no new revision.
     # The real switches behind each ID that was chosen for a group of them.
     groups: Mapping[str, tuple[str, ...]] = {}
     # By node, the real switch at the end of each of its cables.
@@ -63,9 +90,71 @@ class Topology(Struct, frozen=True, omit_defaults=True):
     problems: Sequence[Problem] = ()
     # What people call each real switch.
     descriptions: Mapping[str, str] = {}
+    unknown: Unknown = Unknown()
+    # For each node that is placed from memory, when a provider first failed to see it.
+    unseen: Mapping[str, float] = {}
+    # The nodes that an override applies to.
+    corrections: Mapping[str, Correction] = {}
+    # The scheduler's own list, if the nodes come from one.
+    roster: Roster | None = None
+    # By facet, each provider's ID with the nodes that it places. The first that has a node placed it.
+    placed_by: Mapping[str, Sequence[tuple[str, Collection[str]]]] = {}
+
+    @cached_property
+    def places(self) -> Mapping[Place, tuple[str, ...]]:
+        """The sorted members of each place, in no order of places.
+
+        A tuple is the same object as in the previous topology only if none of its nodes has changed.
+        """
+        return {place: tuple(sorted(names)) for place, names in _by_place(self.nodes.items()).items()}
+
+    def reuse_places(self, previous: "Topology", changed: Collection[str]) -> None:
+        """Fill `places` from the previous topology's, given every node that differs between the two."""
+        if "places" not in vars(previous):
+            return
+        places, leaving = dict(previous.places), set(changed)
+        joining = _by_place((name, self.nodes[name]) for name in leaving if name in self.nodes)
+        for place in {*joining, *(previous.nodes[name].place for name in leaving if name in previous.nodes)}:
+            staying = [name for name in places.get(place, ()) if name not in leaving]
+            if members := tuple(sorted([*staying, *joining.get(place, ())])):
+                places[place] = members
+            else:
+                del places[place]
+        vars(self)["places"] = places if leaving else previous.places
+
+    def unknown_facets(self, name: str, uid: str = "") -> list[FacetName]:
+        """What a sink must leave as it is for this node. Nothing is known of a Node that has just taken the name."""
+        if uid and self.roster and self.roster.has_other_machine(name, uid):
+            return list(FACETS)
+        unknown, is_listed = self.unknown, name in self.nodes or name in self.unplaced
+        tables = zip(FACETS, (unknown.paths, unknown.domains), strict=True)
+        return [kind for kind, names in tables if name in names or (not is_listed and kind in unknown.of_unlisted)]
+
+    def facets(self) -> dict[FacetName, Facet]:
+        paths: dict[str, Value] = {}
+        domains: dict[str, Value] = {}
+        for place, names in self.places.items():
+            paths.update(dict.fromkeys(names if place.path else (), place.path))
+            domain = tuple(filter(None, (place.domain, place.sub_domain)))
+            domains.update(dict.fromkeys(names if place.domain else (), domain))
+        fabric = Facet(paths, switch_names=self.switch_names, groups=self.groups, descriptions=self.descriptions)
+        return {FABRIC: fabric, DOMAINS: Facet(domains)}
 
     def pathless(self) -> list[str]:
         """The nodes that belong under `no-topology`."""
         if not self.no_topology:
             return []
-        return [name for name, node in self.nodes.items() if not node.path] + [*filter(is_host_name, self.unplaced)]
+        pathless = [name for place, names in self.places.items() if not place.path for name in names]
+        return [*pathless, *filter(is_host_name, self.unplaced)]
+
+
+def _by_place(nodes: Iterable[tuple[str, Node]]) -> dict[Place, list[str]]:
+    grouped: dict[tuple[SwitchPath, str | None, str | None], list[str]] = {}
+    path, domain, sub_domain, members = None, None, None, list[str]()
+    for name, node in nodes:
+        # Neighbours in a list mostly share their place, which saves hashing it.
+        if node.path is not path or node.domain is not domain or node.sub_domain is not sub_domain:
+            path, domain, sub_domain = key = node.path, node.domain, node.sub_domain
+            members = grouped.setdefault(key, [])
+        members.append(name)
+    return {Place(*key): names for key, names in grouped.items()}

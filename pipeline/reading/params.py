@@ -4,11 +4,15 @@ Keys match in any case, text converts to numbers and booleans and back, and null
 """
 
 import math
+import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
+from datetime import date, datetime, time
 from functools import cache
-from typing import Any, TypeVar, cast
+from pathlib import PurePath
+from typing import Annotated, Any, TypeVar, cast
 
+import msgspec
 from msgspec import Meta, Struct, inspect
 
 from pipeline.errors import InputError
@@ -22,6 +26,20 @@ _BOOLEANS = dict.fromkeys(("true", "t", "1", "yes", "on"), True) | dict.fromkeys
 )
 # `dict` comes first since a check against an abstract class is slow.
 _SECTIONS = (dict, Mapping, type(None))
+_BOUNDS = (
+    ("ge", operator.ge, "at least"),
+    ("gt", operator.gt, "more than"),
+    ("le", operator.le, "at most"),
+    ("lt", operator.lt, "less than"),
+    ("multiple_of", lambda number, step: abs(math.remainder(number, step)) < 1e-9, "a multiple of"),
+)
+_COLLECTIONS: dict[type, type] = {
+    inspect.ListType: list,
+    inspect.VarTupleType: tuple,
+    inspect.SetType: set,
+    inspect.FrozenSetType: frozenset,
+}
+_SCALARS: dict[type, Any] = {inspect.DateTimeType: datetime, inspect.DateType: date, inspect.TimeType: time}
 _NUMBER = re.compile(r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?").fullmatch
 
 
@@ -60,7 +78,7 @@ class _Converter:
         self._fields: dict[type, dict[str, inspect.Field]] = {}
 
     def convert(self, value: Any, info: Any, where: str) -> Any:
-        return _READERS[type(info)](self, value, info, where)
+        return _READERS.get(type(info), _Converter.scalar)(self, value, info, where)
 
     def _wrong(self, value: Any, wanted: str, where: str) -> InputError:
         if isinstance(value, dict | list):
@@ -75,9 +93,10 @@ class _Converter:
         return value
 
     def annotated(self, value: Any, info: inspect.Metadata, where: str) -> Any:
-        if info.extra and value is None:
+        has_meaning = "if_empty" in (info.extra or {})
+        if has_meaning and value is None:
             raise _at(where, "is empty; fill it in, or leave it out")
-        if info.extra and value == {}:
+        if info.extra and has_meaning and value == {}:
             return info.extra["if_empty"]
         return self.convert(value, info.type, where)
 
@@ -85,7 +104,9 @@ class _Converter:
         text = value if type(value) is str else self._spelt(value, where)
         if info.min_length and not text.strip():
             raise _at(where, "must not be empty")
-        if info.max_length and len(text) > info.max_length:
+        if info.min_length and len(text) < info.min_length:
+            raise _at(where, f"must have at least {info.min_length} characters")
+        if info.max_length is not None and len(text) > info.max_length:
             raise _at(where, f"must have at most {info.max_length} characters")
         if info.pattern and not re.search(info.pattern, text):
             raise self._wrong(text, f"text that matches {info.pattern}", where)
@@ -109,15 +130,16 @@ class _Converter:
         number = float(text) if _NUMBER(text) else math.nan
         if not math.isfinite(number) or (whole and not number.is_integer()):
             raise self._wrong(value, "a whole number" if whole else "a number", where)
-        if info.ge is not None and number < info.ge:
-            raise self._wrong(value, f"at least {info.ge}", where)
-        if info.gt is not None and number <= info.gt:
-            raise self._wrong(value, f"more than {info.gt}", where)
-        if info.le is not None and number > info.le:
-            raise self._wrong(value, f"at most {info.le}", where)
+        for bound, holds, words in _BOUNDS:
+            if (limit := getattr(info, bound)) is not None and not holds(number, limit):
+                raise self._wrong(value, f"{words} {limit}", where)
         return (int(text) if text.isdigit() else int(number)) if whole else number
 
-    def duration(self, value: Any, info: inspect.CustomType, where: str) -> Duration:
+    def custom(self, value: Any, info: inspect.CustomType, where: str) -> Any:
+        if issubclass(info.cls, PurePath):
+            return info.cls(self.text(value, inspect.StrType(min_length=1), where))
+        if info.cls is not Duration:
+            raise _at(where, f"its type {info.cls.__name__} cannot be read from a config; that is a bug in the plugin")
         if isinstance(value, dict | list):
             raise self._wrong(value, "a duration such as 15s", where)
         try:
@@ -131,25 +153,44 @@ class _Converter:
                 return option
         raise self._wrong(value, f"one of {', '.join(map(str, info.values))}", where)
 
-    def sequence(self, value: Any, info: inspect.ListType | inspect.VarTupleType, where: str) -> Any:
+    def sequence(self, value: Any, info: inspect.CollectionType, where: str) -> Any:
         if not isinstance(value, list | tuple):
             raise self._wrong(value, "a list", where)
-        if len(value) < (info.min_length or 0):
-            raise _at(where, f"must have at least {info.min_length} items" if value else "must not be empty")
-        if info.max_length is not None and len(value) > info.max_length:
-            raise _at(where, f"must have at most {info.max_length} items")
-        items = [self.convert(item, info.item_type, f"{where}[{index}]") for index, item in enumerate(value)]
-        return items if isinstance(info, inspect.ListType) else tuple(items)
+        items = (self.convert(item, info.item_type, f"{where}[{index}]") for index, item in enumerate(value))
+        return _within_length(_COLLECTIONS[type(info)](items), info, where)
 
-    def mapping(self, value: Any, info: inspect.DictType, where: str) -> dict[str, Any]:
+    def fixed_tuple(self, value: Any, info: inspect.TupleType, where: str) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple) or len(value) != len(info.item_types):
+            raise self._wrong(value, f"a list of {len(info.item_types)} items", where)
+        return tuple(
+            self.convert(value[index], item, f"{where}[{index}]") for index, item in enumerate(info.item_types)
+        )
+
+    def scalar(self, value: Any, info: Any, where: str) -> Any:
+        """Enums, dates and their like are left to msgspec."""
+        if not (shape := _SCALARS.get(type(info)) or getattr(info, "cls", None)):
+            raise _at(where, "its type cannot be read from a config; that is a bug in the plugin")
+        if (tz := getattr(info, "tz", None)) is not None:
+            shape = Annotated[shape, Meta(tz=tz)]
+        try:
+            return msgspec.convert(str(value) if isinstance(value, str) else value, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise _at(where, "is not valid" if self._secret else str(error)) from error
+
+    def mapping(self, value: Any, info: inspect.DictType, where: str) -> Any:
         if not isinstance(value, Mapping):
             raise self._wrong(value, "a mapping", where)
         # A label with nothing after its colon has the empty value.
         blank = "" if isinstance(info.value_type, inspect.StrType) else None
-        return {
-            key: self.convert(blank if item is None else item, info.value_type, _join(where, key))
+        items = {
+            key
+            if type(info.key_type) is inspect.AnyType
+            else self.convert(key, info.key_type, _join(where, key)): self.convert(
+                blank if item is None else item, info.value_type, _join(where, key)
+            )
             for key, item in value.items()
         }
+        return _within_length(items, info, where)
 
     def union(self, value: Any, info: inspect.UnionType, where: str) -> Any:
         if value is None and info.includes_none:
@@ -171,7 +212,11 @@ class _Converter:
                 self._note_unknown(key, info, where)
             elif field.name in given:
                 raise _at(_join(where, field.encode_name), "is given twice, in different case; keep one")
-            elif item is not None or isinstance(field.type, inspect.AnyType) or getattr(field.type, "extra", None):
+            elif (
+                item is not None
+                or isinstance(field.type, inspect.AnyType)
+                or "if_empty" in (getattr(field.type, "extra", None) or {})
+            ):
                 given[field.name] = self.convert(item, field.type, _join(where, field.encode_name))
         for field in info.fields:
             if field.required and field.name not in given:
@@ -204,14 +249,22 @@ _READERS: dict[type, Any] = {
     inspect.BoolType: _Converter.boolean,
     inspect.IntType: _Converter.number,
     inspect.FloatType: _Converter.number,
-    inspect.CustomType: _Converter.duration,
+    inspect.CustomType: _Converter.custom,
     inspect.LiteralType: _Converter.choice,
-    inspect.ListType: _Converter.sequence,
-    inspect.VarTupleType: _Converter.sequence,
+    **dict.fromkeys(_COLLECTIONS, _Converter.sequence),
+    inspect.TupleType: _Converter.fixed_tuple,
     inspect.DictType: _Converter.mapping,
     inspect.UnionType: _Converter.union,
     inspect.StructType: _Converter.struct,
 }
+
+
+def _within_length(items: Sized, info: inspect.CollectionType | inspect.DictType, where: str) -> Sized:
+    if len(items) < (info.min_length or 0):
+        raise _at(where, f"must have at least {info.min_length} items" if items else "must not be empty")
+    if info.max_length is not None and len(items) > info.max_length:
+        raise _at(where, f"must have at most {info.max_length} items")
+    return items
 
 
 def _form_of(info: inspect.Type) -> type:
@@ -219,7 +272,7 @@ def _form_of(info: inspect.Type) -> type:
         return _form_of(info.type)
     if isinstance(info, inspect.StructType | inspect.DictType):
         return dict
-    return list if isinstance(info, inspect.ListType | inspect.VarTupleType) else str
+    return list if isinstance(info, inspect.CollectionType | inspect.TupleType) else str
 
 
 def _join(where: str, key: str) -> str:

@@ -5,13 +5,14 @@ Components raise `TopocastError`; retries, deadlines, logs and traces belong to 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
 from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
+from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Identity, Inventory, NodeKeys
 from pipeline.model.topology import Topology
@@ -41,11 +42,15 @@ class ProviderContext(Context, frozen=True, kw_only=True):
     # `None` when there is no credentials file and the request brought none.
     credentials: Mapping[str, Any] | None = None
     page_size: int | None = None
+    # The facets that are wanted of it. It may skip the work for any other.
+    facets: tuple[FacetName, ...] = FACETS
 
 
 class EngineContext(Context, frozen=True, kw_only=True):
     # This sink's section of the state store.
     memory: Memory
+    # Whether a request or `generate` made the sink, and not the config.
+    is_request: bool = False
 
 
 class Change(Struct, frozen=True):
@@ -70,6 +75,8 @@ class Plan(Struct, Generic[C], frozen=True):
     warnings: Sequence[str] = ()
     # Seconds until the target may be written. The sink plans afresh after them.
     wait: float = 0.0
+    # What the sink waits for, if these changes do not yet give the target all that it should hold.
+    pending: str = ""
 
 
 class Target(Struct, frozen=True):
@@ -127,6 +134,10 @@ class Provider(Component[P], ABC):
     async def discover(self, inventory: Inventory | None) -> Findings:
         """Find where the nodes are. `inventory` is `None` only for a provider that lists nodes."""
 
+    def offered_facets(self) -> Collection[FacetName]:
+        """The facets that its findings can hold. Until it has answered, sinks treat these as unknown."""
+        return FACETS
+
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         """The kinds and parameters of the sources that suit it, besides the inventory's and the rescan."""
         return ()
@@ -164,6 +175,18 @@ class Engine(Component[P], ABC, Generic[P, C]):
     def targets(self) -> Sequence[Target]:
         """What it writes. An engine with no target only returns text."""
         return ()
+
+    def target_group(self) -> str:
+        """Requests whose engines give the same text here write in turn, under one guard."""
+        return min(target.name for target in self.targets())
+
+    def needed_facets(self) -> Collection[FacetName]:
+        """While one of these is unknown for any node, the sink waits. An engine that heeds `unknown` needs none."""
+        return FACETS
+
+    async def plan_recovery(self, topology: Topology) -> Plan[C]:
+        """What may be done while the sink waits, or has only a saved topology that may be far out of date."""
+        return Plan()
 
     def link(self, sinks: Mapping[str, "Engine[Any, Any]"]) -> None:
         """Meet the config's sinks, by name, once all are built."""

@@ -27,6 +27,7 @@ class Fanout(Generic[T]):
     def publish(self, item: T) -> None:
         for slot, mailbox in self._mailboxes.items():
             if slot.statistics().current_buffer_used:
+                # Guarantee 2: a slow reader holds up no other.
                 mailbox.receive_nowait()
             with suppress(anyio.ClosedResourceError):
                 slot.send_nowait(item)

@@ -1,14 +1,17 @@
 """What the stages say to each other, in the order of the flow."""
 
+from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Literal
 
 from msgspec import Struct
 
 from pipeline.errors import Failure
 from pipeline.model.changes import Changes
+from pipeline.model.facet import FACETS, Facet, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
+from pipeline.model.overrides import Override
+from pipeline.model.roster import Roster
 from pipeline.model.topology import Topology
 from pipeline.telemetry.tracing import SpanRef
 
@@ -22,6 +25,8 @@ class Trigger(Struct, frozen=True):
     reason: str
     span: SpanRef | None = None
     immediate: bool = False
+    # The ID of the one provider that this concerns. Empty for all.
+    provider: str = ""
 
 
 class Batch(Struct, frozen=True):
@@ -30,49 +35,83 @@ class Batch(Struct, frozen=True):
     reasons: tuple[str, ...]
     triggers: int
     span: SpanRef
+    # The `provider` of each trigger.
+    providers: frozenset[str] = frozenset({""})
 
 
 class Run(Struct, frozen=True):
     """One discovery, as every later message names it."""
 
+    # When the oldest of the providers' answers began. Zero while one of them has yet to give any.
     started: int
     span: SpanRef
     # If it failed: whether another try follows soon enough to be worth waiting for.
     retrying: bool = False
     # On the monotonic clock, for metrics.
     began: float = 0.0
+    reasons: tuple[str, ...] = ()
+
+
+class Scope(Struct, frozen=True):
+    """What one provider may speak for."""
+
+    provider: str
+    facets: tuple[FacetName, ...] = FACETS
+    # `None` for every node.
+    nodes: frozenset[str] | None = None
+    # Whether it is the config's or a request's `provider`. Only there is a model published as written.
+    is_lone: bool = True
+
+
+class Listing(Struct, frozen=True):
+    """The cluster's nodes as a discovery began: whom each provider speaks for, and whom each override selects."""
+
+    scopes: Sequence[Scope] = ()
+    # `None` if the providers list the nodes themselves.
+    roster: Roster | None = None
+    overrides: Sequence[Override] = ()
+
+
+class Answer(Struct, frozen=True):
+    """What one provider said."""
+
+    started: int
+    findings: Findings | Failure
+    scope: Scope
+    # The nodes that it was asked about, and the roster that they came from.
+    inventory: Inventory | None = None
+    roster: Roster | None = None
 
 
 class Observation(Struct, frozen=True):
     run: Run
-    findings: Findings | Failure
-    # The list that the provider was given, if any.
+    listing: Listing | Failure
+    # By provider ID, the latest answer of each, whether it is new in this run or not.
+    answers: Mapping[str, Answer] = {}
+
+
+class Reading(Struct, frozen=True):
+    """One provider's answer, normalized."""
+
+    started: int
+    # A facet that the provider does not look for is absent.
+    facets: Mapping[FacetName, Facet | Failure]
     inventory: Inventory | None = None
-
-
-class Facet(Struct, frozen=True):
-    state: Literal["unused", "complete", "partial", "failed"] = "unused"
-    failure: Failure | None = None
+    roster: Roster | None = None
+    labels: Mapping[str, Mapping[str, str]] = {}
+    no_topology: bool = False
+    verbatim: bool = False
+    requested: frozenset[str] | None = None
+    # Whether a model or capture was read, so that finding nothing is bad input and no outage.
+    from_file: bool = False
+    # What to report if finding no node turns out to be a fault.
+    if_empty: Failure | None = None
 
 
 class Candidate(Struct, frozen=True):
-    """The topology as one discovery alone shows it."""
-
     run: Run
-    topology: Topology | Failure
-    fabric: Facet = Facet()
-    domains: Facet = Facet()
-    # The inventory, if it came from elsewhere than the provider. Only then is leaving it no loss.
-    listed: Inventory | None = None
-    silent: frozenset[str] = frozenset()
-    # Whether a model or capture was read, so that finding nothing is bad input and no outage.
-    from_file: bool = False
-
-
-class Acceptance(Struct, frozen=True):
-    """An operator's word that a held change is real."""
-
-    change: str
+    listing: Listing | Failure
+    readings: Mapping[str, Reading] = {}
 
 
 class Snapshot(Struct, frozen=True):
@@ -82,14 +121,19 @@ class Snapshot(Struct, frozen=True):
     # Seconds since the epoch.
     published: float = 0.0
     trace_id: str = ""
+    # False for one from the saved state, until a provider has answered in this process. It may be far out of date.
+    confirmed: bool = True
 
 
 class Hold(Struct, frozen=True):
-    """A change that the loss guard keeps back."""
+    """A change that the guard keeps back."""
 
     id: str
+    # The nodes that would lose their path or their domain.
     lost: tuple[str, ...]
+    # All that accepting it would publish.
     changes: Changes
+    cause: str = ""
 
 
 class Outcome(Struct, frozen=True):
@@ -98,29 +142,29 @@ class Outcome(Struct, frozen=True):
     run: Run
     # The newest good topology, which outlives a failed or held batch.
     snapshot: Snapshot | None
-    # What this discovery alone showed, with no memory and no guard.
-    observed: Topology | Failure
-    # Why the snapshot does not reflect this batch.
+    # Why a request cannot be answered from the snapshot: every provider failed, or a change is held.
     failure: Failure | None = None
     hold: Hold | None = None
-    # Why it does so only in part.
+    # Why part of the topology was carried forward.
     degraded: str = ""
+    # If no node could be placed and a cloud said so, the topology that answers a request for text.
+    all_unplaced: Topology | None = None
+    # For the guard of a target that a request writes.
+    candidate: Candidate | None = None
 
     def topology(self, *, guarded: bool) -> Topology | Failure:
-        """What a request gets: the `guarded` snapshot, or else what this discovery saw."""
-        if not guarded:
-            return self.observed
+        """What a request gets. It is `guarded` if it writes, or joins the config's feed."""
         if self.failure:
-            return self.failure
+            return self.failure if guarded else self.all_unplaced or self.failure
         assert self.snapshot
         return self.snapshot.topology
 
     def in_context(self, failure: Failure) -> Failure:
         """An engine's failure on this outcome. It is no fault of the request if an outage took a whole facet."""
-        if not self.degraded or isinstance(self.observed, Failure):
+        if not self.degraded or not self.snapshot:
             return failure
-        nodes = self.observed.nodes.values()
-        has_both = any(node.path for node in nodes) and any(node.domain for node in nodes)
+        places = self.snapshot.topology.places
+        has_both = any(place.path for place in places) and any(place.domain for place in places)
         status = 502 if failure.status == 400 and not has_both else failure.status
         return Failure(f"{failure.message}; discovery is degraded: {self.degraded}", status, failure.transient)
 

@@ -1,6 +1,7 @@
 """What outlives a restart: each feed's last snapshot and each sink's memory, in one versioned document."""
 
 import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -18,7 +19,7 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 MAX_STATE_BYTES = 1 << 30
 # Requests can open feeds and sinks without end. The sections of the least recently used make room.
-MAX_REQUEST_SECTIONS = 128
+MAX_REQUEST_SECTIONS = 192
 REQUEST_PREFIX = "request-"
 _DEADLINE = 10.0
 
@@ -91,13 +92,19 @@ class StateStore:
     def get(self, section: str) -> msgspec.Raw | None:
         return self._sections.get(section)
 
-    async def put(self, section: str, value: msgspec.Raw) -> None:
-        if self._sections.get(section) != value:
-            self._sections.pop(section, None)
-            self._sections[section] = value
-            self._unsaved = True
-            for old in [key for key in self._sections if f"/{REQUEST_PREFIX}" in key][:-MAX_REQUEST_SECTIONS]:
-                del self._sections[old]
+    def rename(self, old: str, new: str) -> None:
+        if old in self._sections and new not in self._sections:
+            self._sections[new] = self._sections.pop(old)
+
+    async def put(self, sections: Mapping[str, msgspec.Raw]) -> None:
+        """Save these sections in one write."""
+        for section, value in sections.items():
+            if self._sections.get(section) != value:
+                self._sections.pop(section, None)
+                self._sections[section] = value
+                self._unsaved = True
+        for old in [key for key in self._sections if f"/{REQUEST_PREFIX}" in key][:-MAX_REQUEST_SECTIONS]:
+            del self._sections[old]
         await self.flush()
 
     async def _read(self) -> None:
@@ -155,4 +162,12 @@ class Memory:
             return None
 
     async def remember(self, value: object) -> None:
-        await self._store.put(self._section, msgspec.Raw(msgspec.json.encode(value)))
+        await self.remember_together([(self, value)])
+
+    async def remember_together(self, values: Iterable[tuple["Memory", object]]) -> None:
+        """Save several sections of this store, so that a crash keeps all or none."""
+        await self._store.put({one._section: msgspec.Raw(msgspec.json.encode(value)) for one, value in values})
+
+    def part(self, kind: str) -> "Memory":
+        """The section of that kind which has the same name."""
+        return Memory(self._store, f"{kind}/{self._section.partition('/')[2]}")

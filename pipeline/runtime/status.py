@@ -34,6 +34,7 @@ class DiscoveryHealth(Health, kw_only=True, rename="camel"):
     runs: int = 0
     # The ID of the change that is held.
     change: str | None = None
+    providers: dict[str, Health] = {}
 
 
 class SinkHealth(Health, kw_only=True, rename="camel"):
@@ -73,6 +74,8 @@ class Board:
         # How many nodes the last inventory had.
         self.nodes = 0
         self.hold: Hold | None = None
+        # The ID that accepts the loss of the nodes which are up and unseen.
+        self.unseen_change: str | None = None
         self.recent: deque[Revision] = deque(maxlen=RECENT_CHANGES)
 
     @property

@@ -4,59 +4,32 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from pipeline.model.topology import Node, SwitchPath, Topology
+from pipeline.mappings import only
+from pipeline.model.facet import Facet, SwitchPath
+from stages.diff.forest import Forest
 
 
-class Forest:
-    """Known paths, to which others can be joined without giving any switch a second parent."""
-
-    def __init__(self, paths: Iterable[SwitchPath]) -> None:
-        self._upwards: dict[str, SwitchPath] = {}
-        for path in set(paths):
-            self._add(path)
-
-    def __contains__(self, switch: str) -> bool:
-        return switch in self._upwards
-
-    def graft(self, path: SwitchPath) -> SwitchPath:
-        """`path` as far as its first known switch, then on as that switch's own path goes."""
-        known = next((tier for tier, switch in enumerate(path) if switch in self), None)
-        if known == 0:
-            return self._upwards[path[0]]
-        grafted = path if known is None else path[:known] + self._upwards[path[known]]
-        self._add(grafted)
-        return grafted
-
-    def _add(self, path: SwitchPath) -> None:
-        for tier, switch in enumerate(path):
-            self._upwards.setdefault(switch, path[tier:])
-
-
-def place_in_known_groups(old: Topology, seen: Topology) -> Topology:
+def place_in_known_groups(old: Facet, seen: Facet) -> Facet:
     """`seen`, with every switch that `old` knows left in its group and under its parent."""
     placer = _Placer(old, seen)
-    nodes = {
-        name: replace(node, path=placer.path_of(name, node.path)) if node.path else node
-        for name, node in sorted(seen.nodes.items())
-    }
-    used = {switch for path in {node.path for node in nodes.values()} for switch in path}
+    paths = {name: placer.path_of(name, path) for name, path in sorted(seen.values.items())}
+    used = set[str]().union(*set(paths.values()))
+    stayed = {name: links for name, links in old.links.items() if paths.get(name) in (None, old.values.get(name))}
     return replace(
         seen,
-        nodes=nodes,
-        switch_names={
-            switch: name for switch, name in {**seen.switch_names, **old.switch_names}.items() if switch in used
-        },
-        groups={group: switches for group, switches in {**placer.groups, **old.groups}.items() if group in used},
+        values=paths,
+        switch_names=only({**seen.switch_names, **old.switch_names}, used),
+        groups=only({**placer.groups, **old.groups}, used),
         # The fuller evidence is kept, as the next partial scan is judged by it.
-        links={**seen.links, **{name: old.links[name] for name in old.links if _stayed(name, old, nodes)}},
+        links={**seen.links, **stayed},
     )
 
 
 class _Placer:
-    def __init__(self, old: Topology, seen: Topology) -> None:
+    def __init__(self, old: Facet, seen: Facet) -> None:
         self._old, self._seen = old, seen
         self.groups = dict(seen.groups)
-        paths = sorted({node.path for node in old.nodes.values() if node.path})
+        paths = sorted(set(old.values.values()))
         self._forest = Forest(paths)
         # Kept apart, since a scan with gaps can take a leaf for a spine, and a spine can have nodes.
         self._leaf_of = self._by_switch(path[0] for path in paths)
@@ -72,7 +45,7 @@ class _Placer:
         return group_of
 
     def path_of(self, name: str, path: SwitchPath) -> SwitchPath:
-        was = self._old.nodes[name].path if name in self._old.nodes else ()
+        was = self._old.values.get(name, ())
         switches = self._seen.groups.get(path[0], path[:1])
         links = [switch for switch in self._seen.links.get(name, path[:1]) if switch in switches]
         leaf = _commonest(links, self._leaf_of) or _commonest(switches, self._leaf_of)
@@ -120,7 +93,3 @@ class _Placer:
 def _commonest(switches: Iterable[str], group_of: Mapping[str, str]) -> str | None:
     groups = [group_of[switch] for switch in switches if switch in group_of]
     return max(sorted(set(groups)), key=groups.count, default=None)
-
-
-def _stayed(name: str, old: Topology, nodes: dict[str, Node]) -> bool:
-    return name in old.nodes and (name not in nodes or nodes[name].path in ((), old.nodes[name].path))

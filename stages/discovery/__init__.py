@@ -1,96 +1,155 @@
-"""Stage 3: list the cluster's nodes, then ask the provider where they are."""
+"""Stage 3: list the cluster's nodes, then ask every provider where they are, all at once."""
 
 import math
 import time
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
 from pipeline.errors import Failure
-from pipeline.model.findings import Findings
-from pipeline.model.inventory import Inventory
-from pipeline.runtime.components import Provider
-from pipeline.runtime.messages import Batch, Observation, Run, tick
+from pipeline.runtime.messages import Answer, Batch, Listing, Observation, Run, tick
 from pipeline.supervision import JOB_ATTEMPTS, attempt, backoff
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.stage import stage_span
 from pipeline.telemetry.tracing import Span
-from stages.discovery.inventory import ListNodes
+from stages.discovery.cluster import Cluster, ProviderEntry
 
 # A wrong password or a missing file is no outage, but a feed with sinks must still get over it unaided.
 RETRY_PERMANENT_AFTER = 300.0
+# One event often changes what two providers say. Waiting this long for the slower one makes that one revision.
+SLOW_PROVIDER_SECONDS = 5.0
 
 
-async def discover(
-    inbox: ObjectReceiveStream[Batch],
-    outbox: ObjectSendStream[Observation],
-    *,
-    provider: Provider[Any],
-    list_nodes: ListNodes | None,
-    timeout: float,
-    persistent: bool,
-) -> None:
-    """Run one discovery at a time, so that results stay in order.
+class _Schedule:
+    """When one provider is asked. It is never asked twice at once, so its answers stay in order."""
 
-    A failed or degraded one is tried again as a batch of its own, unless another batch comes first. A `persistent` feed
-    never gives up; others do after a job's five attempts.
+    def __init__(self, entry: ProviderEntry) -> None:
+        self.entry = entry
+        self.due = math.inf
+        self.is_triggered = self.is_running = self.is_retrying = False
+        # Whether the other providers' answers are sent on without waiting for its.
+        self.is_late = False
+        self.attempts = 0
+
+    def failed(self, failure: Failure, *, persistent: bool) -> None:
+        self.is_retrying = failure.transient and not failure.retried and self.attempts < JOB_ATTEMPTS
+        if self.is_retrying or persistent:
+            self.ask_within(backoff(self.attempts) if failure.transient else RETRY_PERMANENT_AFTER)
+
+    def ask_within(self, seconds: float) -> None:
+        self.due = min(self.due, anyio.current_time() + seconds)
+
+
+class Discovery:
+    """A failed provider is tried again, unless a batch comes first.
+
+    A `persistent` feed never gives up; others do after a job's five attempts.
     """
-    attempts, delay = 0, math.inf
-    batch: Batch | None = None
-    async with inbox, outbox:
-        while True:
-            with anyio.move_on_after(delay) as waiting:
-                batch, attempts = await anext(inbox, None), 0
-            if batch is None:
-                return
-            if waiting.cancelled_caught:
-                batch = _retry_of(batch)
-            started, began = tick(), time.monotonic()
-            inventory, findings = await _observe(batch, provider, list_nodes, timeout)
-            attempts += 1
-            outage = isinstance(findings, Failure) and findings.transient and not findings.retried
-            retrying = outage and attempts < JOB_ATTEMPTS
-            delay = _retry_delay(findings, attempts) if retrying or persistent else math.inf
-            await outbox.send(Observation(Run(started, batch.span, retrying, began), findings, inventory))
+
+    def __init__(self, cluster: Cluster, *, timeout: float, persistent: bool) -> None:
+        self._cluster, self._timeout, self._persistent = cluster, timeout, persistent
+        self._schedules = {entry.id: _Schedule(entry) for entry in cluster.providers}
+        self._pause = anyio.CancelScope()
+        self._answers: dict[str, Answer] = {}
+        self._listing: tuple[int, Listing | Failure] = 0, Listing()
+        # The latest run that has something to send, and when to send it even if a provider is still running.
+        self._unsent: Run | None = None
+        self._send_by = math.inf
+
+    async def run(self, inbox: ObjectReceiveStream[Batch], outbox: ObjectSendStream[Observation]) -> None:
+        schedules, batch = self._schedules.values(), None
+        async with inbox, outbox, anyio.create_task_group() as tasks:
+            while True:
+                try:
+                    batch = await self._wait(inbox) or batch
+                except anyio.EndOfStream:
+                    tasks.cancel_scope.cancel()
+                    return
+                if observation := self._observation():
+                    await outbox.send(observation)
+                    del observation
+                now = anyio.current_time()
+                if batch and (due := [one for one in schedules if not one.is_running and one.due <= now]):
+                    is_triggered = any(one.is_triggered for one in due)
+                    for one in due:
+                        one.attempts = 1 if one.is_triggered else one.attempts + 1
+                        one.due, one.is_triggered, one.is_running, one.is_retrying = math.inf, False, True, False
+                    tasks.start_soon(self._discover, due, batch if is_triggered else _retry_of(batch))
+
+    def retry(self, provider: str, *, urgent: bool) -> None:
+        """Ask again a provider whose answer could not be used whole. What was carried forward is not urgent."""
+        if self._persistent and not (schedule := self._schedules[provider]).is_running:
+            first, longest = (2, 30) if urgent else (60, RETRY_PERMANENT_AFTER)
+            schedule.ask_within(backoff(schedule.attempts, first=first, longest=longest))
+            self._pause.cancel()
+
+    def rescan_within(self, seconds: float) -> None:
+        if self._persistent:
+            for schedule in self._schedules.values():
+                schedule.ask_within(seconds)
+            self._pause.cancel()
+
+    async def _wait(self, inbox: ObjectReceiveStream[Batch]) -> Batch | None:
+        """While every provider is running, the next batch stays with debounce and grows."""
+        idle = [schedule.due for schedule in self._schedules.values() if not schedule.is_running]
+        batch = None
+        with anyio.CancelScope(deadline=min([*idle, self._sending_time()])) as self._pause:
+            if not idle:
+                await anyio.sleep_forever()
+            batch = await inbox.receive()
+        for name, schedule in self._schedules.items():
+            if batch and not batch.providers.isdisjoint(("", name)):
+                schedule.due, schedule.is_triggered = -math.inf, True
+        return batch
+
+    def _sending_time(self) -> float:
+        is_waiting = any(schedule.is_running and not schedule.is_late for schedule in self._schedules.values())
+        return self._send_by if is_waiting or not self._unsent else -math.inf
+
+    def _observation(self) -> Observation | None:
+        if not (run := self._unsent) or self._sending_time() > anyio.current_time():
+            return None
+        self._unsent, self._send_by = None, math.inf
+        for schedule in self._schedules.values():
+            schedule.is_late |= schedule.is_running
+        started, listing = self._listing
+        if isinstance(listing, Listing):
+            started = min(self._answers[name].started if name in self._answers else 0 for name in self._schedules)
+        retrying = any(schedule.is_retrying for schedule in self._schedules.values())
+        return Observation(Run(started, run.span, retrying, run.began, run.reasons), listing, dict(self._answers))
+
+    async def _discover(self, due: Sequence[_Schedule], batch: Batch) -> None:
+        run = Run(tick(), batch.span, began=time.monotonic(), reasons=batch.reasons)
+        names = ", ".join(schedule.entry.id for schedule in due)
+
+        async def ask(schedule: _Schedule, listing: Listing) -> None:
+            answer = await self._cluster.ask(schedule.entry, listing, started=run.started, timeout=self._timeout)
+            self._answers[schedule.entry.id] = answer
+            ended(schedule, answer.findings if isinstance(answer.findings, Failure) else None)
+
+        def ended(schedule: _Schedule, failure: Failure | None) -> None:
+            schedule.is_running, schedule.is_late = False, failure is not None
+            if failure:
+                span.fail(failure)
+                schedule.failed(failure, persistent=self._persistent)
+            self._unsent, self._send_by = run, min(self._send_by, anyio.current_time() + SLOW_PROVIDER_SECONDS)
+            self._pause.cancel()
+
+        with stage_span("discovery", batch.span, {"topocast.provider": names}) as span:
+            log.debug("discovering", provider=names, reasons=batch.reasons, triggers=batch.triggers)
+            listing = await attempt(self._cluster.list, what=f"discovery by {names}", timeout=self._timeout)
+            self._listing = max(self._listing, (run.started, listing), key=lambda pair: pair[0])
+            async with anyio.create_task_group() as tasks:
+                for schedule in due:
+                    if isinstance(listing, Failure):
+                        ended(schedule, listing)
+                    else:
+                        tasks.start_soon(partial(ask, schedule, listing))
 
 
-def _retry_delay(findings: Findings | Failure, attempts: int) -> float:
-    if isinstance(findings, Failure):
-        return backoff(attempts) if findings.transient else RETRY_PERMANENT_AFTER
-    # What a degraded discovery missed is carried forward, so there is no hurry.
-    facets = (findings.fabric, findings.domains)
-    degraded = any(isinstance(facet, Failure) or (facet and facet.partial) for facet in facets)
-    return backoff(attempts, first=60, longest=RETRY_PERMANENT_AFTER) if degraded else math.inf
-
-
-def _retry_of(failed: Batch) -> Batch:
-    span = Span("topocast.debounce", links=[failed.span], attributes={"topocast.triggers": 0})
+def _retry_of(last: Batch) -> Batch:
+    span = Span("topocast.debounce", links=[last.span], attributes={"topocast.triggers": 0})
     span.end()
     return Batch(("the last discovery fell short",), 0, span.ref)
-
-
-async def _observe(
-    batch: Batch, provider: Provider[Any], list_nodes: ListNodes | None, timeout: float
-) -> tuple[Inventory | None, Findings | Failure]:
-    inventory: Inventory | None = None
-
-    async def ask() -> Findings:
-        nonlocal inventory
-        inventory = await list_nodes() if list_nodes else None
-        return await provider.discover(inventory)
-
-    with stage_span("discovery", batch.span, {"topocast.provider": provider.context.name}) as span:
-        log.debug("discovering", provider=provider.context.name, reasons=batch.reasons, triggers=batch.triggers)
-        findings = await attempt(ask, what=f"discovery by {provider.context.name}", timeout=timeout)
-        if isinstance(findings, Findings):
-            findings = _total_failure(findings) or findings
-        if isinstance(findings, Failure):
-            span.fail(findings)
-    return inventory, findings
-
-
-def _total_failure(findings: Findings) -> Failure | None:
-    facets = [facet for facet in (findings.fabric, findings.domains) if facet is not None]
-    failures = [facet for facet in facets if isinstance(facet, Failure)]
-    return Failure.joined(failures) if failures and len(failures) == len(facets) else None

@@ -5,8 +5,10 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from pipeline.model.facet import SwitchPath
 from pipeline.model.findings import Fabric
-from pipeline.model.topology import MAX_TIERS, Problem, SwitchPath
+from pipeline.model.problems import Problem
+from pipeline.model.topology import MAX_TIERS
 from pipeline.text import counted, one_line, some
 
 

@@ -1,24 +1,27 @@
 """Stage 6: keep one target equal to the newest snapshot. Each sink plans, applies and retries alone."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
-from msgspec import Struct
 
 from pipeline.errors import Failure
-from pipeline.model.topology import Topology
-from pipeline.runtime.components import Engine, Plan
+from pipeline.model.topology import Topology as Topology
+from pipeline.runtime.components import Engine as Engine
+from pipeline.runtime.components import Plan
 from pipeline.runtime.fanout import Fanout
 from pipeline.runtime.messages import Outcome, SinkResult, Snapshot
 from pipeline.runtime.status import Board, SinkHealth
-from pipeline.supervision import attempt, backoff, keep_running
+from pipeline.supervision import JOB_ATTEMPTS, backoff, keep_running
+from pipeline.supervision import attempt as attempt
 from pipeline.telemetry.logs import log
-from pipeline.telemetry.stage import stage_span
-from pipeline.telemetry.tracing import SpanRef
+from pipeline.telemetry.stage import stage_span as stage_span
+from pipeline.telemetry.tracing import SpanRef as SpanRef
+from stages.sink.delivery import Sink
 
 MAX_SHOWN = 20
 # Watch events come in flurries, and one look serves them all.
@@ -29,48 +32,9 @@ FREE_REPAIRS = 3
 _WAKE_WHILE_FAILING = 3.0
 
 
-class Sink(Struct, frozen=True):
-    engine: Engine[Any, Any]
-    engine_name: str
-    dry_run: bool = False
-    timeout: float = 600.0
-
-    @property
-    def name(self) -> str:
-        return self.engine.context.name
-
-    async def deliver(self, topology: Topology, trace: SpanRef | None = None) -> Plan[Any] | Failure:
-        """Plan, and apply if there is something to do and it may be done now."""
-
-        async def plan_and_apply() -> Plan[Any]:
-            plan = await self.engine.plan(topology)
-            if plan.changes and not plan.wait and not self.dry_run:
-                await self.engine.apply(plan.changes)
-            return plan
-
-        work = partial(attempt, plan_and_apply, what=f"sink {self.name}", timeout=self.timeout)
-        if trace is None:
-            return await work()
-        with stage_span("sink", trace, {"topocast.sink.name": self.name, "topocast.engine": self.engine_name}) as span:
-            result = await work()
-            if isinstance(result, Failure):
-                span.fail(result)
-            else:
-                span.note("topocast.changes", len(result.changes))
-        return result
-
-    def postpones(self, plan: Plan[Any]) -> bool:
-        return bool(plan.changes and plan.wait and not self.dry_run)
-
-    async def deliver_now(self, topology: Topology, trace: SpanRef | None = None) -> Plan[Any] | Failure:
-        """Like `deliver`, but sit out any wait that the target asks for."""
-        while isinstance(result := await self.deliver(topology, trace), Plan) and self.postpones(result):
-            trace = None
-            await anyio.sleep(result.wait)
-        return result
-
-
 class SinkActor:
+    """Runs every write to one target: for a configured sink with `run`, and for requests with `answer`."""
+
     def __init__(self, sink: Sink, board: Board) -> None:
         self.sink = sink
         self.results: Fanout[SinkResult] = Fanout()
@@ -99,9 +63,25 @@ class SinkActor:
                         await self._look(outcome, outcome.snapshot, traced=fresh is not None)
             tasks.cancel_scope.cancel()
 
+    async def answer(self, sink: Sink, outcome: Outcome, *, give_up_at: float = 0.0) -> Plan[Any] | Failure:
+        """Deliver one outcome through a request's sink. An outage is tried again on Topograph's schedule."""
+        assert outcome.snapshot
+        self.sink, self._failures, traced = sink, 0, True
+        while True:
+            self._next_look, self._input_changed = math.inf, True
+            result, traced = await self._look(outcome, outcome.snapshot, traced=traced), False
+            if isinstance(result, Failure):
+                is_late = self._failures == JOB_ATTEMPTS or anyio.current_time() >= give_up_at
+                if is_late or not result.transient or result.retried:
+                    return outcome.in_context(result)
+            elif not sink.postpones(result):
+                return outcome.in_context(Failure(result.pending)) if result.pending else result
+            await anyio.sleep_until(self._next_look)
+
     def wake(self, *, drift: bool = True) -> None:
         self._input_changed |= not drift
         soonest = max(anyio.current_time() + SETTLE_SECONDS, self._rest_until if drift or self._failures else 0)
+        # Guarantee 4: someone else's edit is put back.
         self._look_by(soonest)
 
     def _look_by(self, deadline: float) -> None:
@@ -122,35 +102,43 @@ class SinkActor:
         self._next_look = math.inf
         return fresh
 
-    async def _look(self, outcome: Outcome, snapshot: Snapshot, *, traced: bool) -> None:
-        repairing = snapshot.revision == self._health.revision and not self._input_changed and not self._failures
+    async def _look(self, outcome: Outcome, snapshot: Snapshot, *, traced: bool) -> Plan[Any] | Failure:
+        health, sink = self._health, self.sink
+        repairing = snapshot.revision == health.revision and not self._input_changed and not self._failures
         self._input_changed = False
-        if snapshot.revision != self._health.revision:
-            self._health.behind_since = self._health.behind_since or snapshot.published
-        result = await self.sink.deliver(snapshot.topology, outcome.run.span if traced else None)
-        now, trace_id = anyio.current_time(), outcome.run.span.trace_id
+        if snapshot.revision != health.revision:
+            health.behind_since = health.behind_since or snapshot.published
+        result = await sink.deliver(
+            snapshot.topology, outcome.run.span if traced else None, confirmed=snapshot.confirmed
+        )
+        planned = await sink.describe(result.changes[:MAX_SHOWN]) if sink.dry_run and isinstance(result, Plan) else []
+        trace_id = outcome.run.span.trace_id
+        if isinstance(planned, Failure):
+            result, planned = planned, []
         if isinstance(result, Failure):
             self._failed(result, trace_id)
-        elif self.sink.postpones(result):
-            self._look_by(now + result.wait)
+            self.results.publish(SinkResult(outcome.run, result))
+        elif sink.postpones(result):
+            self._look_by(anyio.current_time() + result.wait)
             if not self._failures:
-                self._health.set("pending")
+                health.set("pending")
         else:
             self._failures, self._rest_until = 0, 0.0 if self._fights <= FREE_REPAIRS else self._rest_until
-            if repairing and result.changes and not self.sink.dry_run:
+            if repairing and result.changes and not sink.dry_run:
                 self._count_repair(frozenset(change.target for change in result.changes))
-            self._succeeded(result, snapshot.revision, trace_id)
-            self.results.publish(SinkResult(outcome.run, result.output))
-        if isinstance(result, Failure):
-            self.results.publish(SinkResult(outcome.run, result))
+            self._succeeded(result, planned, snapshot.revision, trace_id)
+            self.results.publish(SinkResult(outcome.run, Failure(result.pending) if result.pending else result.output))
         self._board.touch()
+        return result
 
     def _failed(self, failure: Failure, trace_id: str) -> None:
         self._failures += 1
-        delay = backoff(self._failures, first=0.5, longest=15)
+        is_request = self.sink.engine.context.is_request
+        delay = backoff(self._failures) if is_request else backoff(self._failures, first=0.5, longest=15)
         self._rest(min(delay, _WAKE_WHILE_FAILING))
         self._look_by(anyio.current_time() + delay)
-        if failure.message != self._health.error:
+        # A request's failure is logged with its answer.
+        if failure.message != self._health.error and not is_request:
             log.warning("a sink is failing", sink=self.sink.name, error=failure.message, trace_id=trace_id)
         self._health.set("failing", failure.message)
 
@@ -167,15 +155,15 @@ class SinkActor:
             self._rest(backoff(self._fights - FREE_REPAIRS, first=1))
             log.warning("another writer keeps changing a sink's target", sink=self.sink.name, target=min(targets))
 
-    def _succeeded(self, plan: Plan[Any], revision: int, trace_id: str) -> None:
+    def _succeeded(self, plan: Plan[Any], described: Sequence[str], revision: int, trace_id: str) -> None:
         health = self._health
         warnings = [self._watch_failure.message, *plan.warnings] if self._watch_failure else plan.warnings
         for warning in warnings[:MAX_SHOWN]:
             if warning not in health.warnings:
-                log.warning(warning, sink=self.sink.name, trace_id=trace_id)
+                log.warning(warning, sink=self.sink.name if log.is_serving else None, trace_id=trace_id)
         health.warnings = tuple(warnings[:MAX_SHOWN])
         if self.sink.dry_run:
-            planned = tuple(change.describe()[:4096] for change in plan.changes[:MAX_SHOWN])
+            planned = tuple(text[:4096] for text in described)
             if planned and planned != health.planned:
                 log.info("a dry run would write", sink=self.sink.name, changes=len(plan.changes), first=planned)
             health.changes, health.planned = len(plan.changes), planned
@@ -184,5 +172,8 @@ class SinkActor:
                 "a sink wrote", sink=self.sink.name, revision=revision, changes=len(plan.changes), trace_id=trace_id
             )
             health.changes = len(plan.changes)
-        health.revision, health.behind_since = revision, None
-        health.set("ok")
+        if plan.pending:
+            health.set("pending", plan.pending)
+        else:
+            health.revision, health.behind_since = revision, None
+            health.set("ok")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import anyio
+
 from pipeline.clients.access import real_path
 from pipeline.clients.files import read_if_present, replace_file, watch_file
 from pipeline.model.topology import Topology
@@ -49,6 +51,12 @@ class FileTarget(Engine[F, C]):
 
     def targets(self) -> Sequence[Target]:
         return [file_target(path)] if (path := self.path()) else []
+
+    async def plan_recovery(self, topology: Topology) -> Plan[C]:
+        """An old topology is better than no file, without which a scheduler may not start."""
+        path = self.path()
+        is_missing = path and topology.nodes and not await anyio.Path(path).exists()
+        return await self.plan(topology) if is_missing else Plan()
 
     async def watch(self, wake: Wake) -> None:
         if path := self.path():

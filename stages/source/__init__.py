@@ -15,19 +15,32 @@ from pipeline.telemetry.tracing import LinkBudget, Span, SpanRef
 
 
 def make_trigger(
-    source: str, reason: str, budget: LinkBudget, *, caller: SpanRef | None = None, immediate: bool = False
+    source: str,
+    reason: str,
+    budget: LinkBudget,
+    *,
+    caller: SpanRef | None = None,
+    immediate: bool = False,
+    provider: str = "",
 ) -> Trigger:
     """`caller` is the span of whoever asked, which the source span continues."""
     if not (budget.take() or caller):
-        return Trigger(reason, immediate=immediate)
+        return Trigger(reason, immediate=immediate, provider=provider)
     span = Span("topocast.source", caller, attributes={"topocast.source.kind": source, "topocast.reason": reason})
     span.end()
-    return Trigger(reason, span.ref, immediate)
+    return Trigger(reason, span.ref, immediate, provider)
 
 
 async def run_source(
-    name: str, source: Source[Any], outbox: MemoryObjectSendStream[Trigger], *, budget: LinkBudget, board: Board
+    name: str,
+    source: Source[Any],
+    outbox: MemoryObjectSendStream[Trigger],
+    *,
+    budget: LinkBudget,
+    board: Board,
+    provider: str = "",
 ) -> None:
+    """`provider` is the ID of the one provider that its triggers rerun. Empty for all."""
     health = board.sources[name] = Health()
     health.set("ok")
 
@@ -35,7 +48,7 @@ async def run_source(
         # A full channel already holds triggers that have yet to start a discovery, so this one would add nothing.
         # A closed one means that the feed has stopped.
         with suppress(anyio.WouldBlock, anyio.ClosedResourceError, anyio.BrokenResourceError):
-            outbox.send_nowait(make_trigger(source.context.name, reason, budget))
+            outbox.send_nowait(make_trigger(source.context.name, reason, budget, provider=provider))
 
     def report(failure: Failure | None) -> None:
         if not failure or failure.message != health.error:

@@ -9,7 +9,7 @@ import yaml
 
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.inventory import Identity, Inventory
-from stages.discovery.inventory.kubernetes import kubernetes_nodes
+from stages.discovery.inventory.kubernetes import KubernetesNodes
 from stages.discovery.providers.kubernetes.labels import PRESETS
 from tests.support.cloud import started
 from tests.support.clouds import aws
@@ -27,7 +27,8 @@ def path_of(cluster, name):
 
 async def discover(clients, name, params=None, inventory=None):
     provider = make_provider(name, params, clients=clients)
-    return await provider.discover(inventory or await kubernetes_nodes(provider, None))
+    nodes = KubernetesNodes(provider.context.clients, None)
+    return await provider.discover(inventory or await nodes.inventory(provider, await nodes.roster(), None))
 
 
 async def test_aws_labels_nodes_from_their_provider_id_alone(cluster, serve, monkeypatch, tmp_path):

@@ -61,7 +61,8 @@ def test_a_recabled_host_moves_and_a_switch_that_drops_packets_changes_nothing(s
 
     for rail in (0, 1):
         fabric.unplug("gpu008", f"mlx5_{rail}")
-    eventually(lambda: file.read_text() == after.replace("gpu[004-008]", "gpu[004-007]"))
+    eventually(lambda: json.loads(server.call("/v1/snapshot")[1])["nodes"]["gpu008"]["unseenSince"])
+    assert file.read_text() == after
 
 
 def test_a_request_gets_blocks_from_one_scan(fabric, fake_command):

@@ -91,13 +91,13 @@ def test_an_edit_made_during_a_reload_is_not_missed(server, tmp_path):
     # Every reload now ends by replacing the config with a waiting edit, if there is one.
     edit, config = tmp_path / "edit.yaml", server.config_path
     program = f"""
-import os, topocast.service
-reconfigure = topocast.service.Service.reconfigure
+import os, topocast.service.service
+reconfigure = topocast.service.service.Service.reconfigure
 def reconfigure_and_edit(*arguments):
     reconfigure(*arguments)
     if os.path.exists("{edit}"):
         os.replace("{edit}", "{config}")
-topocast.service.Service.reconfigure = reconfigure_and_edit
+topocast.service.service.Service.reconfigure = reconfigure_and_edit
 """
     server.configure(model_config(GRAPH))
     config.replace(edit)

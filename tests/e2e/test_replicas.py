@@ -13,7 +13,7 @@ from pipeline.clients import open_clients
 from pipeline.model.topology import DOMAIN_LABEL, Node, Topology
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.state import StateStore
-from pipeline.runtime.stored_snapshot import StoredSnapshot
+from pipeline.runtime.stored_snapshot import SnapshotEncoder, StoredSnapshot
 from tests.support.models import file_sink
 from tests.support.program import eventually, save
 from topocast.config.state_config_map import KEY, ConfigMapBackend
@@ -135,9 +135,9 @@ async def test_twenty_thousand_nodes_fit_in_the_config_map(cluster):
         path = tuple(f"nn-{noise(tier, n // size)[:17]}" for tier, size in enumerate((16, 256, 4096)))
         name = f"ip-10-{'-'.join(str(byte) for byte in bytes.fromhex(noise('ip', n)[:6]))}.us-east-1.compute.internal"
         nodes[name] = Node(f"i-{noise(n)[:17]}", "us-east-1", path, domain, labels={DOMAIN_LABEL: domain})
-    snapshot = Snapshot(1, Topology(nodes))
+    snapshot = Snapshot(1, Topology(nodes), confirmed=False)
     async with open_clients() as clients:
-        await (await opened(clients)).memory("feed", "config").remember(StoredSnapshot.of(snapshot))
+        await (await opened(clients)).memory("feed", "config").remember(SnapshotEncoder().encode(snapshot))
         assert (await opened(clients)).memory("feed", "config").recall(StoredSnapshot).restore() == snapshot
 
 

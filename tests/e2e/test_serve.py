@@ -50,9 +50,10 @@ def test_an_empty_or_halved_capture_changes_nothing_even_after_a_restart(serve, 
     server.settled()
     before = {name: (tmp_path / name).stat().st_mtime_ns for name in ("tree.conf", "graph.json")}
     save(capture, whole[: int(len(whole) * share)])
-    for _ in ("running", "restarted"):
+    for state in ("ok", "pending"):
         eventually(lambda: server.status()["discovery"]["state"] == "failing")
-        assert server.settled()["revision"] == 1
+        eventually(lambda state=state: {sink["state"] for sink in server.status()["sinks"].values()} == {state})
+        assert server.status()["revision"] == 1
         assert {name: (tmp_path / name).stat().st_mtime_ns for name in before} == before
         assert server.stop() == 0
         server.start()

@@ -1,3 +1,5 @@
+from enum import Enum
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
@@ -112,3 +114,27 @@ def test_any_document_is_read_or_refused(data):
         assert isinstance(read(data), Sample)
     except InputError as error:
         assert str(error)
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+@pytest.mark.parametrize(
+    ("shape", "good", "expected", "bad"),
+    [
+        (Path, "a/b", Path("a/b"), ""),
+        (set[int], ["1", 1], {1}, ["x"]),
+        (Annotated[frozenset[str], Meta(min_length=2)], ["a", "b"], {"a", "b"}, ["a", "a"]),
+        (tuple[int, str], ["1", 2], (1, "2"), [1]),
+        (Annotated[int, Meta(lt=10)], 9, 9, 99),
+        (Annotated[int, Meta(multiple_of=4)], 8, 8, 9),
+        (Annotated[str, Meta(min_length=3)], "abc", "abc", "ab"),
+        (Annotated[dict[int, str], Meta(max_length=1)], {"1": "a"}, {1: "a"}, {"1": "a", "2": "b"}),
+        (Colour, "red", Colour.RED, "blue"),
+    ],
+)
+def test_a_plugins_types_and_bounds_are_honoured(shape, good, expected, bad):
+    assert convert(good, shape, "key") == expected
+    with pytest.raises(InputError, match=r"^key"):
+        convert(bad, shape, "key")

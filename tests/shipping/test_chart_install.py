@@ -264,3 +264,12 @@ def test_the_admission_policy_holds_a_broker_to_its_own_node(cluster):
     assert patch("worker-0", metadata={"annotations": {"other": "x"}}) == 422
     assert patch("worker-0", metadata={"labels": {CLIQUE: "b.0"}}) == 422
     assert patch("worker-0", spec={"unschedulable": True}) == 422
+
+
+def test_two_providers_and_an_override(cluster, run_server):
+    wiring = {"example.com/leaf": "leaf", "example.com/spine": "spine"}
+    cluster.create_nodes({name: wiring | {CLIQUE: clique} for name, clique in CLIQUES.items()} | {"cpu": wiring})
+    cluster.patch_node("worker-3", {"quarantine": "true"})
+    run_server(Release.install("two-providers.yaml")).settled()
+    assert domains(cluster) == CLIQUES | {"worker-3": None, "cpu": None}
+    assert cluster.labels("cpu")["fabric.topograph.run/tier-1"] == "spine"

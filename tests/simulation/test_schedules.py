@@ -119,8 +119,10 @@ class Operator:
     async def accept(self):
         """As an operator would, only after checking that the last scan was sound."""
         await anyio.sleep(0.01)
-        if (hold := self.service.board.hold) and self.world.last_scan_fault in (None, "slow"):
-            assert await self.service.feeds.running["config"].accept(hold.id)
+        board = self.service.board
+        change = board.hold.id if board.hold else board.unseen_change
+        if change and board.discovery.runs and self.world.last_scan_fault in (None, "slow"):
+            await self.service.feeds.running["config"].differ.accept(change)
 
 
 async def play(schedule):
@@ -137,7 +139,9 @@ async def play(schedule):
             assert not world.violations
         world.provider_fault, world.sink_faults = None, {}
         await anyio.sleep(SETTLING)
-        await operator.accept()
+        # A hold comes first, and then the few nodes that were unplugged while the scheduler had them up.
+        for _ in range(2):
+            await operator.accept()
         await anyio.sleep(1)
         assert {name: world.targets.get(name) for name in operator.sinks} == dict.fromkeys(
             operator.sinks, world.placed()
@@ -155,7 +159,7 @@ async def play(schedule):
 def simulated_components(monkeypatch):
     for registry, name in ((SOURCES, "Events"), (PROVIDERS, "Scanner"), (ENGINES, "Copy")):
         monkeypatch.setitem(registry._built_in, name.lower(), f"{simulated.__name__}:{name}")
-    monkeypatch.setattr(slurm, "slurm_nodes", lambda provider: World.current.list_nodes(provider))
+    monkeypatch.setattr(slurm, "show_nodes", lambda: World.current.show_nodes())
     monkeypatch.setattr(log, "_level", logging.CRITICAL)
 
 

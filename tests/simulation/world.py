@@ -4,12 +4,12 @@ import math
 
 import anyio
 
+from pipeline.clients.slurm import SlurmNode
 from pipeline.errors import Failure, InputError, TopocastError, UpstreamError
 from pipeline.model.cabling import Cabling
 from pipeline.model.findings import Domains, Findings
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Change, Engine, Plan, Provider, Source, Target
-from tests.support.simulated import listing
 
 # These never leave and are never unplugged, so a scan that misses most of them is always past the guard.
 CORE = [f"core{number:02d}" for number in range(12)]
@@ -69,8 +69,8 @@ class World:
                 else:
                     self.floors[target, name, facet] = moment
 
-    async def list_nodes(self, _provider):
-        return listing(self.truth)
+    async def show_nodes(self):
+        return {name: SlurmNode(False, name) for name in self.truth}
 
     async def read(self):
         return self.state
@@ -101,7 +101,9 @@ class Scanner(Provider):
         hosts = {leaf: [name for name in visible if truth[name][0] == leaf] for leaf in LEAVES}
         partial = "timeouts" if fault == "partial" else ""
         cabling = Cabling(hosts, {leaf: ["spine0", "spine1"] for leaf in LEAVES}, partial=partial)
-        domains = Domains({name: truth[name][1] for name in visible if truth[name][1]}, partial=partial)
+        domains = Domains(
+            {name: truth[name][1] for name in visible if truth[name][1]}, partial=partial, answered=visible
+        )
         return Findings(
             Failure("x") if fault == "no-fabric" else cabling, Failure("y") if fault == "no-domains" else domains
         )

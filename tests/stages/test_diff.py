@@ -61,11 +61,11 @@ async def test_a_held_change_goes_away_or_is_accepted_by_its_own_id_alone():
         assert earlier.lost == tuple(NAMES[8:])
         await rediscover(feed, provider, WHOLE)
         assert (feed.board.discovery.state, feed.board.discovery.change) == ("ok", None)
-        assert not await feed.accept(earlier.id)
+        assert not await feed.differ.accept(earlier.id)
         later = (await rediscover(feed, provider, findings(first(4, PATHS), first(4, DOMAINS)))).hold
-        assert not await feed.accept(earlier.id)
+        assert not await feed.differ.accept(earlier.id)
         assert engine.live == PATHS
-        assert await feed.accept(later.id)
+        assert await feed.differ.accept(later.id)
         await anyio.sleep(1)
         assert (engine.live, feed.board.discovery.state, feed.board.revision) == (first(4, PATHS), "ok", 2)
 

@@ -156,3 +156,10 @@ async def test_any_series_of_scans_leaves_a_tree_that_slurm_can_load(follow, see
         assert len(edges) == len(dict(edges))
         assert topology.groups.keys() == dict(edges).keys()
         assert not {path[0] for path in found} & {group for path in found for group in path[1:]}
+
+
+async def test_a_pin_outlasts_its_leaf_and_invents_no_cable(follow):
+    layout = Layout.railed([[3, 3]], rails=2)
+    first, second = await follow(scan(layout, pins={"gpu001": "gpu-leaf-u2-r0"}), scan(layout, pins={"gpu001": ""}))
+    assert paths(first) == paths(second)
+    assert (first.nodes["gpu001"].path, first.links["gpu001"]) == (first.nodes["gpu004"].path, first.links["gpu002"])

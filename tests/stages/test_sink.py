@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.errors import TopocastError
 from tests.support.components import virtual_time  # noqa: F401
-from tests.support.simulated import RecordingEngine, ScriptedProvider, findings, rediscover, running_feed
+from tests.support.simulated import Overwrite, RecordingEngine, ScriptedProvider, findings, rediscover, running_feed
 
 
 @pytest.mark.parametrize("fault", [{"takes": math.inf}, {"error": TopocastError("no")}, {"error": ValueError("bug")}])
@@ -59,3 +59,10 @@ async def test_a_dry_run_reports_its_plan_and_writes_nothing():
     async with running_feed(ScriptedProvider(findings({"n1": "a"})), engine, dry_run=True) as feed:
         await anyio.sleep(10)
         assert (engine.writes, feed.board.sinks["recorder"].planned) == ([], ("leaves",))
+
+
+async def test_a_change_that_cannot_describe_itself_fails_only_its_sink(monkeypatch):
+    monkeypatch.setattr(Overwrite, "describe", lambda self: 1 / 0)
+    async with running_feed(ScriptedProvider(findings({"n1": "a"})), RecordingEngine(), dry_run=True) as feed:
+        await anyio.sleep(10)
+        assert (feed.board.discovery.state, "ZeroDivisionError" in feed.board.sinks["recorder"].error) == ("ok", True)

@@ -181,7 +181,7 @@ async def serving(handler):
 @asynccontextmanager
 async def started(fake, monkeypatch, folder):
     """The fake, running, with its variables set and the HTTP client's pauses cut short."""
-    monkeypatch.setattr("pipeline.clients.http.api.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("pipeline.clients.retries.FIRST_PAUSE", 0.001)
     async with fake.running():
         for name, value in fake.environment(folder).items():
             monkeypatch.setenv(name, value)

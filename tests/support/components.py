@@ -23,8 +23,8 @@ def make_provider(name, params=None, credentials=None, **options):
     return wiring(**options).provider(name, params, "provider.params", credentials)
 
 
-def make_sink(engine, params=None, name="", **options):
-    return wiring(**options).sink(SinkSettings(engine, name, params or {}), "sinks[0]")
+def make_sink(engine, params=None, name="", is_request=False, **options):
+    return wiring(**options).sink(SinkSettings(engine, name, params or {}), "sinks[0]", is_request=is_request)
 
 
 @pytest.fixture(name="anyio_backend")

@@ -4,6 +4,7 @@ import base64
 import ssl
 import subprocess
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -11,18 +12,23 @@ from aiohttp.test_utils import RawTestServer
 
 from pipeline.clients import open_clients
 from pipeline.errors import Failure
+from pipeline.model.facet import FACETS, Facet
 from pipeline.model.inventory import Identity, Inventory
-from pipeline.runtime.messages import Observation
+from pipeline.runtime.messages import Answer, Listing, Scope
 from pipeline.secrets import protect_credentials
 from pipeline.supervision import attempt
-from stages.normalize import candidate_of
+from stages.diff.assemble import Assembled
+from stages.diff.decide import decide
+from stages.diff.guard import Rules
+from stages.diff.knowledge import Knowledge, absorb
+from stages.normalize.reading import reading_of
 from tests.support.components import make_provider
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     """Import this into a test module."""
-    monkeypatch.setattr("pipeline.clients.http.api.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("pipeline.clients.retries.FIRST_PAUSE", 0.001)
 
 
 def basic_header(user, password):
@@ -63,7 +69,19 @@ async def discovered(name, params, credentials=None, nodes=None, **settings):
             return await make_provider(name, params, credentials, clients=clients, **settings).discover(inventory)
 
         findings = await attempt(discover, what="discovery", timeout=120)
-    return findings if isinstance(findings, Failure) else candidate_of(Observation(None, findings, inventory))
+    if isinstance(findings, Failure):
+        return findings
+    scope = Scope(name)
+    reading = reading_of(Answer(1, findings, scope, inventory))
+    knowledge = absorb(Knowledge(), Listing([scope]), {name: reading}, now=1, max_loss=1)
+    topology = decide(knowledge, Assembled(), rules=Rules(), now=1).assembled.topology
+    return SimpleNamespace(topology=topology, **{kind: _state(reading.facets.get(kind)) for kind in FACETS})
+
+
+def _state(facet):
+    if isinstance(facet, Facet):
+        return SimpleNamespace(state="partial" if facet.partial else "complete", failure=Failure(facet.partial))
+    return SimpleNamespace(state="failed" if facet else "unused", failure=facet)
 
 
 def paths_of(candidate):

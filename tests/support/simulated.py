@@ -9,13 +9,16 @@ from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Identity, Inventory
+from pipeline.model.roster import Roster
 from pipeline.reading.params import Params, convert
 from pipeline.runtime.components import Change, Engine, EngineContext, Plan, Provider, ProviderContext, Target
 from pipeline.runtime.state import StateStore
-from stages.sink import Sink
+from stages.discovery.cluster import Cluster, ProviderEntry
+from stages.discovery.inventory import NodeList
+from stages.sink.delivery import Sink
 from topocast.config.settings import Settings
 from topocast.feed.actors import Feed
-from topocast.feed.wiring import Blueprint
+from topocast.feed.blueprint import Blueprint
 
 _CONTEXT = {"clients": Clients(), "files": FileAccess(Path())}
 
@@ -76,17 +79,34 @@ class RecordingEngine(Engine):
         self.wake = wake
 
 
+class Listed(NodeList):
+    """Stands for a scheduler. `names`, `down` and `machines` may be changed while it is in use."""
+
+    def __init__(self, names):
+        self.names, self.down, self.machines = names, set(), {}
+
+    async def roster(self):
+        machines = {name: self.machines.get(name, "first") for name in self.names}
+        return Roster(machines, frozenset(self.down), frozenset(self.names))
+
+    async def inventory(self, provider, roster, names):
+        return listing(name for name in roster.machines if names is None or name in names).with_offline(roster.down)
+
+
 @asynccontextmanager
-async def running_feed(provider, *engines, store=None, nodes=None, timeout=600, dry_run=False, **settings):
-    """A feed that has just been told to start. `nodes` is a list that stands for an independent inventory."""
+async def running_feed(
+    provider, *engines, store=None, nodes=None, timeout=600, dry_run=False, overrides=(), **settings
+):
+    """A feed that has just been told to start.
 
-    async def list_nodes():
-        return listing(nodes)
-
-    sinks = [Sink(engine, "recording", dry_run, timeout) for engine in engines]
-    blueprint = Blueprint(provider, "provider", None if nodes is None else list_nodes, sinks=sinks)
-    feed = Feed(blueprint, convert(settings, Settings))
-    feed.differ.remember_in((store or StateStore()).memory("feed", "config"))
+    `provider` may be a list of `ProviderEntry`. `nodes` is a `Listed`, or the list of names for one.
+    """
+    sinks = [Sink(engine, "recording", dry_run, timeout, engine.targets()) for engine in engines]
+    entries = provider if isinstance(provider, list) else [ProviderEntry("scripted", provider)]
+    node_list = Listed(nodes) if isinstance(nodes, list) else nodes
+    cluster = Cluster(Clients(), entries, node_list, [(override, {}) for override in overrides])
+    memory = (store or StateStore()).memory("feed", "config")
+    feed = Feed(Blueprint(cluster, "provider", sinks=sinks), convert(settings, Settings), memory=memory)
     async with anyio.create_task_group() as tasks:
         await tasks.start(feed.run)
         feed.trigger("test", "start", immediate=True)

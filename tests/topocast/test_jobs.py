@@ -88,8 +88,9 @@ class Client:
     def __init__(self, service):
         self.service = service
 
-    def post(self, provider=None, creds=None, **engine):
+    def post(self, provider=None, creds=None, nodes=(), **engine):
         body = {"provider": {"params": provider, "creds": creds}, "engine": {"params": engine}}
+        body["nodes"] = [{"instances": {name: name for name in nodes}}] if nodes else []
         request = convert(body, Request).completed(self.service.config.settings)
         self.service.jobs.submit(uid := request_id(request), request)
         return uid
@@ -246,3 +247,22 @@ async def test_an_output_that_needs_a_facet_which_failed_is_an_outage(world, mon
     async with service(engine="slurm") as client:
         code, text = await client.result(client.post(plugin="topology/block", slurmVersion="26.05"))
     assert (code, "manager is down" in text) == (status, bool(domains))
+
+
+async def test_the_guard_follows_the_target_and_compares_only_the_listed_nodes(world):
+    names = list(world.leaves)
+    async with service() as client:
+        assert (await client.result(client.post(target="t")))[0] == 200
+        assert (await client.result(client.post(target="t", nodes=names[:2])))[0] == 200
+        world.leaves = {"n0": "a"}
+        for nodes in (names, [*names, "one-more"]):
+            status, message = await client.result(client.post(target="t", nodes=nodes))
+            assert (status, "is held" in message, world.targets) == (409, True, {"t": "aa"})
+
+
+async def test_an_engine_that_cannot_name_its_targets_fails_only_its_job(world, monkeypatch):
+    async with service() as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(Note, "targets", lambda self: 1 / 0)
+            assert (await client.result(client.post(target="t")))[0] == 500
+        assert (await client.result(client.post(target="t")))[0] == 200

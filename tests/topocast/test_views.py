@@ -9,7 +9,8 @@ import msgspec
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.model.topology import Node, Problem, Topology, Unplaced
+from pipeline.model.problems import Problem
+from pipeline.model.topology import Node, Topology, Unplaced
 from pipeline.runtime.messages import Snapshot
 from tests.support.components import make_sink
 from topocast.reports.fabric_text import fabric_lines

@@ -12,7 +12,7 @@ from pipeline.reading.duration import Duration
 from pipeline.reading.params import Params, convert
 from pipeline.telemetry.logs import log
 from topocast.config.loading import blamed_on
-from topocast.config.settings import ProviderChoice
+from topocast.config.providers import ProviderChoice
 
 DEFAULT_PATHS = (Path("/etc/topocast/broker.yaml"), Path("/etc/topograph/node-data-broker-config.yaml"))
 

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterator
 
 import click
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from pipeline.clients import Clients
 from pipeline.model.changes import Changes, compare, place_of
+from pipeline.model.facet import FABRIC
 from pipeline.model.topology import Topology
 from pipeline.telemetry.logs import log
 from pipeline.text import counted, one_line
@@ -46,7 +47,8 @@ def command(first: str, second: str, nodes: str | None, as_json: bool, exit_code
     with reported_errors(), progress("Comparing"):
         old, new = run_with_clients(read_both)
         # A group of switches that has only lost the one it was named after has not moved.
-        new = keep_names(old, new)
+        paths = keep_names(old.facets()[FABRIC], new.facets()[FABRIC]).values
+        new = replace(new, nodes={name: replace(node, path=paths.get(name, ())) for name, node in new.nodes.items()})
         changes = compare(old, new)
     came = sorted(new.unplaced.keys() - old.unplaced.keys() - old.nodes.keys())
     went = sorted(old.unplaced.keys() - new.unplaced.keys() - new.nodes.keys())

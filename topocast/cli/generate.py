@@ -11,8 +11,11 @@ from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError
 from pipeline.model.hostlist import compress
 from pipeline.model.topology import Topology
+from pipeline.runtime.messages import Snapshot
+from pipeline.runtime.status import Board
 from pipeline.telemetry.logs import log
 from pipeline.text import counted, some
+from stages.sink import SinkActor
 from topocast.cli.common import nodes_option, reported_errors, run_with_clients
 from topocast.config.loading import blamed_on
 from topocast.config.settings import Settings
@@ -53,11 +56,10 @@ async def _generate(source: Input, form: str, clients: Clients) -> str:
         log.warning(
             f"{counted(len(names), 'node')} unplaced: {some(names)}. {names[0]}: {topology.unplaced[names[0]].reason}"
         )
-    plan = await (sink or run.sink(_engine_for(form, topology))).deliver_now(topology, outcome.run.span)
+    sink = sink or run.sink(_engine_for(form, topology))
+    plan = await SinkActor(sink, Board()).answer(sink, replace(outcome, snapshot=Snapshot(1, topology)))
     if isinstance(plan, Failure):
-        raise outcome.in_context(plan).error()
-    for warning in plan.warnings:
-        log.warning(warning)
+        raise plan.error()
     return plan.output
 
 

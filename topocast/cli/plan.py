@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError, TopocastError
-from pipeline.runtime.components import Plan
+from pipeline.runtime.components import Change, Plan
 from pipeline.secrets import redact
 from pipeline.text import counted, one_line, some
-from stages.sink import Sink
+from stages.sink.delivery import Sink
 from topocast.cli.common import config_option, reported_errors, run_with_clients
 from topocast.config.loading import Config
 from topocast.reports.fabric_text import verdict_lines
@@ -55,7 +55,12 @@ async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans]:
         raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
 
     async def plan(sink: Sink) -> None:
-        plans[sink.name] = await replace(sink, dry_run=True).deliver(snapshot.topology)
+        plans[sink.name] = planned = await replace(sink, dry_run=True).deliver(
+            snapshot.topology, confirmed=snapshot.confirmed
+        )
+        if isinstance(planned, Plan):
+            texts = await sink.describe(planned.changes)
+            plans[sink.name] = texts if isinstance(texts, Failure) else replace(planned, changes=[*map(Change, texts)])
 
     async with anyio.create_task_group() as tasks:
         for sink in look.sinks:
@@ -91,7 +96,9 @@ def _sink_lines(sink: Sink, plan: Plan[Any] | Failure) -> Iterator[Line]:
         wait = f", after a wait of {plan.wait:.0f} s" if plan.wait >= 1 else ""
         yield [title, (counted(len(plan.changes), "change") + wait, "yellow")]
     else:
-        yield [title, ("no change" if sink.engine.targets() else "has no target, so it writes nothing", "")]
+        yield [title, ("no change" if sink.targets else "has no target, so it writes nothing", "")]
+    if plan.pending:
+        yield [(f"pending: {one_line(plan.pending)}", "yellow")]
     for warning in plan.warnings:
         yield [(f"warning: {one_line(redact(warning))}", "yellow")]
     for change in plan.changes:

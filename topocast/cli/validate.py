@@ -29,5 +29,6 @@ def command(config_path: Path | None) -> None:
     summary = "no sinks, so it discovers only on request"
     if feed:
         sinks = f"{counted(len(feed.sinks), 'sink')} ({', '.join(sink.name for sink in feed.sinks)})"
-        summary = f"provider {config.settings.provider_name}; sources {', '.join(feed.sources) or 'none'}; {sinks}"
+        providers = f"provider{'s' * (len(feed.cluster.providers) > 1)} {feed.provider_names}"
+        summary = f"{providers}; sources {', '.join(feed.sources) or 'none'}; {sinks}"
     click.echo(one_line(f"{config.path} is valid: {summary}"))

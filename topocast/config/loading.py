@@ -29,6 +29,11 @@ class Config(Struct, frozen=True):
     path: Path
     credentials: dict[str, Any] | None = None
     unknown_keys: tuple[str, ...] = ()
+    # By provider ID, for those that have a credentials file of their own.
+    provider_credentials: dict[str, dict[str, Any]] = {}
+
+    def credentials_for(self, provider: str) -> dict[str, Any] | None:
+        return self.provider_credentials.get(provider, self.credentials)
 
     def resolve(self, name: str) -> Path:
         return self.path.absolute().parent / name
@@ -40,6 +45,7 @@ class Config(Struct, frozen=True):
     def own_files(self) -> dict[str, Path]:
         """The files that no sink may write, by what messages call them."""
         names = {"the stateFile": self.settings.state_file, "the credentials file": self.settings.credentials_path}
+        names |= {f"the credentials file of {one.id}": one.credentials_path for one in self.settings.provider_entries}
         return {"the config": self.path} | {what: self.resolve(name) for what, name in names.items() if name}
 
     def state_store(self, clients: Clients, *, read_only: bool = False) -> StateStore:
@@ -87,7 +93,12 @@ def load_config(path: Path) -> Config:
         if settings.credentials_path:
             with blamed_on("credentialsPath"):
                 credentials = _load_credentials(path.absolute().parent / settings.credentials_path)
-    return Config(settings, path, credentials, tuple(unknown))
+        own = {}
+        for index, entry in enumerate(settings.provider_entries):
+            if entry.credentials_path:
+                with blamed_on(f"providers[{index}].credentialsPath"):
+                    own[entry.id] = _load_credentials(path.absolute().parent / entry.credentials_path)
+    return Config(settings, path, credentials, tuple(unknown), own)
 
 
 def _load(path: Path) -> Any:

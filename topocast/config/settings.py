@@ -3,18 +3,19 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.model.facet import FACETS
 from pipeline.reading.duration import Duration
 from pipeline.reading.params import Params
 from stages.discovery.inventory import NodeMetadata
 from stages.discovery.inventory.fixed import NodeGroup
+from topocast.config.providers import Name, OverrideSettings, ProviderChoice, ProviderSettings
 
 DEFAULT_PORT = 49021
 MAX_SINKS = 64
-
-# A sink's name ends a Kubernetes annotation key and is a label value.
-SinkName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$")]
+MAX_PROVIDERS = 16
 
 
 def _require_positive(**durations: float | None) -> None:
@@ -38,11 +39,6 @@ class Ssl(Params, frozen=True):
     require_client_cert: bool = False
 
 
-class ProviderChoice(Params, frozen=True):
-    name: str
-    params: dict[str, Any] = {}
-
-
 class SourceSettings(Params, frozen=True):
     kind: str
     params: dict[str, Any] = {}
@@ -51,7 +47,7 @@ class SourceSettings(Params, frozen=True):
 class SinkSettings(Params, frozen=True):
     engine: str
     # Defaults to the engine's.
-    name: SinkName = ""
+    name: Name = ""
     params: dict[str, Any] = {}
     dry_run: bool = False
     timeout: Duration = Duration(600)
@@ -62,6 +58,9 @@ class SinkSettings(Params, frozen=True):
 
 class Guard(Params, frozen=True):
     max_loss: Annotated[float, Meta(ge=0, le=1)] = 0.25
+    window: Duration = Duration(3600)
+    settle: Duration = Duration(0)
+    approve: bool = False
 
 
 class LeaderElection(Params, frozen=True):
@@ -81,6 +80,8 @@ class Settings(Params, frozen=True):
     discovery_timeout: Duration = Duration(300)
     provider: str | ProviderChoice = ""
     provider_params: dict[str, Any] = {}
+    providers: Annotated[list[ProviderSettings], Meta(max_length=MAX_PROVIDERS)] = []
+    overrides: list[OverrideSettings] = []
     engine: str = ""
     engine_params: dict[str, Any] = {}
     page_size: int | None = None
@@ -114,11 +115,32 @@ class Settings(Params, frozen=True):
                 from pipeline.clients.kubernetes.names import check_object_name
 
                 check_object_name(name, key)
-        if self.sinks and not self.provider_name:
-            raise InputError("provider: is required when there are sinks")
+        self._check_providers()
         for name, value in self.env.items():
             if not name or "=" in name or "\0" in name + value:
                 raise InputError("env: a name is empty or holds '=', or a name or value holds a null character")
+
+    def _check_providers(self) -> None:
+        if self.providers and self.provider_name:
+            raise InputError("provider and providers are both set; keep one")
+        if self.sinks and not self.provider_entries:
+            raise InputError("provider: is required when there are sinks")
+        ids = [entry.id for entry in self.provider_entries]
+        for index, name in enumerate(ids):
+            if name in ids[:index]:
+                raise InputError(f"providers[{index}].id: two providers are called {name}; give each its own id")
+
+    @property
+    def provider_entries(self) -> list[ProviderSettings]:
+        """`providers`, or `provider` in the same form. Each has its `id`."""
+        if not self.provider_name:
+            return [replace(entry, id=entry.id or entry.name) for entry in self.providers]
+        facets = FACETS if isinstance(self.provider, str) else self.provider.facets
+        return [ProviderSettings(self.provider_name, self.all_provider_params, facets, id=self.provider_name)]
+
+    def entry_for(self, provider: str) -> ProviderSettings | None:
+        """The configured provider that a request which gives this name means."""
+        return next((entry for entry in self.provider_entries if entry.name == provider), None)
 
     @property
     def provider_name(self) -> str:
@@ -134,7 +156,7 @@ class Settings(Params, frozen=True):
 
     def params_for(self, provider: str) -> dict[str, Any]:
         """The defaults for a request. `providerParams` apply whichever provider it names, as in Topograph."""
-        return self.all_provider_params if provider == self.provider_name else self.provider_params
+        return entry.params if (entry := self.entry_for(provider)) else self.provider_params
 
     @property
     def max_delay(self) -> float:

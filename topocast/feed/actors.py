@@ -5,36 +5,49 @@ from functools import partial
 
 import anyio
 from anyio.abc import TaskStatus
+from msgspec.structs import asdict
 
-from pipeline.model.changes import Changes
-from pipeline.runtime.fanout import Fanout
-from pipeline.runtime.messages import Acceptance, Batch, Candidate, Observation, Outcome, Trigger
-from pipeline.runtime.status import Board
+from pipeline.runtime.messages import Batch, Candidate, Observation, Trigger
+from pipeline.runtime.state import Memory
+from pipeline.runtime.status import Board, Health
 from pipeline.telemetry.tracing import LinkBudget, SpanRef
-from stages.debounce import debounce
+from stages.debounce import TRIGGER_BUFFER, debounce
 from stages.diff import Differ
-from stages.discovery import discover
+from stages.diff.guard import Rules
+from stages.discovery import Discovery
 from stages.normalize import normalize
 from stages.sink import SinkActor
 from stages.source import make_trigger, run_source
 from topocast.config.settings import Settings
-from topocast.feed.wiring import Blueprint
+from topocast.feed.blueprint import Blueprint
 
-# Debounce empties this channel at once, so it only has to hold what sources say in one turn of the event loop.
-TRIGGER_BUFFER = 256
+
+def guard_rules(settings: Settings) -> Rules:
+    return Rules(**asdict(settings.guard))
 
 
 class Feed:
-    def __init__(self, blueprint: Blueprint, settings: Settings, board: Board | None = None) -> None:
+    """With a `memory`, each discovery is judged by the last good one. Without, each stands alone."""
+
+    def __init__(
+        self, blueprint: Blueprint, settings: Settings, board: Board | None = None, memory: Memory | None = None
+    ) -> None:
         self.blueprint, self._settings = blueprint, settings
-        self.board = board or Board()
-        self.outcomes: Fanout[Outcome] = Fanout()
-        self.differ = Differ(max_loss=settings.guard.max_loss, board=self.board)
+        self.board, self.provider = board or Board(), blueprint.provider_names
+        healths = self.board.discovery.providers
+        self.board.discovery.providers = {
+            one.id: healths.get(one.id) or Health() for one in blueprint.cluster.providers
+        }
+        self._discovery = Discovery(
+            blueprint.cluster, timeout=settings.discovery_timeout, persistent=bool(blueprint.sinks)
+        )
+        self.differ = Differ(guard_rules(settings), self.board, memory, rescans=self._discovery)
+        self.outcomes = self.differ.outcomes
         self.sinks = [SinkActor(sink, self.board) for sink in blueprint.sinks]
         self._budget = LinkBudget()
         self._scope = anyio.CancelScope()
         self._triggers, self._to_debounce = anyio.create_memory_object_stream[Trigger](TRIGGER_BUFFER)
-        self._verdicts, self._to_diff = anyio.create_memory_object_stream[Candidate | Acceptance](1)
+        self._candidates, self._to_diff = anyio.create_memory_object_stream[Candidate](1)
 
     async def run(self, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         """Run until stopped. If a stage crashes, its error comes out here."""
@@ -43,8 +56,10 @@ class Feed:
         observations, to_normalize = anyio.create_memory_object_stream[Observation](0)
         stages = [
             *(
-                partial(run_source, name, source, self._triggers, budget=self._budget, board=self.board)
-                for name, source in blueprint.sources.items()
+                partial(
+                    run_source, name, source, self._triggers, budget=self._budget, board=self.board, provider=provider
+                )
+                for name, (source, provider) in blueprint.sources.items()
             ),
             partial(
                 debounce,
@@ -54,19 +69,11 @@ class Feed:
                 max_wait=settings.max_delay,
                 budget=self._budget,
             ),
-            partial(
-                discover,
-                to_discovery,
-                observations,
-                provider=blueprint.provider,
-                list_nodes=blueprint.list_nodes,
-                timeout=settings.discovery_timeout,
-                persistent=bool(self.sinks),
-            ),
-            partial(normalize, to_normalize, self._verdicts.clone()),
-            partial(self.differ.run, self._to_diff, self.outcomes),
+            partial(self._discovery.run, to_discovery, observations),
+            partial(normalize, to_normalize, self._candidates),
+            partial(self.differ.run, self._to_diff),
         ]
-        with self._scope, self._triggers, self._verdicts, ExitStack() as stack:
+        with self._scope, self._triggers, ExitStack() as stack:
             stack.callback(self.outcomes.close)
             for sink in self.sinks:
                 stack.callback(sink.results.close)
@@ -80,22 +87,10 @@ class Feed:
         self._scope.cancel()
 
     def trigger(self, source: str, reason: str, *, caller: SpanRef | None = None, immediate: bool = False) -> None:
-        # A full channel is as good as a delivery, and a stopped feed closes the mailboxes of those who wait.
+        # If the channel is full, a discovery is already due, so this trigger can be dropped.
+        # If it is closed, the feed has stopped, and has closed the mailboxes of those who wait.
         with suppress(anyio.WouldBlock, anyio.ClosedResourceError, anyio.BrokenResourceError):
             self._triggers.send_nowait(make_trigger(source, reason, self._budget, caller=caller, immediate=immediate))
-
-    async def accept(self, change: str) -> bool:
-        """Publish the held change with that ID. False if it is not the one that is held."""
-        if not (hold := self.board.hold) or hold.id != change:
-            return False
-        with self.outcomes.subscribe() as mailbox:
-            await self._verdicts.send(Acceptance(change))
-            async for outcome in mailbox:
-                if not outcome.hold or outcome.hold.id != change:
-                    # A discovery may have ended the hold first, by showing something else.
-                    published = outcome.snapshot.changes if outcome.snapshot else Changes()
-                    return {*published.removed, *(move.node for move in published.moved)} >= set(hold.lost)
-        return False
 
     def queue_depths(self) -> dict[str, int]:
         return {

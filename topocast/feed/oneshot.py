@@ -13,27 +13,29 @@ from pipeline.runtime.state import Memory, StateStore
 from pipeline.runtime.status import Board
 from pipeline.secrets import protect_credentials
 from pipeline.telemetry.logs import log
-from stages.sink import Sink
+from stages.sink.delivery import Sink
 from topocast.config.loading import Config
+from topocast.config.providers import ProviderSettings
 from topocast.config.settings import Settings
 from topocast.feed.actors import Feed
+from topocast.feed.blueprint import Blueprint
 from topocast.feed.inputs import Input
 from topocast.feed.request import EngineRequest
-from topocast.feed.wiring import Blueprint, Wiring
+from topocast.feed.wiring import Wiring
 
 
 async def discover_once(
     blueprint: Blueprint, settings: Settings, memory: Memory | None = None, board: Board | None = None
 ) -> Outcome:
     """The first outcome of a feed, with no source or sink running. With `memory`, the guard and names apply."""
-    feed = Feed(replace(blueprint, sources={}, sinks=()), settings, board)
-    if memory:
-        feed.differ.remember_in(memory)
+    feed = Feed(replace(blueprint, sources={}, sinks=()), settings, board, memory)
     with feed.outcomes.subscribe() as mailbox:
         async with anyio.create_task_group() as tasks:
             await tasks.start(feed.run)
             feed.trigger("command", "asked on the command line", immediate=True)
-            outcome = await mailbox.receive()
+            # A slow provider's answer comes in a later outcome.
+            while not (outcome := await mailbox.receive()).run.started:
+                pass
             feed.stop()
     return outcome
 
@@ -55,13 +57,15 @@ class InputRun:
         request = self._input.request
         chosen = request.provider
         protect_credentials(chosen.creds or {})
-        provider = self._wiring.provider(chosen.name, chosen.params, "provider.params", chosen.creds or None)
+        entry = self._wiring.entry(
+            ProviderSettings(chosen.name, chosen.params or {}), "provider.params", chosen.creds or None
+        )
         self._warn()
         kubernetes = bool(sink and sink.engine.uses_kubernetes)
         outcome = await discover_once(
-            self._wiring.lone_feed(provider, request.nodes, kubernetes=kubernetes), Settings()
+            self._wiring.request_feed([entry], request.nodes, kubernetes=kubernetes), Settings()
         )
-        topology = outcome.topology(guarded=bool(sink and sink.engine.targets()))
+        topology = outcome.topology(guarded=bool(sink and sink.targets))
         if isinstance(topology, Failure):
             raise topology.error()
         return outcome, self._limited(topology) if self._input.kind == "model" else topology

@@ -38,13 +38,21 @@ class Request(Params, frozen=True):
         """With the config's defaults filled in and both names checked. The messages are Topograph's."""
         provider, engine = self.provider.name or settings.provider_name, self.engine.name or settings.engine
         for registry, name in ((PROVIDERS, provider), (ENGINES, engine)):
+            if not name and registry is PROVIDERS and settings.providers:
+                if self.provider.params or self.provider.creds:
+                    raise InputError(
+                        "the config has several providers; name the one that provider.params or creds are for"
+                    )
+                continue
             if not name:
                 raise InputError(f"no {registry.kind} given for topology request")
             if name not in registry:
                 raise InputError(f"unsupported {registry.kind} {one_line(name)}")
         return Request(
             ProviderRequest(
-                provider, self.provider.creds, _merged(self.provider.params, settings.params_for(provider))
+                provider,
+                self.provider.creds,
+                _merged(self.provider.params, settings.params_for(provider) if provider else {}),
             ),
             EngineRequest(engine, _merged(self.engine.params, settings.engine_params)),
             self.nodes,

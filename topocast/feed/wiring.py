@@ -1,17 +1,18 @@
 """From names and parameters to components. Nothing here touches the outside, so `validate` runs all of it."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import combinations
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
-from pipeline.errors import InputError, NotInstalledError
+from pipeline.errors import InputError, NotInstalledError, TopocastError
+from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.inventory import NodeKeys
+from pipeline.model.overrides import Override
 from pipeline.reading.params import convert
 from pipeline.runtime.components import (
     Component,
@@ -23,34 +24,22 @@ from pipeline.runtime.components import (
     SourceContext,
 )
 from pipeline.runtime.state import REQUEST_PREFIX, StateStore
+from pipeline.supervision import failure_of
 from pipeline.telemetry.logs import log
-from stages.discovery.inventory import ListNodes, identity_keys
-from stages.discovery.inventory.fixed import NodeGroup, fixed_nodes
+from stages.discovery.cluster import Cluster, ProviderEntry
+from stages.discovery.inventory import NodeList, identity_keys
+from stages.discovery.inventory.fixed import FixedNodes, NodeGroup
 from stages.discovery.registry import PROVIDERS
-from stages.sink import Sink
+from stages.sink.delivery import Sink
 from stages.sink.file_engine import file_target
 from stages.sink.registry import ENGINES
 from stages.source.registry import SOURCES
 from topocast.config.loading import Config, blamed_on
-from topocast.config.settings import SinkSettings, SourceSettings
+from topocast.config.providers import ProviderSettings, named_hosts
+from topocast.config.settings import SinkSettings
+from topocast.feed.blueprint import Blueprint, InventoryKind
 from topocast.feed.request import EngineRequest
-
-InventoryKind = Literal["fixed", "provider", "kubernetes", "slurm"]
-
-
-class Blueprint(Struct, frozen=True):
-    """The components of one feed."""
-
-    provider: Provider[Any]
-    inventory: InventoryKind
-    list_nodes: ListNodes | None
-    sources: Mapping[str, Source[Any]] = {}
-    sinks: Sequence[Sink] = ()
-
-    @property
-    def uses_kubernetes(self) -> bool:
-        parts: list[Component[Any]] = [self.provider, *self.sources.values(), *(sink.engine for sink in self.sinks)]
-        return self.inventory == "kubernetes" or any(part.uses_kubernetes for part in parts)
+from topocast.feed.sources import ChosenSource, all_keys, default_sources
 
 
 class Wiring:
@@ -76,7 +65,7 @@ class Wiring:
         """A request can override what is wrong here, so like an unknown key it stops only `validate`."""
         settings = self._settings
         self.default_feed()
-        if self._sources(settings.sources or [], NodeKeys()):
+        if self._sources([(source, NodeKeys(), "") for source in settings.sources or []]):
             log.warning("sources have no effect without sinks; engine and engineParams make no sink")
         if settings.provider_name:
             kind = PROVIDERS.load(settings.provider_name).params_type()
@@ -89,37 +78,71 @@ class Wiring:
     def default_feed(self) -> Blueprint | None:
         """A passive config's feed. It has none if it leaves the provider, or a required parameter, to requests."""
         settings = self._settings
-        if not settings.provider_name:
+        if not settings.provider_entries:
             return None
         try:
             kubernetes = bool(settings.engine) and ENGINES.load(settings.engine).uses_kubernetes
-            return self.lone_feed(self._own_provider(), settings.nodes, kubernetes=kubernetes)
-        except NotInstalledError:
-            raise
-        except InputError:
+            return self.request_feed(self.own_providers(), settings.nodes, kubernetes=kubernetes, overridden=True)
+        except InputError as error:
+            if isinstance(error, NotInstalledError) or settings.providers:
+                raise
             return None
 
-    def _own_provider(self) -> Provider[Any]:
-        settings = self._settings
-        where = settings.provider_params_key
-        return self.provider(settings.provider_name, settings.all_provider_params, where, self._config.credentials)
+    def own_providers(self) -> list[ProviderEntry]:
+        settings, entries = self._settings, []
+        for index, chosen in enumerate(settings.provider_entries):
+            where = f"providers[{index}].params" if settings.providers else settings.provider_params_key
+            entries.append(self.entry(chosen, where, self._config.credentials_for(chosen.id)))
+        return entries
 
     def feed(self) -> Blueprint:
-        settings, provider = self._settings, self._own_provider()
-        sinks = self._sinks()
-        reads = provider.node_keys() | NodeKeys(frozenset(provider.node_selector()))
-        reads |= identity_keys(settings.node_metadata)
-        sources = self._sources(settings.sources or [], reads)
-        others: list[Component[Any]] = [*sources.values(), *(sink.engine for sink in sinks)]
-        kind = self.inventory_kind(provider, settings.nodes, kubernetes=any(part.uses_kubernetes for part in others))
+        settings, providers, sinks = self._settings, self.own_providers(), self._sinks()
+        identity = identity_keys(settings.node_metadata)
+        reads = all_keys(Cluster(self._clients, providers, overrides=self._overrides()), identity)
+        sources = self._sources([(source, reads, "") for source in settings.sources or []])
+        others: list[Component[Any]] = [*(one for one, _ in sources.values()), *(sink.engine for sink in sinks)]
+        kubernetes = any(part.uses_kubernetes for part in others)
+        feed = self.request_feed(providers, settings.nodes, kubernetes=kubernetes, overridden=True)
         if settings.sources is None:
-            sources = self._sources(_fitting_sources(provider, kind), reads)
-        return Blueprint(provider, kind, self.lister(kind, provider, settings.nodes), sources, sinks)
+            sources = self._sources([*default_sources(feed.cluster, feed.inventory, identity)])
+        return replace(feed, sources=sources, sinks=sinks)
 
-    def lone_feed(self, provider: Provider[Any], nodes: Sequence[NodeGroup], *, kubernetes: bool) -> Blueprint:
-        """A feed for requests, which has no sources or sinks of its own."""
-        kind = self.inventory_kind(provider, nodes, kubernetes=kubernetes)
-        return Blueprint(provider, kind, self.lister(kind, provider, nodes))
+    def request_feed(
+        self,
+        providers: Sequence[ProviderEntry],
+        nodes: Sequence[NodeGroup],
+        *,
+        kubernetes: bool,
+        overridden: bool = False,
+    ) -> Blueprint:
+        """A feed with no sources or sinks of its own. `kubernetes` says that a component beside it uses that."""
+        cluster = Cluster(self._clients, providers, overrides=self._overrides() if overridden else ())
+        kind: InventoryKind
+        if nodes or self._settings.inventory:
+            kind = "fixed" if nodes else self._settings.inventory or "fixed"
+        elif all(entry.provider.lists_nodes for entry in providers):
+            kind = "provider"
+        else:
+            kind = "kubernetes" if kubernetes or cluster.uses_kubernetes else "slurm"
+        return Blueprint(replace(cluster, node_list=self._node_list(kind, nodes)), kind)
+
+    def entry(
+        self,
+        chosen: ProviderSettings,
+        where: str,
+        credentials: Mapping[str, Any] | None,
+        caller_params: frozenset[str] = frozenset(),
+    ) -> ProviderEntry:
+        provider = self.provider(chosen.name, chosen.params, where, credentials, caller_params, chosen.facets)
+        offered = provider.offered_facets()
+        if not (facets := tuple(facet for facet in FACETS if facet in chosen.facets and facet in offered)):
+            raise InputError(
+                f"{where.rpartition('.')[0] or 'provider'}.facets: with these parameters, {chosen.name} finds only "
+                f"the {' and '.join(offered)}; remove facets, or choose another provider"
+            )
+        is_listed = chosen.id in (entry.id or entry.name for entry in self._settings.providers)
+        nodes = named_hosts(chosen.nodes)
+        return ProviderEntry(chosen.id or chosen.name, provider, facets, nodes, chosen.node_selector, not is_listed)
 
     def provider(
         self,
@@ -128,8 +151,9 @@ class Wiring:
         where: str,
         credentials: Mapping[str, Any] | None,
         caller_params: frozenset[str] = frozenset(),
+        facets: tuple[FacetName, ...] = FACETS,
     ) -> Provider[Any]:
-        with blamed_on("provider"):
+        with blamed_on(where.removesuffix(".params") if where.startswith("providers") else "provider"):
             kind = PROVIDERS.load(name)
         context = ProviderContext(
             name=name,
@@ -138,60 +162,77 @@ class Wiring:
             caller_params=caller_params,
             credentials=credentials,
             page_size=size if (size := self._settings.page_size) and size > 0 else None,
+            facets=facets,
         )
         typed = convert(params, kind.params_type(), where, self.unknown_keys)
         with blamed_on(f"provider {name}"):
             return kind(typed, context)
 
-    def sink(self, chosen: SinkSettings, where: str) -> Sink:
+    def sink(self, chosen: SinkSettings, where: str, *, is_request: bool = False) -> Sink:
         with blamed_on(f"{where}.engine"):
             kind = ENGINES.load(chosen.engine)
         name = chosen.name or chosen.engine
         context = EngineContext(
-            name=name, clients=self._clients, files=self._files, memory=self._store.memory("sink", name)
+            name=name,
+            clients=self._clients,
+            files=self._files,
+            memory=self._store.memory("sink", name),
+            is_request=is_request,
         )
         typed = convert(chosen.params, kind.params_type(), f"{where}.params", self.unknown_keys)
         with blamed_on(f"{where}.params"):
-            engine: Engine[Any, Any] = kind(typed, context)
-            # Asked now, so that a bad target is blamed on its sink.
-            engine.targets()
-        return Sink(engine, chosen.engine, chosen.dry_run, chosen.timeout)
+            try:
+                engine: Engine[Any, Any] = kind(typed, context)
+                return Sink(engine, chosen.engine, chosen.dry_run, chosen.timeout, tuple(engine.targets()))
+            except TopocastError:
+                raise
+            except Exception as bug:
+                raise failure_of(bug, f"sink {name}").error() from bug
 
     def request_sink(self, chosen: EngineRequest, configured: Sequence[Sink] = ()) -> Sink:
         """A request's sink is named for its targets, so that a later request for them takes over what it owns."""
         settings = SinkSettings(chosen.name, params=chosen.params or {})
-        sink = self.sink(settings, "engine")
-        if targets := sink.engine.targets():
+        sink = self.sink(settings, "engine", is_request=True)
+        if targets := sink.targets:
             from hashlib import sha256
 
             claims = sorted((target.name, sorted(target.selector.items())) for target in targets)
             name = REQUEST_PREFIX + sha256(ascii(claims).encode()).hexdigest()[:10]
             warnings = list(self.unknown_keys)
-            sink = self.sink(replace(settings, name=name), "engine")
+            sink = self.sink(replace(settings, name=name), "engine", is_request=True)
             self.unknown_keys = warnings
         with blamed_on("engine.params"):
             sink.engine.link({other.name: other.engine for other in configured})
         return sink
 
-    def inventory_kind(self, provider: Provider[Any], nodes: Sequence[NodeGroup], *, kubernetes: bool) -> InventoryKind:
-        if nodes:
-            return "fixed"
-        if self._settings.inventory:
-            return self._settings.inventory
-        if provider.lists_nodes:
-            return "provider"
-        return "kubernetes" if kubernetes or provider.uses_kubernetes else "slurm"
+    def _overrides(self) -> list[tuple[Override, dict[str, str]]]:
+        return [
+            (
+                Override(
+                    f"overrides[{index}]",
+                    named_hosts(one.nodes) or frozenset(),
+                    tuple(switch.strip() for switch in one.path),
+                    one.leaf_of.strip(),
+                    one.domain.strip(),
+                    one.domain_of.strip(),
+                    one.exclude,
+                    one.why,
+                ),
+                one.node_selector,
+            )
+            for index, one in enumerate(self._settings.overrides)
+        ]
 
-    def lister(self, kind: InventoryKind, provider: Provider[Any], nodes: Sequence[NodeGroup]) -> ListNodes | None:
+    def _node_list(self, kind: InventoryKind, nodes: Sequence[NodeGroup]) -> NodeList | None:
         if kind == "kubernetes":
-            from stages.discovery.inventory.kubernetes import kubernetes_nodes
+            from stages.discovery.inventory.kubernetes import KubernetesNodes
 
-            return partial(kubernetes_nodes, provider, self._settings.node_metadata)
+            return KubernetesNodes(self._clients, self._settings.node_metadata)
         if kind == "slurm":
-            from stages.discovery.inventory.slurm import slurm_nodes
+            from stages.discovery.inventory.slurm import SlurmNodes
 
-            return partial(slurm_nodes, provider)
-        return fixed_nodes(nodes) if kind == "fixed" else None
+            return SlurmNodes()
+        return FixedNodes(nodes) if kind == "fixed" else None
 
     def _check_defaults(self) -> None:
         settings = self._settings
@@ -214,7 +255,7 @@ class Wiring:
             if sink.name.startswith(REQUEST_PREFIX):
                 raise InputError(f"sinks[{index}].name: names starting with {REQUEST_PREFIX} are kept for requests")
             for what, path in self._config.own_files().items():
-                if file_target(path) in sink.engine.targets():
+                if file_target(path) in sink.targets:
                     raise InputError(f"sinks[{index}].params: {path} is {what}; give the sink a file of its own")
             sinks[sink.name] = sink
         engines = {name: sink.engine for name, sink in sinks.items()}
@@ -222,25 +263,21 @@ class Wiring:
             with blamed_on(f"sinks[{index}].params"):
                 engine.link(engines)
         for first, second in combinations(sinks.values(), 2):
-            if target := shared_target(first, second):
+            if target := first.shared_target(second):
                 raise InputError(f"sinks: {first.name} and {second.name} both write {target}; give each its own target")
         return list(sinks.values())
 
-    def _sources(self, chosen: Sequence[SourceSettings], reads: NodeKeys) -> dict[str, Source[Any]]:
-        sources: dict[str, Source[Any]] = {}
-        for index, source in enumerate(chosen):
+    def _sources(self, chosen: Sequence[ChosenSource]) -> dict[str, tuple[Source[Any], str]]:
+        sources: dict[str, tuple[Source[Any], str]] = {}
+        for index, (source, reads, provider) in enumerate(chosen):
             with blamed_on(f"sources[{index}].kind"):
                 kind = SOURCES.load(source.kind)
             typed = convert(source.params, kind.params_type(), f"sources[{index}].params", self.unknown_keys)
             context = SourceContext(name=source.kind, clients=self._clients, files=self._files, discovery_reads=reads)
+            name = f"{provider}/{source.kind}" if provider else source.kind
             with blamed_on(f"sources[{index}].params"):
-                sources[f"{source.kind}-{index}" if source.kind in sources else source.kind] = kind(typed, context)
+                sources[f"{name}-{index}" if name in sources else name] = kind(typed, context), provider
         return sources
-
-
-def shared_target(first: Sink, second: Sink) -> str | None:
-    theirs = second.engine.targets()
-    return next((own.name for own in first.engine.targets() if any(own.overlaps(other) for other in theirs)), None)
 
 
 def _faults_of_defaults(params: Mapping[str, Any], kind: type[Struct], where: str) -> list[str]:
@@ -253,12 +290,3 @@ def _faults_of_defaults(params: Mapping[str, Any], kind: type[Struct], where: st
         if params and required <= {key.lower() for key in params}:
             faults.append(str(error))
     return faults
-
-
-def _fitting_sources(provider: Provider[Any], inventory: InventoryKind) -> list[SourceSettings]:
-    sources = [SourceSettings(kind, dict(params)) for kind, params in provider.default_sources()]
-    if inventory == "kubernetes" or provider.uses_kubernetes:
-        sources.append(SourceSettings("nodes", {"nodeSelector": dict(provider.node_selector())}))
-    if inventory == "slurm":
-        sources.append(SourceSettings("slurm"))
-    return [*sources, SourceSettings("interval")]

@@ -10,6 +10,7 @@ from pipeline.runtime.status import Board
 from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.supervision import compute
 from pipeline.text import quoted
+from stages.diff import Differ
 from topocast.feed.actors import Feed
 from topocast.service.service import Service
 
@@ -20,11 +21,15 @@ def running_feeds(service: Service) -> dict[str, Feed]:
     return dict(service.feeds.running) if service.feeds else {}
 
 
+def guards(service: Service) -> list[tuple[str, str, Board, Differ]]:
+    return list(service.feeds.guards()) if service.feeds else []
+
+
 def board_of(service: Service, feed: str) -> Board:
     if feed == CONFIG_FEED:
         return service.board
-    if found := running_feeds(service).get(feed):
-        return found.board
+    if found := next((board for key, _, board, _ in guards(service) if key == feed), None):
+        return found
     raise InputError(f"there is no feed {quoted(feed)}; /v1/status lists them", status=404)
 
 
@@ -32,7 +37,8 @@ def shown_feed(service: Service) -> str:
     """The config's, unless the server is passive and has only what requests made it discover."""
     if service.board.snapshot or service.config.settings.sinks:
         return CONFIG_FEED
-    return next((key for key, feed in reversed(running_feeds(service).items()) if feed.board.snapshot), CONFIG_FEED)
+    times = {key: board.discovery.updated or 0 for key, _, board, _ in guards(service) if board.snapshot}
+    return max(reversed(times), key=times.__getitem__, default=CONFIG_FEED)
 
 
 class Latest(Generic[T]):

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from pipeline.errors import TopocastError
 from pipeline.runtime.status import Revision
-from topocast.http.boards import board_of, running_feeds, shown_feed
+from topocast.http.boards import board_of, guards, shown_feed
 from topocast.http.common import SERVICE
 from topocast.reports.status import ChangeEvent
 from topocast.service.service import Service
@@ -92,6 +92,6 @@ class Reader:
             return b""
         service, board = self._service, self._service.board
         healths = [service.config_health, board.discovery, *board.sources.values(), *board.sinks.values()]
-        healths += [feed.board.discovery for feed in running_feeds(service).values()]
+        healths += [own.discovery for _, _, own, _ in guards(service)]
         before, self._pulse = self._pulse, (service.store.error, [health.updated for health in healths])
         return b'event: status\ndata: {"revision":%d}\n\n' % board.revision if self._pulse != before else b""

@@ -69,9 +69,7 @@ class _BoardCollector(Collector):
         feeds = list(service.feeds.running.values()) if service.feeds else []
         yield _gauge("topograph_version", "The running version.", ["version"], {(__version__,): 1})
         yield CounterMetricFamily("topograph_validation_error", "Never raised; kept for old queries.", labels=["type"])
-        missing = (
-            (feed.blueprint.provider.context.name, node) for feed in feeds for node in feed.board.topology.unplaced
-        )
+        missing = ((feed.provider, node) for feed in feeds for node in feed.board.topology.unplaced)
         yield _gauge(
             "topograph_missing_topology",
             "1 for a node that the provider could not place.",

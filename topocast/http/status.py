@@ -19,7 +19,7 @@ from pipeline.telemetry.logs import log
 from pipeline.text import quoted
 from topocast import __version__
 from topocast.config.loading import blamed_on
-from topocast.http.boards import Latest, board_of, running_feeds, shown_feed
+from topocast.http.boards import Latest, board_of, guards, running_feeds, shown_feed
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json, read_body
 from topocast.reports.node import report_on
 from topocast.reports.snapshot import Sight
@@ -72,11 +72,11 @@ async def status(request: web.Request) -> web.Response:
 
 
 def _status_of(service: Service, unplaced: Mapping[str, str]) -> Status:
-    board, feeds, shown = service.board, running_feeds(service), shown_feed(service)
+    board, feeds, shown = service.board, guards(service), shown_feed(service)
     return Status(
         version=__version__,
         time=time.time(),
-        provider=service.config.settings.provider_name,
+        provider=", ".join(entry.id for entry in service.config.settings.provider_entries),
         revision=board.revision,
         nodes=board.nodes,
         unplaced=unplaced,
@@ -86,14 +86,14 @@ def _status_of(service: Service, unplaced: Mapping[str, str]) -> Status:
         config=service.config_health,
         state=Health(state="failing" if service.store.error else "ok", error=service.store.error),
         feeds={
-            key: FeedStatus(feed.blueprint.provider.context.name, own.revision, own.nodes, own.discovery)
-            for key, feed in feeds.items()
-            if (own := feed.board) is not board
+            key: FeedStatus(provider, own.revision, own.nodes, own.discovery)
+            for key, provider, own, _ in feeds
+            if own is not board
         },
         held=[
             HeldChange(hold.id, key, len(hold.lost), hold.lost[:MAX_LISTED])
-            for key, feed in feeds.items()
-            if (hold := feed.board.hold)
+            for key, _, own, _ in feeds
+            if (hold := own.hold)
         ],
         shown=shown,
         recent=[ChangeEvent.of(revision, MAX_LISTED) for revision in reversed(board_of(service, shown).recent)],
@@ -126,15 +126,15 @@ async def node(request: web.Request) -> web.Response:
 
 @routes.post("/v1/accept")
 async def accept(request: web.Request) -> web.Response:
-    change, feeds = _change_in(await read_body(request)), running_feeds(request.app[SERVICE])
+    change, feeds = _change_in(await read_body(request)), guards(request.app[SERVICE])
     with anyio.move_on_after(SLOW_CLIENT_SECONDS):
-        for key, feed in feeds.items():
-            revision = feed.board.revision
-            # A change that goes away by itself at this moment publishes nothing.
-            if await feed.accept(change) and feed.board.revision != revision:
+        for key, _, board, differ in feeds:
+            if await differ.accept(change):
                 log.info("a held change was accepted", change=change, feed=key, client=request.remote)
-                return as_json(Accepted(change, key, feed.board.revision))
-        another = any(feed.board.hold for feed in feeds.values())
+                return as_json(Accepted(change, key, board.revision))
+        if any(board.hold and board.hold.id == change for _, _, board, _ in feeds):
+            raise TopocastError("no discovery has listed the nodes since the start; try again shortly", status=503)
+        another = any(board.hold for _, _, board, _ in feeds)
         instead = "another one is; look at it with topocast show --server URL" if another else "no change is"
         raise InputError(f"the change {quoted(change)} is not held, and {instead}", status=409)
     raise TopocastError(f"the change {quoted(change)} is not published yet; see /v1/status", status=503)

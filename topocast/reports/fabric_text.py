@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.model.topology import Problem, is_host_name
+from pipeline.model.problems import Problem
+from pipeline.model.topology import is_host_name
 from pipeline.text import counted, one_line
 from topocast.reports.outline import Branch, by_domain, host_list, naturally, outline, summary, switch_name
 from topocast.reports.snapshot import SnapshotDocument, Verdict

@@ -7,11 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError
+from pipeline.model.changes import place_of
 from pipeline.model.hostlist import compress
-from pipeline.model.topology import Node, Problem, Topology
+from pipeline.model.problems import Problem
+from pipeline.model.topology import Node, Topology
 from pipeline.supervision import attempt, compute
-from pipeline.text import counted, nearest, one_line, quoted, some
-from stages.sink import Sink
+from pipeline.text import clock_time, counted, nearest, one_line, quoted, some
+from stages.sink.delivery import Sink
 from topocast.reports.fabric_text import problem_lines, verdict_lines
 from topocast.reports.snapshot import Sight, Verdict
 from topocast.reports.terminal import Line, heading, table
@@ -40,6 +42,18 @@ class Hop(Struct, frozen=True):
     switches: Sequence[Switch]
 
 
+class AppliedOverride(Struct, frozen=True):
+    name: str
+    why: str
+
+
+class Discovered(Struct, frozen=True):
+    """What the providers found for a node that an override applies to."""
+
+    path: Sequence[str]
+    domain: str | None
+
+
 class NodeReport(Struct, frozen=True, kw_only=True, rename="camel"):
     """An unplaced node has a `reason`. `cables` holds the switch at the end of each, if the provider saw cables."""
 
@@ -60,6 +74,11 @@ class NodeReport(Struct, frozen=True, kw_only=True, rename="camel"):
     same_domain: str
     problems: Sequence[Problem]
     sinks: Mapping[str, str | None] = {}
+    # By facet, the provider that placed it.
+    providers: Mapping[str, str] = {}
+    overrides: Sequence[AppliedOverride] = ()
+    discovered: Discovered | None = None
+    unseen_since: float | None = None
 
 
 async def report_on(name: str, sight: Sight, sinks: Sequence[Sink]) -> NodeReport:
@@ -96,6 +115,7 @@ def _report(name: str, sight: Sight) -> NodeReport:
     ]
     cables = topology.links.get(name, ())
     own = {*cables} or {switch.id for hop in tiers[:1] for switch in hop.switches}
+    correction = topology.corrections.get(name)
     return NodeReport(
         name=name,
         revision=sight.snapshot.revision,
@@ -112,6 +132,14 @@ def _report(name: str, sight: Sight) -> NodeReport:
         same_leaf=compress(n for n, other in others if other.path == node.path) if node.path else "",
         same_domain=compress(n for n, other in others if other.domain == node.domain) if node.domain else "",
         problems=[p for p in topology.problems if (name in p.nodes if p.nodes else not own.isdisjoint(p.switches))],
+        providers={
+            facet: provider
+            for facet, providers in topology.placed_by.items()
+            if (provider := next((one for one, nodes in providers if name in nodes), None))
+        },
+        overrides=[AppliedOverride(one.name, one.why) for one in correction.overrides] if correction else (),
+        discovered=Discovered(correction.path, correction.domain) if correction else None,
+        unseen_since=topology.unseen.get(name),
     )
 
 
@@ -136,6 +164,7 @@ def _close_to(name: str, topology: Topology) -> list[str]:
 def node_lines(report: NodeReport) -> Iterator[Line]:
     yield from verdict_lines(report.discovery, report.revision)
     yield [(one_line(report.name), "bold"), (f" is unplaced: {one_line(report.reason)}" if report.reason else "", "")]
+    found_by = ", ".join(f"{provider} ({facet})" for facet, provider in report.providers.items())
     facts = {
         "instance": report.instance,
         "region": report.region,
@@ -144,8 +173,14 @@ def node_lines(report: NodeReport) -> Iterator[Line]:
         "same domain": report.same_domain,
         "same leaf": report.same_leaf,
         "labels": ", ".join(f"{key}={value}" for key, value in sorted(report.labels.items())),
+        "found by": found_by if len(set(report.providers.values())) > 1 else next(iter(report.providers.values()), ""),
+        "unseen since": report.unseen_since and f"{clock_time(report.unseen_since)}, so this is its last known place",
     }
-    yield from table([(fact, one_line(value)) for fact, value in facts.items() if value], indent="  ")
+    yield from table([(fact, one_line(str(value))) for fact, value in facts.items() if value], indent="  ")
+    if found := report.discovered:
+        yield from heading("Overridden")
+        yield from (one_line(f"  by {one.name}: {one.why or 'no reason is given'}") for one in report.overrides)
+        yield f"  discovery found: {place_of(Node('', '', tuple(found.path), found.domain)) or 'no place'}"
     if report.tiers:
         yield from heading("Path, closest switch first")
         yield from table([_hop_row(tier, hop) for tier, hop in enumerate(report.tiers)], indent="  ")
@@ -171,7 +206,11 @@ def _hop_row(tier: int, hop: Hop) -> tuple[str, ...]:
 def _evidence(report: NodeReport) -> Iterator[Line]:
     home = {switch.id for switch in report.tiers[0].switches}
     if not report.cables:
-        yield "  No cables are on record for it here." if home else "  The provider gives this path as it stands."
+        yield (
+            "  No cables are on record for it here."
+            if home or report.overrides
+            else "  The provider gives this path as it stands."
+        )
         return
     inside = sum(cable.id in home for cable in report.cables)
     yield f"  {counted(len(report.cables), 'cable')}, {inside} of them to the switches of its tier-0 group:"

@@ -14,7 +14,7 @@ from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board
 from pipeline.runtime.stored_snapshot import CONFIG_FEED, FEED
 from pipeline.telemetry.logs import log
-from stages.sink import Sink
+from stages.sink.delivery import Sink
 from topocast.config.loading import Config, apply_environment, blamed_on, find_config, load_config
 from topocast.config.settings import Settings
 from topocast.feed.inputs import input_from, listed_nodes, read_argument
@@ -78,7 +78,7 @@ async def look_at_config(config: Config, clients: Clients) -> Look:
     for warning in wiring.unknown_keys:
         log.warning(f"{config.path}: {warning}")
     with blamed_on(config.path):
-        if not settings.provider_name:
+        if not settings.provider_entries:
             raise InputError("provider: is not set, so there is nothing to discover; name one")
         # `feed` raises what `default_feed` passes over: a parameter that is left to requests.
         blueprint = blueprint or wiring.default_feed() or wiring.feed()

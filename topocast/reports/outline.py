@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
+from pipeline.model.facet import SwitchPath
 from pipeline.model.hostlist import compress
-from pipeline.model.topology import SwitchPath
 from pipeline.text import counted, one_line
 from topocast.reports.snapshot import SnapshotDocument
 

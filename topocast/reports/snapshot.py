@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from pipeline.errors import InputError
 from pipeline.model.changes import Changes
-from pipeline.model.topology import MAX_TIERS, Node, Problem, Topology, Unplaced
+from pipeline.model.problems import Problem
+from pipeline.model.topology import MAX_TIERS, Node, Topology, Unplaced
 from pipeline.reading.encoding import decode_text, encoding_of
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board, State
@@ -30,10 +31,18 @@ class Place(Struct, frozen=True, gc=False, kw_only=True, rename="camel"):
     path: Annotated[tuple[str, ...], Meta(max_length=2 * MAX_TIERS)]
     domain: str | None = None
     sub_domain: str | None = None
+    # Present only while the node is placed from memory.
+    unseen_since: float | UnsetType = UNSET
 
     @classmethod
-    def of(cls, node: Node) -> "Place":
-        return cls(instance=node.instance, path=node.path, domain=node.domain, sub_domain=node.sub_domain)
+    def of(cls, node: Node, unseen_since: float | UnsetType = UNSET) -> "Place":
+        return cls(
+            instance=node.instance,
+            path=node.path,
+            domain=node.domain,
+            sub_domain=node.sub_domain,
+            unseen_since=unseen_since,
+        )
 
     def node(self) -> Node:
         return Node(self.instance, "", self.path, self.domain or None, self.sub_domain or None)
@@ -101,6 +110,8 @@ class SnapshotDocument(Struct, frozen=True, kw_only=True, rename="camel"):
     descriptions: Mapping[str, str] = {}
     problems: Sequence[Problem] = ()
     changes: ChangeList = ChangeList()
+    # By node, the overrides that apply to it.
+    overridden: Mapping[str, Sequence[str]] = {}
 
     def topology(self) -> Topology:
         return Topology(
@@ -131,7 +142,10 @@ class Sight(Struct, frozen=True):
             published=snapshot.published or None,
             trace_id=snapshot.trace_id or None,
             discovery=self.verdict,
-            nodes={name: Place.of(topology.nodes[name]) for name in sorted(topology.nodes)},
+            nodes={
+                name: Place.of(topology.nodes[name], topology.unseen.get(name, UNSET))
+                for name in sorted(topology.nodes)
+            },
             unplaced={name: topology.unplaced[name].reason for name in sorted(topology.unplaced)},
             domains=domain_sizes(Counter(node.domain for node in topology.nodes.values() if node.domain)),
             switch_names=topology.switch_names,
@@ -139,6 +153,7 @@ class Sight(Struct, frozen=True):
             descriptions={s: described[s] for group in topology.groups.values() for s in group if described.get(s)},
             problems=topology.problems,
             changes=ChangeList.of(snapshot.changes),
+            overridden={name: [one.name for one in fix.overrides] for name, fix in topology.corrections.items()},
         )
 
 

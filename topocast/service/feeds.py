@@ -1,49 +1,80 @@
-"""The running feeds: the config's, and those that requests opened."""
+"""What is running: the config's feed, the feeds that requests opened, and the targets that requests write."""
 
 from collections import Counter
+from collections.abc import Iterator
+from typing import TypeVar
 
 from anyio.abc import TaskGroup
 
 from pipeline.errors import TopocastError
-from pipeline.runtime.state import StateStore
+from pipeline.runtime.state import REQUEST_PREFIX, StateStore
 from pipeline.runtime.status import Board
 from pipeline.runtime.stored_snapshot import CONFIG_FEED, FEED
+from stages.diff import Differ
+from stages.sink.delivery import Sink
 from topocast.config.settings import Settings
-from topocast.feed.actors import Feed
-from topocast.feed.wiring import Blueprint
+from topocast.feed.actors import Feed, guard_rules
+from topocast.feed.blueprint import Blueprint
+from topocast.service.requests.identity import digest
+from topocast.service.requests.targets import RequestTarget
+
+T = TypeVar("T", Feed, RequestTarget)
 
 MAX_FEEDS = 64
 
 
 class Feeds:
-    """All the feeds of one config. `board` is where the config's own reports."""
+    """All that runs under one config. `board` is where the config's own feed reports."""
 
     def __init__(self, tasks: TaskGroup, settings: Settings, store: StateStore, board: Board) -> None:
         self._tasks, self._settings, self._store, self._board = tasks, settings, store, board
         # Least recently used first.
         self.running: dict[str, Feed] = {}
+        self.targets: dict[str, RequestTarget] = {}
         self._users: Counter[str] = Counter()
 
-    def join(self, key: str, blueprint: Blueprint, *, remembers: bool) -> Feed:
+    def join(self, key: str, blueprint: Blueprint) -> Feed:
         """The feed with that key, opened if need be. It is not idle until every `join` has had its `leave`."""
         if key not in self.running:
-            self._make_room()
-            self.running[key] = Feed(blueprint, self._settings, self._board if key == CONFIG_FEED else None)
+            # Guarantee 8: the number of feeds is bounded.
+            if idle := self._make_room(self.running):
+                idle.stop()
+            # A request's feed remembers nothing. The guard's memory belongs to the target that is written.
+            own = (self._board, self._store.memory(FEED, key)) if key == CONFIG_FEED else ()
+            self.running[key] = Feed(blueprint, self._settings, *own)
             self._tasks.start_soon(self.running[key].run)
-        feed = self.running[key] = self.running.pop(key)
-        if remembers or key == CONFIG_FEED:
-            feed.differ.remember_in(self._store.memory(FEED, key))
-        self._users[key] += 1
-        return feed
+        return self._use(self.running, key)
+
+    def join_target(self, sink: Sink, feed: str) -> tuple[str, RequestTarget]:
+        """The target that `sink` writes, with the key to `leave` it by."""
+        key = REQUEST_PREFIX + digest(["target", sink.engine.target_group()])
+        if key not in self.targets:
+            self._make_room(self.targets)
+            if feed != CONFIG_FEED:
+                # Release 0.1.0 kept a request's guard under the key of its feed.
+                self._store.rename(f"{FEED}/{feed}", f"{FEED}/{key}")
+            self.targets[key] = RequestTarget(sink, guard_rules(self._settings), self._store.memory(FEED, key))
+        return key, self._use(self.targets, key)
 
     def leave(self, key: str) -> None:
         self._users -= Counter([key])
 
-    def _make_room(self) -> None:
-        if len(self.running) < MAX_FEEDS:
-            return
-        idle = [key for key in self.running if key not in self._users and key != CONFIG_FEED]
+    def guards(self) -> Iterator[tuple[str, str, Board, Differ]]:
+        """The key, provider, board and differ of each feed and target."""
+        everything: dict[str, Feed | RequestTarget] = {**self.running, **self.targets}
+        for key, one in everything.items():
+            yield key, one.provider, one.board, one.differ
+
+    def _use(self, table: dict[str, T], key: str) -> T:
+        table[key] = table.pop(key)
+        self._users[key] += 1
+        return table[key]
+
+    def _make_room(self, table: dict[str, T]) -> T | None:
+        if len(table) < MAX_FEEDS:
+            return None
+        idle = [key for key in table if key not in self._users and key != CONFIG_FEED]
         if not idle:
             raise TopocastError(f"{MAX_FEEDS} different discoveries are under way; try again shortly", status=429)
         # One with a held change is kept for as long as another can go, so that the change can still be accepted.
-        self.running.pop(min(idle, key=lambda key: self.running[key].board.hold is not None)).stop()
+        return table.pop(min(idle, key=lambda key: table[key].board.hold is not None))

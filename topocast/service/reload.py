@@ -81,7 +81,7 @@ def _differs_on_disk(config: Config) -> bool:
 
 def _signatures(config: Config) -> dict[Path, Signature]:
     settings = config.settings
-    names = [settings.credentials_path, settings.http.token_file]
+    names = [settings.credentials_path, settings.http.token_file, *(one.credentials_path for one in settings.providers)]
     if settings.http.ssl:
         names += [settings.ssl.cert, settings.ssl.key, settings.ssl.ca_cert]
     paths = [config.path.absolute(), *(config.resolve(name) for name in names if name)]

@@ -11,7 +11,8 @@ from pipeline.supervision import keep_running
 from pipeline.telemetry.logs import log
 from topocast.config.loading import Config
 from topocast.config.security import Security, load_security
-from topocast.feed.wiring import Blueprint, Wiring
+from topocast.feed.blueprint import Blueprint
+from topocast.feed.wiring import Wiring
 from topocast.service.feeds import Feeds
 from topocast.service.requests.jobs import Jobs
 from topocast.service.requests.results import Results
@@ -20,11 +21,11 @@ from topocast.service.requests.validator import RequestValidator
 _STATE_RETRY_SECONDS = 15.0
 
 
-class _Wired(Struct, frozen=True):
+class _WiredConfig(Struct, frozen=True):
     config: Config
     security: Security
     standing: Blueprint | None
-    desk: RequestValidator
+    validator: RequestValidator
 
 
 class Service:
@@ -85,21 +86,19 @@ class Service:
         finally:
             self.board.reset()
 
-    async def _run_feeds(self, wired: _Wired) -> None:
+    async def _run_feeds(self, wired: _WiredConfig) -> None:
         settings = wired.config.settings
         self.board.sources.clear()
         self.board.sinks.clear()
-        if self.board.hold:
-            # Only the feed that held it could publish it. The next discovery holds it again if need be.
-            self.board.hold = self.board.discovery.change = None
-            self.board.discovery.set("pending")
         async with anyio.create_task_group() as tasks:
             try:
                 self.feeds = Feeds(tasks, settings, self.store, self.board)
                 if wired.standing:
-                    feed = self.feeds.join(CONFIG_FEED, wired.standing, remembers=True)
+                    feed = self.feeds.join(CONFIG_FEED, wired.standing)
                     feed.trigger("start", "the pipeline started", immediate=True)
-                self.jobs = Jobs(tasks, wired.desk, self.feeds, self.results, quiet=settings.request_aggregation_delay)
+                self.jobs = Jobs(
+                    tasks, wired.validator, self.feeds, self.results, quiet=settings.request_aggregation_delay
+                )
                 self.jobs.resume()
                 self.board.touch()
                 while True:
@@ -115,16 +114,16 @@ class Service:
                 await updates.receive()
         return self.jobs
 
-    def _wire(self, config: Config) -> _Wired:
+    def _wire(self, config: Config) -> _WiredConfig:
         wiring = Wiring(config, self.clients, self.store)
         standing = wiring.configured_feed()
-        wired = _Wired(
+        wired = _WiredConfig(
             config, load_security(config), standing, RequestValidator(config, self.clients, self.store, standing)
         )
         for warning in wiring.unknown_keys:
             log.warning(f"{config.path}: {warning}")
         for sink in standing.sinks if standing else ():
-            if not sink.engine.targets() and hasattr(sink.engine.params, "topology_config_path"):
+            if not sink.targets and hasattr(sink.engine.params, "topology_config_path"):
                 log.warning("a sink has nowhere to write; give it a topologyConfigPath", sink=sink.name)
         return wired
 

@@ -5,6 +5,11 @@ provider:
   name: test
   params: {}
 
+# Several providers in place of `provider`, and the operator's corrections, as in the config file. A relative
+# `credentialsPath` names a key of `config.credentialsSecret`.
+providers: []
+overrides: []
+
 # The one place where it is published, unless `sinks` is set.
 engine:
   name: k8s

@@ -1,8 +1,6 @@
 """Requests to one service: retried briefly, with errors that an operator can act on."""
 
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, TypedDict, TypeVar, Unpack
 from urllib.parse import urlencode
 
@@ -16,19 +14,14 @@ from pipeline.clients.http.auth import Auth, StaticAuth
 from pipeline.clients.http.echo import said
 from pipeline.clients.http.transport import Reply, Request, Tls, exchange
 from pipeline.clients.http.urls import joined, shown
+from pipeline.clients.retries import ATTEMPTS, MAX_RETRY_AFTER, retry_after, with_retries
 from pipeline.errors import TRANSIENT_STATUSES, UpstreamError
 from pipeline.reading.duration import format_duration
-from pipeline.supervision import backoff
-from pipeline.telemetry.logs import log
 from pipeline.text import one_line
 
 T = TypeVar("T")
 
-FIRST_PAUSE = 0.25
-MAX_RETRY_AFTER = 120.0
 MAX_REPLY_BYTES = 64 << 20
-# Each costs a whole timeout.
-_MAX_TIMEOUTS = 2
 _ADVICE = {401: "check the credentials", 403: "check what the credentials may read", 404: "check the URL"}
 _EXPLAINING_KEYS = ("error", "errors", "code", "message", "error_description", "reason", "detail", "details")
 
@@ -59,7 +52,7 @@ class Api(Struct, frozen=True):
     headers: Mapping[str, str] = {}
     # For one try, to the reply's last byte.
     timeout: float = 30.0
-    attempts: int = 5
+    attempts: int = ATTEMPTS
     max_bytes: int = MAX_REPLY_BYTES
     # The server's statuses that a job reports in place of 502, besides 401 and 403.
     passed: range = range(0)
@@ -88,25 +81,17 @@ class Api(Struct, frozen=True):
     async def send(self, method: str, path: str = "", **options: Unpack[Options]) -> Reply:
         """The reply, if its status is 2xx. A 401 renews the token once; outages and throttling are waited out."""
         request = self._request(method, path, options)
-        failures, timeouts, renewed = 0, 0, False
-        while True:
-            proof = await self.auth.headers()
-            outcome = await self._try(replace(request, headers={**request.headers, **proof}))
-            if isinstance(outcome, Reply):
-                return outcome
-            if outcome.status == 401 and not renewed and await self.auth.refused(proof):
-                renewed = True
-                continue
-            failures += 1
-            timeouts += isinstance(outcome.__cause__, TimeoutError)
-            pause = max(backoff(failures, first=FIRST_PAUSE), _retry_after(outcome))
-            if not outcome.transient:
-                raise outcome
-            if failures >= self.attempts or timeouts >= _MAX_TIMEOUTS or pause > MAX_RETRY_AFTER:
-                outcome.retried = self.attempts > 1
-                raise outcome
-            log.debug("a request will be sent again", error=str(outcome), pause=pause)
-            await anyio.sleep(pause)
+        proof = await self.auth.headers()
+
+        async def renew() -> bool:
+            nonlocal proof
+            if is_renewable := await self.auth.refused(proof):
+                proof = await self.auth.headers()
+            return is_renewable
+
+        return await with_retries(
+            lambda: self._try(replace(request, headers={**request.headers, **proof})), renew, attempts=self.attempts
+        )
 
     def _request(self, method: str, path: str, options: Options) -> Request:
         body, content = None, {}
@@ -118,18 +103,18 @@ class Api(Struct, frozen=True):
         headers = {**content, **self.headers, **options.get("headers", {})}
         return Request(method, joined(self.url, path), query, headers, body)
 
-    async def _try(self, request: Request) -> Reply | UpstreamError:
+    async def _try(self, request: Request) -> Reply:
         what = f"{self.service}: {request.method} {shown(request.url)}"
         try:
             with anyio.fail_after(self.timeout):
                 reply = await exchange(self.clients, request, tls=self.tls, proxy=self.proxy, max_bytes=self.max_bytes)
         except TimeoutError as cause:
-            late = UpstreamError(f"{what} did not finish within {format_duration(self.timeout)}", status=504)
-            late.__cause__ = cause
-            return late
+            raise UpstreamError(f"{what} did not finish within {format_duration(self.timeout)}", status=504) from cause
         except UpstreamError as cause:
-            return UpstreamError(f"{what} failed: {cause}", transient=cause.transient)
-        return reply if 200 <= reply.status < 300 else self._refusal(what, reply)
+            raise UpstreamError(f"{what} failed: {cause}", transient=cause.transient) from cause
+        if not 200 <= reply.status < 300:
+            raise self._refusal(what, reply)
+        return reply
 
     def _refusal(self, what: str, reply: Reply) -> HttpError:
         message = f"{what} was answered with {reply.status}"
@@ -141,8 +126,8 @@ class Api(Struct, frozen=True):
             message += f"; {_ADVICE[reply.status]}"
         kept = reply.status in (401, 403) or reply.status in self.passed
         error = HttpError(message, status=reply.status if kept else 502, transient=reply.status in TRANSIENT_STATUSES)
-        error.reply = reply
-        if (wait := _retry_after(error)) > MAX_RETRY_AFTER:
+        error.reply, error.retry_after = reply, retry_after(reply.headers.get("retry-after", ""))
+        if (wait := error.retry_after) > MAX_RETRY_AFTER:
             error.args = (f"{message}; it asks for a pause of {wait:,.0f}s",)
         return error
 
@@ -162,15 +147,3 @@ def _words(value: Any) -> list[str]:
     if isinstance(value, list):
         return [word for item in value[:20] for word in _words(item)]
     return [value] if isinstance(value, str) and value else []
-
-
-def _retry_after(error: UpstreamError) -> float:
-    """The header holds seconds or a date."""
-    from email.utils import mktime_tz, parsedate_tz
-
-    text = error.reply.headers.get("retry-after", "") if isinstance(error, HttpError) else ""
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(text):
-            return mktime_tz(date) - time.time()
-        return max(0.0, float(text))
-    return 0.0

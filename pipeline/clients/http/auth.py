@@ -12,6 +12,7 @@ from msgspec import Struct, field
 
 from pipeline.clients import Clients
 from pipeline.errors import TopocastError, UpstreamError
+from pipeline.mappings import Lru
 from pipeline.secrets import protect
 from pipeline.telemetry.logs import log
 
@@ -104,12 +105,10 @@ class Login:
 
     async def _kept(self) -> _Kept:
         tokens = await self._clients.shared(_open_tokens)
-        tokens[self._key] = kept = tokens.pop(self._key, None) or _Kept()
-        if len(tokens) > MAX_TOKENS:
-            del tokens[next(iter(tokens))]
+        tokens[self._key] = kept = tokens.get(self._key) or _Kept()
         return kept
 
 
 @asynccontextmanager
-async def _open_tokens(clients: Clients) -> AsyncIterator[dict[bytes, _Kept]]:
-    yield {}
+async def _open_tokens(clients: Clients) -> AsyncIterator[Lru[bytes, _Kept]]:
+    yield Lru(MAX_TOKENS)

@@ -1,17 +1,17 @@
 """Requests to the API server. Replies stay raw until msgspec decodes the fields that the caller's struct names."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import msgspec
-from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.credentials import Credentials, bearer, load_credentials
+from pipeline.clients.kubernetes.credentials import Credentials, load_credentials
 from pipeline.clients.kubernetes.pacing import Pace
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Status, Stored, refusal
+from pipeline.clients.retries import retry_after
 from pipeline.telemetry.metrics import Metric
 from pipeline.text import one_line
 
@@ -25,7 +25,6 @@ CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 256 << 20
 MAX_EVENT_BYTES = 32 << 20
 MAX_THROTTLED_TRIES = 10
-TOKEN_SECONDS = 60.0
 # Waking up costs more than an event does, so a watch that has no backlog lets a few events gather.
 _GATHER_SECONDS = 0.02
 _BACKLOG_BYTES = 1 << 18
@@ -40,7 +39,7 @@ class KubeClient:
     def __init__(self, session: "aiohttp.ClientSession", credentials: Credentials, pace: Pace) -> None:
         self.session = session
         self._credentials, self.pace = credentials, pace
-        self._loaded_at, self._loading = anyio.current_time(), anyio.Lock()
+        self._loading = anyio.Lock()
 
     @property
     def namespace(self) -> str:
@@ -144,16 +143,13 @@ class KubeClient:
 
     def address(self, path: str, headers: Mapping[str, str]) -> tuple[Credentials, dict[str, Any]]:
         """The current credentials, and the arguments with which aiohttp reaches `path` using them."""
-        if (file := self._credentials.token_file) and anyio.current_time() - self._loaded_at > TOKEN_SECONDS:
-            self._loaded_at = anyio.current_time()
-            with suppress(OSError):
-                self._credentials = replace(self._credentials, authorization=bearer(file))
         used = self._credentials
+        authorization = used.authorization()
         return used, {
             "url": used.server + path,
-            "headers": {**headers, "Authorization": used.authorization} if used.authorization else headers,
+            "headers": {**headers, "Authorization": authorization} if authorization else headers,
             "ssl": used.tls,
-            "server_hostname": used.server_name,
+            "server_hostname": used.settings.tls_server_name,
             "proxy": used.proxy,
         }
 
@@ -161,7 +157,7 @@ class KubeClient:
         """Load the credentials again, once for all the requests that were refused with them."""
         async with self._loading:
             if self._credentials is refused:
-                self._credentials, self._loaded_at = await load_credentials(), anyio.current_time()
+                self._credentials = await load_credentials()
 
     async def _send(
         self, method: str, path: str, query: Mapping[str, str] | None, headers: Mapping[str, str], data: bytes | None
@@ -193,7 +189,7 @@ class KubeClient:
         wait = reply.headers.get("Retry-After", "").strip()
         if reply.status != 429 and not (wait and reply.status >= 500):
             return False
-        self.pace.pause(float(wait) if wait.isdecimal() else 1.0)
+        self.pace.pause(retry_after(wait) if wait else 1.0)
         return True
 
 

@@ -26,6 +26,7 @@ class KubeNode(Struct, frozen=True, gc=False):
     provider_id: str = ""
     ready: bool = True
     deleting: bool = False
+    has_gpus: bool = False
 
     def matches(self, selector: Mapping[str, str]) -> bool:
         return not selector or selector.items() <= self.labels.items()
@@ -35,7 +36,13 @@ class _Spec(Struct, frozen=True, gc=False):
     provider_id: str = field(name="providerID", default="")
 
 
+class _Capacity(Struct, frozen=True, gc=False):
+    nvidia: str = field(name="nvidia.com/gpu", default="0")
+    amd: str = field(name="amd.com/gpu", default="0")
+
+
 class _Status(Struct, frozen=True, gc=False):
+    capacity: _Capacity = _Capacity()
     conditions: list[Condition] | None = None
 
 
@@ -62,6 +69,8 @@ class NodeCache(Cache[_Node, KubeNode]):
             # A Node that no kubelet has reported on is not known to be down.
             is_ready(found.status.conditions, default=True),
             metadata.deletion_timestamp is not None,
+            # With dynamic resource allocation, GPUs are no part of the capacity.
+            found.status.capacity != _Capacity() or metadata.labels.get("nvidia.com/gpu.present") == "true",
         )
 
     def compact(self, item: KubeNode) -> KubeNode:

@@ -1,14 +1,25 @@
 """Where a feed's list of nodes comes from: the request or config, Kubernetes, or Slurm."""
 
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Literal
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, field
 
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Inventory, NodeKeys
+from pipeline.model.roster import Roster
 from pipeline.reading.params import Params
+from pipeline.runtime.components import Provider
 
-ListNodes = Callable[[], Awaitable[Inventory]]
+
+class NodeList(ABC):
+    uses_kubernetes: ClassVar[bool] = False
+
+    @abstractmethod
+    async def roster(self) -> Roster: ...
+
+    @abstractmethod
+    async def inventory(self, provider: Provider[Any], roster: Roster, names: frozenset[str] | None) -> Inventory:
+        """These nodes of the roster, or all of them, as the provider's API calls them."""
 
 
 class NodeField(Params, frozen=True):

@@ -1,30 +1,56 @@
 """The cluster's Nodes, from the Node cache."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.mappings import Derived, only
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity, Inventory
+from pipeline.model.roster import Roster, machine_of
 from pipeline.runtime.components import Provider
-from stages.discovery.inventory import NodeMetadata
+from stages.discovery.inventory import NodeList, NodeMetadata
 
 
-async def kubernetes_nodes(provider: Provider[Any], metadata: NodeMetadata | None) -> Inventory:
-    cache = await node_cache(provider.context.clients)
-    await cache.filled()
-    selector = provider.node_selector()
-    nodes = [node for name in sorted(cache.items) if (node := cache.items[name]).matches(selector)]
-    members: dict[str, Identity] = {}
-    skipped: dict[str, str] = {}
-    for node in nodes:
-        answer = _from_metadata(node, metadata) if metadata else _identify(node, provider)
-        if isinstance(answer, str):
-            skipped[node.name] = answer
-        else:
-            members[node.name] = answer
-    return Inventory.of(members, skipped, frozenset(node.name for node in nodes if not node.ready))
+class KubernetesNodes(NodeList):
+    """Most discoveries follow a change to one label, and then get the same roster and inventory as the last one."""
+
+    uses_kubernetes = True
+
+    def __init__(self, clients: Clients, metadata: NodeMetadata | None) -> None:
+        self._clients, self._metadata = clients, metadata
+        self._nodes: Mapping[str, KubeNode] = {}
+        self._roster = Derived(_roster_row, _roster_of)
+        self._inventories: dict[Provider[Any], Derived[KubeNode, Identity | str, Inventory]] = {}
+
+    async def roster(self) -> Roster:
+        cache = await node_cache(self._clients)
+        await cache.filled()
+        self._nodes = cache.items.copy()
+        return self._roster.of(self._nodes)
+
+    async def inventory(self, provider: Provider[Any], roster: Roster, names: frozenset[str] | None) -> Inventory:
+        if provider not in self._inventories:
+            identify = partial(_from_metadata, self._metadata) if self._metadata else partial(_identify, provider)
+            self._inventories[provider] = Derived(identify, Inventory.of_answers)
+        nodes = self._nodes if names is None else only(self._nodes, names)
+        return self._inventories[provider].of(nodes).with_offline(roster.down)
 
 
-def _from_metadata(node: KubeNode, metadata: NodeMetadata) -> Identity | str:
+def _roster_row(node: KubeNode) -> tuple[str, bool, bool]:
+    return machine_of(node.uid), node.ready, node.has_gpus
+
+
+def _roster_of(nodes: Mapping[str, tuple[str, bool, bool]]) -> Roster:
+    return Roster(
+        {name: machine for name, (machine, _, _) in nodes.items()},
+        down=frozenset(name for name, (_, ready, _) in nodes.items() if not ready),
+        with_gpus=frozenset(name for name, (_, _, has_gpus) in nodes.items() if has_gpus),
+    )
+
+
+def _from_metadata(metadata: NodeMetadata, node: KubeNode) -> Identity | str:
     values = []
     for place in (metadata.instance_id, metadata.region):
         value = (node.labels if place.type == "label" else node.annotations).get(place.key, "").strip()
@@ -34,7 +60,7 @@ def _from_metadata(node: KubeNode, metadata: NodeMetadata) -> Identity | str:
     return Identity(*values)
 
 
-def _identify(node: KubeNode, provider: Provider[Any]) -> Identity | str:
+def _identify(provider: Provider[Any], node: KubeNode) -> Identity | str:
     instance = node.annotations.get(INSTANCE_ANNOTATION, "").strip()
     region = node.annotations.get(REGION_ANNOTATION, "").strip()
     if instance and region:

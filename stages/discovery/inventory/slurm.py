@@ -4,19 +4,26 @@ from typing import Any
 
 from pipeline.clients.slurm import show_nodes
 from pipeline.model.inventory import Identity, Inventory
+from pipeline.model.roster import Roster
 from pipeline.model.topology import is_host_name
 from pipeline.runtime.components import Provider
+from stages.discovery.inventory import NodeList
 
 
-async def slurm_nodes(provider: Provider[Any]) -> Inventory:
-    nodes = await show_nodes()
-    answers = await provider.identify_hosts([name for name in nodes if is_host_name(name)])
-    members: dict[str, Identity] = {}
-    skipped: dict[str, str] = {}
-    for name in nodes:
-        answer = answers.get(name, "the provider gave no instance for it") if is_host_name(name) else Identity(name)
-        if isinstance(answer, str):
-            skipped[name] = answer
-        else:
-            members[name] = answer
-    return Inventory.of(members, skipped, frozenset(name for name, node in nodes.items() if node.offline))
+class SlurmNodes(NodeList):
+    async def roster(self) -> Roster:
+        nodes = await show_nodes()
+        return Roster(
+            dict.fromkeys(nodes, ""),
+            down=frozenset(name for name, node in nodes.items() if node.offline),
+            with_gpus=frozenset(name for name, node in nodes.items() if node.has_gpus),
+        )
+
+    async def inventory(self, provider: Provider[Any], roster: Roster, names: frozenset[str] | None) -> Inventory:
+        listed = [name for name in roster.machines if names is None or name in names]
+        found = await provider.identify_hosts([*filter(is_host_name, listed)])
+        answers = {
+            name: found.get(name, "the provider gave no instance for it") if is_host_name(name) else Identity(name)
+            for name in listed
+        }
+        return Inventory.of_answers(answers).with_offline(roster.down)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from pipeline.model.facet import SwitchPath
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Identity
-from pipeline.model.topology import SwitchPath
 from pipeline.text import quoted
 
 

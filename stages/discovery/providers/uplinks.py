@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from pipeline.model.topology import MAX_TIERS, SwitchPath
+from pipeline.model.facet import SwitchPath
+from pipeline.model.topology import MAX_TIERS
 from stages.discovery.providers.records import Record
 
 

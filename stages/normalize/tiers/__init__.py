@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from pipeline.model.cabling import Cabling
+from pipeline.model.facet import SwitchPath
 from pipeline.model.findings import Fabric
 from pipeline.model.host_names import match_names
-from pipeline.model.topology import Problem, SwitchPath
+from pipeline.model.problems import Problem
 from pipeline.text import counted
 from stages.normalize.tiers.election import Tier
 from stages.normalize.tiers.graph import CabledAlike, connected, inverted, neighbours_of, unused_id
@@ -21,7 +22,7 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     # The rail leaves of a healthy unit list the same hosts, which then need to be looked at only once.
     twins = inverted({switch: tuple(hosts) for switch, hosts in cabling.hosts.items()})
     matches = match_names(set().union(*twins), node_names)
-    pins = {name: switch for name, switch in cabling.pins.items() if name in node_names}
+    pins = {name: switch for name, switch in cabling.pins.items() if switch and name in node_names}
     unpinned = {host: name for host, name in matches.nodes.items() if name not in pins} if pins else matches.nodes
     links, load = _links_and_load(twins, unpinned)
     neighbours = neighbours_of(cabling)
@@ -29,6 +30,7 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     outsiders: Counter[str] = Counter()
     for switch, hosts in cabling.hosts.items():
         outsiders[subnet[switch]] += len(hosts) - load.get(switch, 0)
+    cables = _links_and_load(twins, matches.nodes)[0] if pins else links
     if pins:
         links |= _pinned_links(pins, links)
         load = dict.fromkeys(pins.values(), 1) | load
@@ -62,7 +64,9 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
         partial=cabling.partial,
         descriptions=cabling.descriptions,
         groups=groups,
-        links=links | {name: (switch,) for name, switch in pins.items()},
+        links=cables,
+        # A pin outlasts an outage of its leaf.
+        provisional=frozenset(name for name, switch in cabling.pins.items() if not switch),
         problems=(*cabling.problems, *ambiguous, *inspection.problems(leaves, above, groups)),
     )
 

@@ -13,7 +13,9 @@ CabledAlike = Mapping[tuple[str, ...], Sequence[str]]
 
 def neighbours_of(cabling: Cabling) -> dict[str, set[str]]:
     """Every switch with those it is cabled to, in both directions and without itself."""
-    neighbours: dict[str, set[str]] = {switch: set() for switch in (*cabling.hosts, *cabling.pins.values())}
+    neighbours: dict[str, set[str]] = {
+        switch: set() for switch in (*cabling.hosts, *filter(None, cabling.pins.values()))
+    }
     neighbours.update({switch: set(peers) for switch, peers in cabling.peers.items()})
     for switch, peers in cabling.peers.items():
         for peer in peers:

@@ -7,7 +7,7 @@ from itertools import chain
 from msgspec import Struct
 
 from pipeline.model.cabling import Cabling
-from pipeline.model.topology import Problem
+from pipeline.model.problems import Problem
 from pipeline.text import counted, one_line, some
 from stages.normalize.tiers.election import Tier
 from stages.normalize.tiers.graph import inverted, usual

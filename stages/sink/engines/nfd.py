@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import anyio
 from msgspec import Struct
@@ -10,22 +10,21 @@ from msgspec import Struct
 from pipeline.clients.kubernetes.names import check_label_key, check_labels, check_namespace, is_label_value, name_for
 from pipeline.clients.kubernetes.resources import Resource
 from pipeline.errors import InputError, UpstreamError
-from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Topology
+from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.supervision import compute
 from pipeline.text import some
-from stages.sink.kubernetes.node_inputs import NodeInputs
+from stages.sink.kubernetes.node_inputs import NodeInputs, Selected
 from stages.sink.kubernetes.objects import Objects, Wanted
 from stages.sink.kubernetes.values import (
     DOMAIN_KIND,
     SUB_DOMAIN_KIND,
     TIER_KIND,
     TIER_PREFIX,
-    Place,
-    Placement,
+    label_groups,
+    label_place,
     listed,
-    places,
 )
 from stages.sink.kubernetes.writes import Write, write_all
 
@@ -50,15 +49,11 @@ class NfdParams(Params, frozen=True):
             check_label_key(self.accelerator_domain_source_label, "acceleratorDomainSourceLabel")
 
 
-# A node's name, place and source label.
-_Selected = tuple[str, Place, str]
-
-
-class _Wishes(Struct, frozen=True):
-    nodes: Sequence[_Selected] = ()
-    features: Mapping[_Selected, Wanted] = {}
-    # By kind, value and label key.
-    groups: Mapping[tuple[str, str, str], Wanted] = {}
+class _WantedObjects(Struct, frozen=True):
+    selected: frozenset[Selected] = frozenset()
+    # Both by the object's name.
+    features: Mapping[str, Wanted] = {}
+    groups: Mapping[str, Wanted] = {}
     # Nodes whose name cannot stand in the label by which NFD finds a NodeFeature's Node.
     unnameable: Sequence[str] = ()
 
@@ -69,7 +64,7 @@ class NfdEngine(Engine[NfdParams, Write]):
     def __init__(self, params: NfdParams, context: EngineContext) -> None:
         super().__init__(params, context)
         self._inputs = NodeInputs(params.node_selector, params.accelerator_domain_source_label)
-        self._placement, self._wishes = Placement(), _Wishes()
+        self._wanted = _WantedObjects()
         self._views: dict[str, list[Objects]] = {}
 
     def targets(self) -> Sequence[Target]:
@@ -77,25 +72,25 @@ class NfdEngine(Engine[NfdParams, Write]):
 
     async def plan(self, topology: Topology) -> Plan[Write]:
         features, groups = self._objects()
-        nodes = await self._inputs.select(self.context.clients, await self._placement.of(topology))
-        if nodes != self._wishes.nodes:
-            step = partial(_wishes, nodes, self._inputs.source_label, self._wishes)
-            self._wishes = await compute(step, size=len(nodes))
-        wishes, cleanup = self._wishes, self.params.cleanup
-        skipped = f"NFD cannot refer to a node whose name is no valid label value: {some(wishes.unnameable)}"
-        if wishes.unnameable and not wishes.features:
+        selected = frozenset(await self._inputs.select(self.context.clients, label_groups(topology)))
+        if changed := selected ^ self._wanted.selected:
+            step = partial(_wanted_objects, selected, self._inputs.source_label, self._wanted)
+            self._wanted = await compute(step, size=sum(len(names) for _, _, names in changed))
+        wanted, cleanup = self._wanted, self.params.cleanup
+        skipped = f"NFD cannot refer to a node whose name is no valid label value: {some(wanted.unnameable)}"
+        if wanted.unnameable and not wanted.features:
             raise InputError(skipped)
-        if cleanup and not wishes.features:
+        if cleanup and not wanted.features:
             raise UpstreamError(
                 "no selected node has a topology, so the NFD objects stay as they are; check nodeSelector"
             )
         return Plan(
             [
-                *await features.plan(wishes.features.values(), prune=cleanup),
-                *await groups.plan(wishes.groups.values(), prune=cleanup),
+                *await features.plan(wanted.features, prune=cleanup),
+                *await groups.plan(wanted.groups, prune=cleanup),
             ],
-            output=f"OK nodeFeatures={len(wishes.features)} nodeFeatureGroups={len(wishes.groups)}\n",
-            warnings=[skipped] if wishes.unnameable else (),
+            output=f"OK nodeFeatures={len(wanted.features)} nodeFeatureGroups={len(wanted.groups)}\n",
+            warnings=[skipped] if wanted.unnameable else (),
         )
 
     async def apply(self, changes: Sequence[Write]) -> None:
@@ -109,7 +104,7 @@ class NfdEngine(Engine[NfdParams, Write]):
             tasks.start_soon(self._inputs.watch, self.context.clients, wake)
 
     def explain(self, node: str, topology: Topology) -> str | None:
-        if not (place := places(topology).get(node)):
+        if not (place := label_place(node, topology)):
             return None
         values = {kind: value for kind, value, _ in _values(place)}
         return f"NodeFeature {name_for(_NODE_PREFIX, node)}: {listed(values)}{self._inputs.proviso()}"
@@ -125,31 +120,34 @@ class NfdEngine(Engine[NfdParams, Write]):
         return self._views[namespace]
 
 
-def _wishes(nodes: Sequence[_Selected], source_label: str, before: _Wishes) -> _Wishes:
-    """What was wished `before` is used again where it still applies, which is nearly everywhere."""
-    features: dict[_Selected, Wanted] = {}
-    unnameable = []
-    for node in nodes:
-        name, place, source = node
-        if known := before.features.get(node):
-            features[node] = known
-        elif is_label_value(name):
-            features[node] = _feature(name, {kind: value for kind, value, _ in _values(place, source, source_label)})
-        else:
-            unnameable.append(name)
-    label_keys: dict[tuple[str, str], str] = {}
-    for place, source in dict.fromkeys(node[1:] for node in features):
-        if source:
-            label_keys[DOMAIN_KIND, source] = source_label
-        for kind, value, key in _values(place, source, source_label):
-            label_keys.setdefault((kind, value), key)
-    named = ((kind, value, key) for (kind, value), key in label_keys.items())
-    return _Wishes(nodes, features, {group: before.groups.get(group) or _group(*group) for group in named}, unnameable)
+def _wanted_objects(selected: frozenset[Selected], source_label: str, before: _WantedObjects) -> _WantedObjects:
+    """What was wanted `before` is used again where it still applies, which is nearly everywhere."""
+    features, unnameable = dict(before.features), set(before.unnameable)
+    leaving = {name for _, _, names in before.selected - selected for name in names}
+    unnameable -= leaving
+    for place, source, names in selected - before.selected:
+        values = {kind: value for kind, value, _ in _values(place, source, source_label)}
+        unnameable.update(name for name in names if not is_label_value(name))
+        features |= {(one := _feature(name, values)).name: one for name in names if name not in unnameable}
+        leaving.difference_update(names)
+    for name in leaving:
+        features.pop(name_for(_NODE_PREFIX, name), None)
+    groups: dict[str, Wanted] = {}
+    # A value that some Node has in the source label is described by that label.
+    for place, source, names in sorted(selected, key=lambda group: bool(group[1])):
+        if not unnameable.issuperset(names):
+            groups.update(_groups(place, source, source_label))
+    return _WantedObjects(selected, features, groups, sorted(unnameable))
+
+
+@lru_cache(maxsize=1 << 15)
+def _groups(place: Place, source: str, source_label: str) -> dict[str, Wanted]:
+    return {(group := _group(*value)).name: group for value in _values(place, source, source_label)}
 
 
 def _values(place: Place, source: str = "", source_label: str = "") -> list[tuple[str, str, str]]:
     """Each with its kind before it, and after it the Node label that would hold it."""
-    values = [(f"{TIER_KIND}{tier}", value, f"{TIER_PREFIX}{tier}") for tier, value in enumerate(place.tiers)]
+    values = [(f"{TIER_KIND}{tier}", value, f"{TIER_PREFIX}{tier}") for tier, value in enumerate(place.path)]
     if source:
         values.append((DOMAIN_KIND, source, source_label))
     elif place.domain:
@@ -168,6 +166,7 @@ def _feature(node: str, values: dict[str, str]) -> Wanted:
     )
 
 
+@lru_cache(maxsize=1 << 15)
 def _group(kind: str, value: str, label_key: str) -> Wanted:
     match = {"feature": _FEATURE, "matchExpressions": {kind: {"op": "In", "value": [value]}}}
     return Wanted(

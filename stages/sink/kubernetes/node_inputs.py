@@ -6,8 +6,12 @@ from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.model.topology import Place
 from pipeline.runtime.components import Wake
-from stages.sink.kubernetes.values import Place, listed
+from stages.sink.kubernetes.values import Groups, listed
+
+# A place, the source label's value, and the Nodes that have both.
+Selected = tuple[Place, str, tuple[str, ...]]
 
 
 class NodeInputs(Struct, frozen=True):
@@ -16,14 +20,18 @@ class NodeInputs(Struct, frozen=True):
     selector: Mapping[str, str] = {}
     source_label: str = ""
 
-    async def select(self, clients: Clients, placed: Mapping[str, Place]) -> list[tuple[str, Place, str]]:
-        """Each selected node's name, place and source label. One with no Node is not outside the selector."""
+    async def select(self, clients: Clients, groups: Groups) -> list[Selected]:
+        """A node that has no Node is not outside the selector."""
         if not self.selector and not self.source_label:
-            return [(name, place, "") for name, place in placed.items()]
+            return [(place, "", names) for place, names in groups.items()]
         cache = await node_cache(clients)
         await cache.filled()
-        views = ((name, place, self._view(cache.items.get(name))) for name, place in placed.items())
-        return [(name, place, source) for name, place, source in views if source is not None]
+        alike: dict[tuple[Place, str], list[str]] = {}
+        for place, names in groups.items():
+            for name in names:
+                if (source := self._view(cache.items.get(name))) is not None:
+                    alike.setdefault((place, source), []).append(name)
+        return [(place, source, tuple(names)) for (place, source), names in alike.items()]
 
     async def watch(self, clients: Clients, wake: Wake) -> None:
         def changed(old: KubeNode | None, new: KubeNode | None) -> None:

@@ -1,7 +1,7 @@
 """Brings ConfigMaps and custom resources to what an engine wants, with no write where they are so already."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import anyio
@@ -13,6 +13,7 @@ from pipeline.clients.kubernetes.nodes import Edits
 from pipeline.clients.kubernetes.objects import KubeObject, ObjectCache, object_cache
 from pipeline.clients.kubernetes.resources import KubeError, Resource
 from pipeline.clients.kubernetes.stream import Scope
+from pipeline.mappings import differing, missing, only
 from pipeline.runtime.components import Context, Wake
 from pipeline.text import printable
 from stages.sink.kubernetes.node_patch import differences
@@ -42,8 +43,10 @@ class Objects:
     def __init__(self, context: Context, resource: Resource, *, name: str = "", labels: str = "") -> None:
         self.resource, self.mark = resource, label_value(context.name)
         self._clients, self._scope = context.clients, Scope(resource, labels, f"metadata.name={name}" if name else "")
-        # What each wish became on the server, which may drop a field that it does not know, or add a default.
-        self._granted: dict[str, tuple[Wanted, KubeObject]] = {}
+        # What was wanted, and how the server stored it: it may drop a field that it does not know, or add a default.
+        self._stored_as: dict[str, tuple[Wanted, KubeObject]] = {}
+        # What the last plan wanted and found, and the objects that it wrote. No other needs another look.
+        self._planned: tuple[Mapping[str, Wanted], Mapping[str, KubeObject], set[str]] = {}, {}, set()
 
     async def cache(self) -> ObjectCache:
         return await object_cache(self._clients, self._scope)
@@ -51,32 +54,34 @@ class Objects:
     async def live(self) -> dict[str, KubeObject]:
         cache = await self.cache()
         await cache.filled()
-        self._granted = {name: pair for name, pair in self._granted.items() if name in cache.items}
+        for name in missing(self._stored_as, cache.items):
+            del self._stored_as[name]
         return cache.items.copy()
 
     async def watch(self, wake: Wake) -> None:
         await (await self.cache()).follow(lambda old, new: wake())
 
-    async def plan(self, wanted: Collection[Wanted], *, prune: bool = False) -> list[Write]:
-        """The writes that give us `wanted`. With `prune`, this sink's other objects are deleted after them."""
-        live = await self.live()
-        writes: list[Write] = []
-        for count, one in enumerate(wanted, 1):
-            if write := self.put(one, live.get(one.name)):
-                writes.append(write)
+    async def plan(self, wanted: Mapping[str, Wanted], *, prune: bool = False) -> list[Write]:
+        """The writes that give us `wanted`, by name. With `prune`, this sink's other objects are deleted after them."""
+        live, (last_wanted, last_live, unsettled) = await self.live(), self._planned
+        names = unsettled.union(differing(last_wanted, wanted), differing(last_live, live))
+        writes: dict[str, Write] = {}
+        for count, name in enumerate(sorted(names & wanted.keys()), 1):
+            if write := self.put(wanted[name], live.get(name)):
+                writes[name] = write
             if count % _OBJECTS_PER_TURN == 0:
                 await anyio.lowlevel.checkpoint()
-        stale = self.stale(live, (one.name for one in wanted)) if prune else []
-        return [*writes, *(self.delete(found, step=1) for found in stale)]
+        stale = self.stale(only(live, names), names & wanted.keys())
+        self._planned = wanted, live, {*writes, *(found.name for found in stale)}
+        return [*writes.values(), *(self.delete(found, step=1) for found in stale if prune)]
 
     def put(
         self, wanted: Wanted, live: KubeObject | None, *, step: int = 0, needs: frozenset[str] = frozenset()
     ) -> "Put | None":
         """One that is being deleted is left to go. The watch then wakes the sink, which creates it again."""
-        if live and (live.deleting or self._granted.get(wanted.name) == (wanted, live)):
+        if live and (live.deleting or self._stored_as.get(wanted.name) == (wanted, live)):
             return None
         if live and not self.edits(wanted, live):
-            self._granted[wanted.name] = wanted, live
             return None
         return Put(self.target(wanted.name), objects=self, wanted=wanted, live=live, step=step, needs=needs)
 
@@ -117,8 +122,8 @@ class Objects:
             live = None if live else await cache.fetch(wanted.name)
             written = await self._send(cache, wanted, live)
         # The reply to a patch that did something may also hold someone else's edit, which is still to be undone.
-        if live is None or written == live:
-            self._granted[wanted.name] = wanted, written
+        if (live is None or written == live) and self.edits(wanted, written):
+            self._stored_as[wanted.name] = wanted, written
 
     async def _send(self, cache: ObjectCache, wanted: Wanted, live: KubeObject | None) -> KubeObject:
         edits = self.edits(wanted, live)

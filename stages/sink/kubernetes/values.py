@@ -1,60 +1,51 @@
 """The label values that stand for a topology's switches and domains. All Kubernetes engines use the same ones."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.names import hashed_value, label_value
-from pipeline.model.topology import SwitchPath, Topology
-from pipeline.supervision import compute
+from pipeline.model.facet import SwitchPath
+from pipeline.model.topology import Place, Topology
 
 TIER_PREFIX = "fabric.topograph.run/tier-"
 # What NFD's features and Volcano's tiers are called.
 TIER_KIND, DOMAIN_KIND, SUB_DOMAIN_KIND = "fabric-tier-", "accelerator-domain", "accelerator-sub-domain"
 
 
-class Place(Struct, frozen=True, cache_hash=True):
-    """Where a node is, in valid label values."""
-
-    tiers: SwitchPath
-    domain: str | None
-    sub_domain: str | None
+# The members of each place, whose switches and domains are valid label values.
+Groups = Mapping[Place, tuple[str, ...]]
 
 
-class Placement:
-    """Keeps the places of the latest topology, since a sink looks at the same one many times."""
-
-    def __init__(self, *, padded: bool = False) -> None:
-        self._padded = padded
-        self._latest: tuple[Topology | None, Mapping[str, Place]] = (None, {})
-
-    async def of(self, topology: Topology) -> Mapping[str, Place]:
-        known, found = self._latest
-        if known is not topology:
-            found = await compute(lambda: places(topology, padded=self._padded), size=len(topology.nodes))
-            self._latest = topology, found
-        return found
-
-
-def places(topology: Topology, *, padded: bool = False) -> dict[str, Place]:
-    """By node. Nodes in one place share one object."""
-
-    def value(name: str) -> str:
-        # Kueue keeps hosts and groups in one table, so a group named like a host would be taken for it.
-        return hashed_value(name) if name in topology.nodes or name in topology.unplaced else label_value(name)
-
-    distinct = {(node.path, node.domain, node.sub_domain) for node in topology.nodes.values()}
-    tiers = heights(path for path, _, _ in distinct) if padded else {}
+def label_places(topology: Topology, *, padded: bool = False) -> dict[Place, Place]:
+    """Each place of the topology, spelt in label values."""
+    tiers = heights(place.path for place in topology.places) if padded else {}
     depth = max(tiers.values(), default=-1) + 1
-    shared = {
-        (path, domain, sub_domain): Place(
-            tuple(map(value, _pad(path, tiers, depth) if padded else path)),
-            domain and value(domain),
-            sub_domain and value(sub_domain),
-        )
-        for path, domain, sub_domain in distinct
+    names = {name for place in topology.places for name in (*place.path, place.domain, place.sub_domain)}
+    # Kueue keeps hosts and groups in one table, so a group named like a host would be taken for it.
+    hosts = frozenset(name for name in names if name and (name in topology.nodes or name in topology.unplaced))
+    return {
+        place: _spelt(replace(place, path=_pad(place.path, tiers, depth)) if padded else place, hosts)
+        for place in topology.places
     }
-    return {name: shared[node.path, node.domain, node.sub_domain] for name, node in topology.nodes.items()}
+
+
+def label_groups(topology: Topology, *, padded: bool = False) -> Groups:
+    return dict(zip(label_places(topology, padded=padded).values(), topology.places.values(), strict=True))
+
+
+def label_place(node: str, topology: Topology, *, padded: bool = False) -> Place | None:
+    return label_places(topology, padded=padded)[topology.nodes[node].place] if node in topology.nodes else None
+
+
+@lru_cache(maxsize=1 << 15)
+def _spelt(place: Place, hosts: frozenset[str]) -> Place:
+    def value(name: str) -> str:
+        return hashed_value(name) if name in hosts else label_value(name)
+
+    domain, sub_domain = place.domain, place.sub_domain
+    return Place(tuple(map(value, place.path)), domain and value(domain), sub_domain and value(sub_domain))
 
 
 def listed(values: Mapping[str, str]) -> str:

@@ -93,8 +93,7 @@ async def test_a_client_certificate_works_and_can_be_renewed(cluster, clients, t
     client = await kube_client(clients)
     await client.renew(client.address("/", {})[0])
     assert await node_name(clients) == "a"
-    # A plugin's certificate is the library's to keep.
-    assert form == "plugin" or not list(scratch.iterdir())
+    assert not list(scratch.iterdir())
 
 
 async def test_429_is_sat_out_unless_the_request_is_unpaced(cluster, proxy, clients):
@@ -133,7 +132,7 @@ async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, 
     ("text", "expected"),
     [
         (None, "set KUBECONFIG"),
-        ("just words", "no kubeconfig"),
+        ("just words", "not a kubeconfig"),
         ("users: [{name: a, user: {token: hunter22}\n", "not valid YAML"),
         ("users: [{name: a, user: {token: hunter22}}]\n", "no current-context"),
         (
@@ -143,7 +142,7 @@ async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, 
         ),
         (with_user({"token": "hunter22", "as": "someone"}), "impersonates"),
         (with_user({"client-certificate-data": "hunter22", "client-key-data": "hunter22"}), "damaged"),
-        (with_user({"client-certificate": "absent.crt"}), "absent.crt does not exist"),
+        (with_user({"client-certificate": "absent.crt"}), "does not exist.*absent.crt"),
         (with_user({"exec": {"apiVersion": "v1", "command": "no-such-login"}}), "no-such-login"),
     ],
 )
@@ -155,3 +154,31 @@ async def test_a_bad_kubeconfig_is_explained_without_its_secrets(tmp_path, monke
         await credentials.load_credentials()
     assert "hunter22" not in str(raised.value)
     assert raised.value.status == 502
+
+
+async def test_an_exec_plugin_that_asks_is_told_the_cluster(tmp_path, monkeypatch, fake_command):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "from-the-plugin"}})
+    fake_command("login", f"echo \"$KUBERNETES_EXEC_INFO\" >{tmp_path}/told; echo '{answer}'")
+    (tmp_path / "config").write_text(
+        with_user({"exec": {"apiVersion": version, "command": "login", "provideClusterInfo": True}})
+    )
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    assert (await credentials.load_credentials()).authorization() == "Bearer from-the-plugin"
+    assert json.loads((tmp_path / "told").read_text())["spec"]["cluster"] == LOOPBACK
+
+
+@pytest.mark.parametrize(
+    ("server", "exceptions", "is_proxied"),
+    [
+        ("https://api.example.com", "", True),
+        ("https://api.example.com:6443", ".example.com", False),
+        ("https://192.0.2.1", "localhost, 192.0.2.0/24", False),
+        ("https://127.0.0.1:9", "", False),
+    ],
+)
+async def test_the_proxy_variables_apply_as_for_kubectl(tmp_path, monkeypatch, server, exceptions, is_proxied):
+    monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "config", {"server": server})))
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
+    monkeypatch.setenv("NO_PROXY", exceptions)
+    assert (await credentials.load_credentials()).proxy == ("http://127.0.0.1:9" if is_proxied else None)

@@ -10,8 +10,9 @@ IDENTITY = {"topograph.run/instance": "i-1", "topograph.run/region": "eu"}
 
 async def discover(clients, params=None, **settings):
     feed = wiring(clients, provider={"name": "dra", "params": params}, **settings).feed()
-    inventory = await feed.list_nodes()
-    return inventory, (await feed.provider.discover(inventory)).domains
+    [entry] = feed.cluster.providers
+    answer = await feed.cluster.ask(entry, await feed.cluster.list(), started=1, timeout=60)
+    return answer.inventory, (await entry.provider.discover(answer.inventory)).domains
 
 
 async def test_domains_come_from_the_clique_label_with_or_without_a_broker(cluster, clients):

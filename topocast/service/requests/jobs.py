@@ -6,27 +6,27 @@ from contextlib import ExitStack, suppress
 import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream
+from msgspec.structs import replace
 
 from pipeline.errors import Failure, TopocastError
-from pipeline.model.topology import Topology
-from pipeline.runtime.messages import Outcome, SinkResult, tick
+from pipeline.runtime.messages import Outcome, SinkResult, Snapshot, tick
+from pipeline.runtime.status import Board
 from pipeline.runtime.stored_snapshot import CONFIG_FEED
-from pipeline.supervision import JOB_ATTEMPTS, backoff
+from pipeline.supervision import JOB_ATTEMPTS, failure_of
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.metrics import Metric
 from pipeline.telemetry.tracing import SpanRef
-from stages.sink import Sink
+from stages.sink import SinkActor
+from stages.sink.delivery import Sink
 from topocast.feed.actors import Feed
 from topocast.feed.request import Request
 from topocast.service.feeds import Feeds
 from topocast.service.requests.results import Answer, Results, Ticket
-from topocast.service.requests.validator import Order, RequestValidator
-from topocast.service.requests.writers import Writers
+from topocast.service.requests.targets import RETRY_SECONDS, RequestTarget
+from topocast.service.requests.validator import RequestValidator, WiredRequest
 
 MAX_PENDING = 1024
 MAX_PENDING_BYTES = 256 << 20
-# What the five attempts take when each fails at once. Slow ones get no more, so that the caller hears the cause.
-_RETRY_SECONDS = 30.0
 
 REQUEST_SECONDS = Metric(
     "Histogram",
@@ -41,10 +41,9 @@ class Jobs:
     """The jobs under one config. `results` outlives it, so that a reload loses no request."""
 
     def __init__(
-        self, tasks: TaskGroup, desk: RequestValidator, feeds: Feeds, results: Results, *, quiet: float
+        self, tasks: TaskGroup, validator: RequestValidator, feeds: Feeds, results: Results, *, quiet: float
     ) -> None:
-        self._tasks, self._desk, self._feeds, self._results, self._quiet = tasks, desk, feeds, results, quiet
-        self._writers = Writers()
+        self._tasks, self._validator, self._feeds, self._results, self._quiet = tasks, validator, feeds, results, quiet
         self._feed_of: dict[str, Feed] = {}
 
     def submit(self, uid: str, request: Request, caller: SpanRef | None = None, *, size: int = 0) -> None:
@@ -68,38 +67,54 @@ class Jobs:
             self._start(ticket, None)
 
     def _start(self, ticket: Ticket, caller: SpanRef | None) -> Failure | None:
-        try:
-            order = self._desk.order(ticket.request)
-            feed = self._feeds.join(order.feed, order.blueprint, remembers=bool(order.sink.engine.targets()))
-        except TopocastError as error:
-            failure = Failure.of(error)
-            self._answer(ticket, failure, started=tick(), began=time.monotonic())
-            self._results.finish(ticket)
-            return failure
-        self._feed_of[ticket.uid] = feed
-        self._tasks.start_soon(self._work, ticket, order, feed, ticket.arrived)
+        with ExitStack() as joined:
+            try:
+                request = self._validator.wire(ticket.request)
+                feed = self._feeds.join(request.feed, request.blueprint)
+                joined.callback(self._feeds.leave, request.feed)
+                target = None
+                if request.sink.targets and request.sink.engine.context.is_request:
+                    key, target = self._feeds.join_target(request.sink, request.feed)
+                    joined.callback(self._feeds.leave, key)
+            except Exception as error:
+                failure = failure_of(error, "a request")
+                self._answer(ticket, failure, started=tick(), began=time.monotonic())
+                self._results.finish(ticket)
+                return failure
+            self._feed_of[ticket.uid] = feed
+            self._tasks.start_soon(self._work, ticket, request, feed, target, ticket.arrived, joined.pop_all())
         feed.trigger("http", "a request", caller=caller)
         return None
 
-    async def _work(self, ticket: Ticket, order: Order, feed: Feed, after: int) -> None:
+    async def _work(
+        self,
+        ticket: Ticket,
+        request: WiredRequest,
+        feed: Feed,
+        target: RequestTarget | None,
+        after: int,
+        stack: ExitStack,
+    ) -> None:
         """Answer until no submission is newer than the answer. If the feed stops, the ticket stays pending."""
-        with ExitStack() as stack, suppress(anyio.EndOfStream):
+        sink, from_config = request.sink, request.feed == CONFIG_FEED
+        with stack, suppress(anyio.EndOfStream):
             outcomes = stack.enter_context(feed.outcomes.subscribe())
-            actor = next((actor for actor in feed.sinks if actor.sink is order.sink), None)
+            actor = next((actor for actor in feed.sinks if actor.sink is sink), None)
             results = stack.enter_context(actor.results.subscribe()) if actor else None
             while not ticket.is_current:
                 outcome = await self._discovery(ticket, outcomes, after)
                 after = outcome.run.started
-                output = outcome.topology(guarded=order.feed == CONFIG_FEED or bool(order.sink.engine.targets()))
-                if isinstance(output, Failure):
-                    self._answer(ticket, output, started=after, began=outcome.run.began)
-                    continue
-                answer = await (_woken(results, after) if results else self._deliver(order.sink, output, outcome))
-                if isinstance(answer, Failure):
-                    answer = outcome.in_context(answer)
+                answer: str | Failure
+                if isinstance(topology := outcome.topology(guarded=from_config or bool(sink.targets)), Failure):
+                    answer = topology
+                elif results:
+                    answer = await _written_by_sink(results, outcome)
+                elif target:
+                    answer = await target.write(sink, outcome, feed.provider, from_config=from_config)
+                else:
+                    answer = await _text(sink, replace(outcome, snapshot=Snapshot(1, topology)))
                 self._answer(ticket, answer, started=after, began=outcome.run.began)
             del self._feed_of[ticket.uid]
-            self._feeds.leave(order.feed)
             self._results.finish(ticket)
 
     async def _discovery(self, ticket: Ticket, outcomes: MemoryObjectReceiveStream[Outcome], after: int) -> Outcome:
@@ -113,22 +128,6 @@ class Jobs:
                     return outcome
                 _measure(ticket.request, outcome.failure.status, outcome.run.began)
 
-    async def _deliver(self, sink: Sink, topology: Topology, outcome: Outcome) -> str | Failure:
-        attempts, give_up_at = 0, anyio.current_time() + _RETRY_SECONDS
-        while True:
-            attempts += 1
-            async with self._writers.turn(sink, outcome.run.started) as is_newest:
-                if not is_newest:
-                    return Failure("another request has since written a newer topology to the same target", 409)
-                plan = await sink.deliver_now(topology, outcome.run.span if attempts == 1 else None)
-            if not isinstance(plan, Failure):
-                for warning in plan.warnings[:5]:
-                    log.warning(warning, sink=sink.name, trace_id=outcome.run.span.trace_id)
-                return plan.output
-            if not plan.transient or plan.retried or attempts == JOB_ATTEMPTS or anyio.current_time() >= give_up_at:
-                return plan
-            await anyio.sleep(backoff(attempts))
-
     def _answer(self, ticket: Ticket, output: str | Failure, *, started: int, began: float) -> None:
         if isinstance(output, Failure):
             answer = Answer(output.status, f"{output.message}\n".encode(errors="replace"))
@@ -140,11 +139,16 @@ class Jobs:
         ticket.resolve(answer, started=started)
 
 
-async def _woken(results: MemoryObjectReceiveStream[SinkResult], started: int) -> str | Failure:
+async def _written_by_sink(results: MemoryObjectReceiveStream[SinkResult], outcome: Outcome) -> str | Failure:
     """What a sink of the config made of that discovery or a later one. It goes on retrying by itself."""
-    while (result := await results.receive()).run.started < started:
+    while (result := await results.receive()).run.started < outcome.run.started:
         pass
-    return result.output
+    return outcome.in_context(result.output) if isinstance(result.output, Failure) else result.output
+
+
+async def _text(sink: Sink, outcome: Outcome) -> str | Failure:
+    result = await SinkActor(sink, Board()).answer(sink, outcome, give_up_at=anyio.current_time() + RETRY_SECONDS)
+    return result if isinstance(result, Failure) else result.output
 
 
 def _measure(request: Request, status: int, began: float) -> None:

@@ -3,6 +3,7 @@
 import anyio
 from msgspec import Struct
 
+from pipeline.mappings import Lru
 from pipeline.runtime.messages import tick
 from topocast.feed.request import Request
 
@@ -63,7 +64,7 @@ class Results:
 
     def __init__(self) -> None:
         self.pending: dict[str, Ticket] = {}
-        self._finished: dict[str, Ticket] = {}
+        self._finished: Lru[str, Ticket] = Lru(HISTORY)
 
     def open(self, uid: str) -> Ticket:
         self.pending[uid] = self.pending.get(uid) or self._finished.pop(uid, None) or Ticket(uid)
@@ -71,12 +72,12 @@ class Results:
 
     def finish(self, ticket: Ticket) -> None:
         self._finished[ticket.uid] = self.pending.pop(ticket.uid)
-        while len(self._finished) > HISTORY or (len(self._finished) > 1 and self._bytes() > MAX_HISTORY_BYTES):
-            del self._finished[next(iter(self._finished))]
+        while len(self._finished) > 1 and self._bytes() > MAX_HISTORY_BYTES:
+            self._finished.popitem(last=False)
 
     def read(self, uid: str, *, max_wait: float) -> Answer | None:
         if uid in self._finished:
-            self._finished[uid] = self._finished.pop(uid)
+            self._finished.move_to_end(uid)
         ticket = self.pending.get(uid) or self._finished.get(uid)
         return ticket.read(max_wait=max_wait) if ticket else None
 

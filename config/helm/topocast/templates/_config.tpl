@@ -1,6 +1,8 @@
 {{/* The server's config file. Takes the result of "topocast.values". */}}
 {{- define "topocast.config" -}}
-{{- $config := dict "provider" (pick .provider "name" "params") "sinks" .sinks }}
+{{- $config := dict "sinks" .sinks }}
+{{- if .providers }}{{ $_ := set $config "providers" .providers }}{{ else }}{{ $_ := set $config "provider" (pick .provider "name" "params" "facets") }}{{ end }}
+{{- with .overrides }}{{ $_ := set $config "overrides" . }}{{ end }}
 {{- with .sources }}{{ $_ := set $config "sources" . }}{{ end }}
 {{- /* There is no Slurm here to ask for the nodes. It is said only if need be, since it also binds every request. */}}
 {{- $implied := .listsNodes }}
@@ -9,7 +11,7 @@
 {{- /* Even one replica takes the lease, since it overlaps with its successor during an upgrade. */}}
 {{- $_ := set $config "leaderElection" (dict "lease" .server.name) }}
 {{- if not .config.stateFile }}{{ $_ := set $config "stateConfigMap" (print .server.name "-state") }}{{ end }}
-{{- if or .config.credentialsSecret .provider.creds }}
+{{- if and (or .config.credentialsSecret .provider.creds) (not .hasOwnCredentials) }}
   {{- $_ := set $config "credentialsPath" "/etc/topograph/credentials/credentials.yaml" }}
 {{- end }}
 {{- $_ := mergeOverwrite $config (omit .config "credentialsSecret" "tokenSecret" | deepCopy) }}

@@ -24,8 +24,10 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 - {in: {{ quote .in }}, resources: [pods], verbs: [watch]}
   {{- end }}
 {{- end }}
+{{- range concat .allProviders (default list .overrides) }}{{ $nodes = or $nodes (not (empty .nodeSelector)) }}{{ end }}
+{{- range .allProviders }}
 {{- $accelerator := include "topocast.accelerator" . | fromJson }}
-{{- if or (eq .provider.name "dra") (and (eq .provider.name "infiniband-k8s") (not (has $accelerator.source (list "" "none")))) }}
+{{- if or (eq .name "dra") (and (eq .name "infiniband-k8s") (has "domains" (default (list "domains") .facets)) (not (has $accelerator.source (list "" "none")))) }}
   {{- /* Unless told, the provider fills gaps from these objects where they name the same thing as its source. */}}
   {{- $label := (include "topocast.lower" $accelerator.kuberneteslabel | fromJson).key | default "" | trim }}
   {{- $alike := or (has $accelerator.source (list "" "nvidia-smi")) (eq $label "nvidia.com/gpu.clique") }}
@@ -33,6 +35,7 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
   {{- if kindIs "invalid" $told | ternary $alike (not (empty (include "topocast.true" $told))) }}
 - {group: resource.nvidia.com, resources: [computedomaincliques], verbs: [list]}
   {{- end }}
+{{- end }}
 {{- end }}
 
 {{- range .sources }}
@@ -95,7 +98,7 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 
 {{- define "topocast.brokerGrants" -}}
 - {resources: [nodes], verbs: [get, patch]}
-{{- $accelerator := include "topocast.accelerator" . | fromJson }}
+{{- $accelerator := include "topocast.accelerator" .provider | fromJson }}
 {{- if and (eq .provider.name "infiniband-k8s") (eq $accelerator.source "nvidia-smi") }}
   {{- $smi := include "topocast.lower" $accelerator.nvidiasmi | fromJson }}
   {{- $daemonSet := default "nvidia-device-plugin-daemonset" $smi.deviceplugindaemonset }}
@@ -111,7 +114,7 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 {{- end }}
 
 {{- define "topocast.accelerator" -}}
-{{- $accelerator := include "topocast.lower" (include "topocast.lower" .provider.params | fromJson).accelerator | fromJson }}
+{{- $accelerator := include "topocast.lower" (include "topocast.lower" .params | fromJson).accelerator | fromJson }}
 {{- toJson (set $accelerator "source" (default "" $accelerator.source | trim | lower)) }}
 {{- end }}
 

@@ -62,32 +62,56 @@ Every template starts from this.
 {{/* Settles the sinks, the sources, and whether the broker runs. */}}
 {{- define "topocast.pipeline" -}}
 {{- $v := .v }}
-{{- $provider := $v.provider.name }}
-{{- $_ := set $v "listsNodes" (or (has $provider (list "test" "infiniband-file")) (hasSuffix "-sim" $provider)) }}
-
+{{- $all := default (list $v.provider) $v.providers }}
+{{- $_ := set $v "listsNodes" true }}
 {{- /* `enabled` has three states: true, false and unset. */}}
 {{- $enabled := toString $v.nodeDataBroker.enabled }}
-{{- $foreign := include "topocast.lower" (include "topocast.lower" $v.provider.params | fromJson).broker | fromJson }}
-{{- /* Another DaemonSet can scan the fabric, but only the broker asks nvidia-smi. */}}
-{{- $asksSmi := eq (include "topocast.accelerator" $v | fromJson).source "nvidia-smi" }}
-{{- $needed := or (eq $provider "lldp-k8s") (and (eq $provider "infiniband-k8s") (or $asksSmi (not $foreign.daemonset))) }}
-{{- $needed = or $needed (and (has $provider (list "nscale" "akamai")) (not $v.config.nodeMetadata)) }}
-{{- $useful := has $provider (list "infiniband-k8s" "nscale" "akamai" "aws" "gcp" "oci" "nebius") }}
-{{- $runs := or (and $needed (ne $enabled "false")) (and $useful (eq $enabled "true")) }}
+{{- $needing := list }}
+{{- $helped := list }}
+{{- range $all }}
+  {{- $_ := set . "params" (default dict .params) }}
+  {{- if not (or (has .name (list "test" "infiniband-file" "topology-file")) (hasSuffix "-sim" .name)) }}{{ $_ := set $v "listsNodes" false }}{{ end }}
+  {{- $foreign := include "topocast.lower" (include "topocast.lower" .params | fromJson).broker | fromJson }}
+  {{- $facets := default (list "fabric" "domains") .facets }}
+  {{- /* Another DaemonSet can scan the fabric, but only the broker asks nvidia-smi. */}}
+  {{- $asksSmi := and (has "domains" $facets) (eq (include "topocast.accelerator" . | fromJson).source "nvidia-smi") }}
+  {{- $scans := and (has "fabric" $facets) (not $foreign.daemonset) }}
+  {{- $needed := or (eq .name "lldp-k8s") (and (eq .name "infiniband-k8s") (or $asksSmi $scans)) }}
+  {{- if or $needed (and (has .name (list "nscale" "akamai")) (not $v.config.nodeMetadata)) }}{{ $needing = append $needing . }}{{ end }}
+  {{- if has .name (list "infiniband-k8s" "nscale" "akamai" "aws" "gcp" "oci" "nebius") }}{{ $helped = append $helped . }}{{ end }}
+  {{- if eq .name "gcp" }}
+    {{- /* These two are for the chart, not for the provider. */}}
+    {{- $_ := set $v "gcp" (pick .params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
+  {{- end }}
+  {{- $_ := set . "params" (omit .params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
+  {{- if .credentialsPath }}
+    {{- $_ := set $v "hasOwnCredentials" true }}
+    {{- if not (isAbs .credentialsPath) }}{{ $_ := set . "credentialsPath" (print "/etc/topograph/credentials/" .credentialsPath) }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- $_ := set $v "gcp" (default dict $v.gcp) }}
+{{- $_ := set $v "allProviders" $all }}
+{{- if and (ne $enabled "false") (gt (len $needing) 1) }}
+  {{- fail "providers: two of them need the broker, which serves one; install a release for each" }}
+{{- end }}
+{{- $runs := or (and (not (empty $needing)) (ne $enabled "false")) (and (not (empty $helped)) (eq $enabled "true")) }}
 {{- $_ := set $v.nodeDataBroker "runs" $runs }}
+{{- /* From here on, `provider` is the one that the broker serves. */}}
+{{- if $v.providers }}
+  {{- $_ := set $v "provider" (merge (pick (concat $needing $helped $all | first) "name" "params") (pick $v.provider "creds")) }}
+{{- end }}
 
 {{- /* The DaemonSet in whose pods ibnetdiscover is run. */}}
-{{- if eq $provider "infiniband-k8s" }}
+{{- range $all }}
+{{- if and (eq .name "infiniband-k8s") (has "fabric" (default (list "fabric") .facets)) }}
+  {{- $foreign := include "topocast.lower" (include "topocast.lower" .params | fromJson).broker | fromJson }}
   {{- $env := default dict $v.env }}
-  {{- with coalesce $foreign.daemonset (ternary (include "topocast.brokerName" .root) "" $runs) $env.NODE_DATA_BROKER_NAME }}
+  {{- with coalesce $foreign.daemonset (ternary (include "topocast.brokerName" $.root) "" $runs) $env.NODE_DATA_BROKER_NAME }}
     {{- $named := coalesce $foreign.namespace $env.NODE_DATA_BROKER_NAMESPACE (ternary $.root.Release.Namespace "" $runs) }}
     {{- $_ := set $v "scanners" (dict "in" (default $.root.Release.Namespace $named) "named" $named "daemonSet" .) }}
   {{- end }}
 {{- end }}
-
-{{- /* These two are for the chart, not for the provider. */}}
-{{- $_ := set $v "gcp" (pick $v.provider.params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
-{{- $_ := set $v.provider "params" (omit $v.provider.params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
+{{- end }}
 
 {{- if not $v.sinks }}
   {{- $_ := set $v "sinks" (list (dict "engine" $v.engine.name "params" $v.engine.params)) }}
@@ -132,9 +156,9 @@ Every template starts from this.
 {{- if and .provider.creds .config.credentialsSecret }}
   {{- fail "provider.creds and config.credentialsSecret are both set; keep one" }}
 {{- end }}
-{{- range $key := list "provider" "providerParams" "sinks" "sources" }}
+{{- range $key := list "provider" "providers" "providerParams" "overrides" "sinks" "sources" }}
   {{- if hasKey $.config $key }}
-    {{- fail (printf "config.%s is not read: set provider, sinks and sources at the top level, where RBAC follows them" $key) }}
+    {{- fail (printf "config.%s is not read: set provider, providers, overrides, sinks and sources at the top level, where RBAC follows them" $key) }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -14,13 +14,15 @@ from pipeline.clients.access import InputFile
 from pipeline.clients.http import Page, Tls, all_pages, said
 from pipeline.clients.http.api import MAX_REPLY_BYTES
 from pipeline.clients.http.transport import Request, exchange
+from pipeline.clients.retries import with_retries
 from pipeline.errors import TRANSIENT_STATUSES, UpstreamError
 from pipeline.model.inventory import Identity
 from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from pipeline.telemetry.metrics import Metric
-from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes, sdk
+from stages.discovery.providers.clouds import sdk
+from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes
 from stages.discovery.providers.clouds.metadata import REGION, MetadataService, SessionToken, checked
 from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record
@@ -121,7 +123,7 @@ class AwsProvider(MetadataProvider[sdk.SdkParams]):
 
         async with AsyncExitStack() as opened:
             return await _records(
-                lambda arguments: sdk.with_retries(partial(describe, arguments), renew), list(instances), self.page_size
+                lambda arguments: with_retries(partial(describe, arguments), renew), list(instances), self.page_size
             )
 
     @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
 
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import InputError
+from pipeline.model.facet import FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import LOCAL_REGION, Identity, Inventory, NodeKeys
 from pipeline.reading.params import Params
@@ -92,6 +93,9 @@ class CloudProvider(Provider[P]):
     @property
     def trim_tiers(self) -> int:
         return self.params.trim_tiers
+
+    def offered_facets(self) -> Collection[FacetName]:
+        return FACETS if self.has_domains else [FABRIC]
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None

@@ -14,13 +14,15 @@ import msgspec
 
 from pipeline.clients import Clients
 from pipeline.clients.http import Auth, Login, Page, Token, all_pages, bearer, said
+from pipeline.clients.retries import with_retries
 from pipeline.errors import InputError, UpstreamError
 from pipeline.model.inventory import Identity
 from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from pipeline.text import counted
-from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes, sdk
+from stages.discovery.providers.clouds import sdk
+from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes
 from stages.discovery.providers.clouds.metadata import REGION, WORD, MetadataService, checked
 from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record
@@ -110,9 +112,7 @@ class NebiusProvider(MetadataProvider[sdk.SdkParams]):
                 request = compute.ListInstancesRequest(parent_id=project, page_size=self.page_size, page_token=token)
                 return await _call("listing instances", service.list, request, proof)
 
-            return await _records(
-                lambda token: sdk.with_retries(partial(list_page, token), lambda: auth.refused(proof))
-            )
+            return await _records(lambda token: with_retries(partial(list_page, token), lambda: auth.refused(proof)))
 
     def _auth(self, channel: Any) -> Auth:
         clients, account = self.context.clients, self._account

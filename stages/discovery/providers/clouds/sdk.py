@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -10,16 +10,14 @@ from typing import TypeVar
 
 import anyio
 
-from pipeline.clients.http import api, check_url
+from pipeline.clients.http import check_url
 from pipeline.errors import NotInstalledError, UpstreamError
 from pipeline.reading.duration import format_duration
-from pipeline.supervision import backoff
 from pipeline.telemetry.metrics import Metric
 from stages.discovery.providers.clouds.base import MetadataParams
 
 T = TypeVar("T")
 
-ATTEMPTS = 5
 CALL_SECONDS = 30.0
 MAX_THREADS = 32
 # `endpoint` is among them because a machine's own credentials would follow a caller to any address.
@@ -75,26 +73,6 @@ def deadline(what: str) -> Iterator[None]:
         yield
     if scope.cancelled_caught:
         raise UpstreamError(f"{what} did not finish within {format_duration(CALL_SECONDS)}", status=504)
-
-
-async def with_retries(call: Callable[[], Awaitable[T]], renew: Callable[[], Awaitable[bool]] | None = None) -> T:
-    """The one layer of retries, on the HTTP client's schedule. After a 401, `renew` says if another try can help."""
-    failures = 0
-    while True:
-        try:
-            return await call()
-        except UpstreamError as error:
-            if error.status == 401 and renew and await renew():
-                renew = None
-                continue
-            if not error.transient or error.retried:
-                raise
-            # A call that timed out has had the time of several.
-            failures += 3 if error.status == 504 else 1
-            if failures >= ATTEMPTS:
-                error.retried = True
-                raise
-        await anyio.sleep(backoff(failures, first=api.FIRST_PAUSE))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Provider `nautobot`: the cabling that is documented in Nautobot, read through GraphQL."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pipeline.clients.http import Page, all_pages, bearer, check_url, said
 from pipeline.errors import InputError, UpstreamError
 from pipeline.model.cabling import Cabling
+from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.model.topology import MAX_TIERS
@@ -100,6 +101,9 @@ class NautobotProvider(Provider[NautobotParams]):
         self._host_roles, self._switch_roles = _folded(params.device_role), _folded(params.switch_roles)
         # Applied here, since Nautobot refuses a filter on a status that it does not have.
         self._excluded = _folded(params.exclude_statuses)
+
+    def offered_facets(self) -> Collection[FacetName]:
+        return [FABRIC]
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None

@@ -1,13 +1,14 @@
 """Provider `ufm`: InfiniBand cabling from NVIDIA UFM, with no ssh and no privileged pod."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from pipeline.clients.http import basic, bearer, check_url, said
 from pipeline.errors import UpstreamError
+from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.runtime.components import Provider, ProviderContext
@@ -85,6 +86,9 @@ class UfmProvider(Provider[UfmParams]):
 
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         return self._reader.sources()
+
+    def offered_facets(self) -> Collection[FacetName]:
+        return [FABRIC]
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None

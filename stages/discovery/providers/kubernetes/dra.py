@@ -1,9 +1,10 @@
 """Accelerator domains from a Node label, by default the NVLink clique that GPU Feature Discovery writes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from pipeline.clients.kubernetes.names import check_labels
-from pipeline.errors import InputError, UpstreamError
+from pipeline.errors import InputError, NothingFoundError
+from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
 from pipeline.reading.params import Params
@@ -38,12 +39,15 @@ class DraProvider(Provider[DraParams]):
     def node_keys(self) -> NodeKeys:
         return self._domains.node_keys()
 
+    def offered_facets(self) -> Collection[FacetName]:
+        return [DOMAINS]
+
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
         found = await self._domains.find(inventory)
         if isinstance(found.domains, Domains) and not found.domains.domains:
             lacking = f"; {next(iter(inventory.skipped.values())).reason}" if inventory.skipped else ""
-            raise UpstreamError(
+            raise NothingFoundError(
                 f"no matching nodes found: the label {self.params.accelerator.label} is on none of "
                 f"{counted(len(inventory.members), 'Node')}; check nodeSelector, and that GPU Feature Discovery runs"
                 + lacking

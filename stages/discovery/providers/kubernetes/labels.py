@@ -1,6 +1,6 @@
 """Tiers from Node labels, which managed clusters set themselves. It needs no cloud credentials."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from hashlib import sha256
 from typing import Annotated, Literal
@@ -9,10 +9,11 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.errors import InputError, TopocastError
+from pipeline.errors import InputError, NothingFoundError
+from pipeline.model.facet import FABRIC, FACETS, FacetName, SwitchPath
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
-from pipeline.model.topology import MAX_TIERS, SwitchPath
+from pipeline.model.topology import MAX_TIERS
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
@@ -84,6 +85,9 @@ class KubernetesProvider(Provider[KubernetesParams]):
         keys = {*scheme.tiers, scheme.domain, scheme.domain_machines and _MACHINE_TYPE}
         return NodeKeys(frozenset(keys - {""}), readiness=self.params.require_ready)
 
+    def offered_facets(self) -> Collection[FacetName]:
+        return FACETS if self._scheme.domain else [FABRIC]
+
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
         nodes = await node_cache(self.context.clients)
@@ -114,9 +118,11 @@ class KubernetesProvider(Provider[KubernetesParams]):
             paths[name] = path
         if not paths and not domains:
             example = f". {min(reasons)}: {reasons[min(reasons)]}" if reasons else "; check nodeSelector"
-            raise TopocastError(f"no usable Node has the topology labels{example}", status=503)
-        fabric = Fabric(paths, reasons=reasons)
-        return Findings(fabric, Domains(domains) if scheme.domain else None, excluded=frozenset(excluded))
+            raise NothingFoundError(f"no usable Node has the topology labels{example}", status=503)
+        fabric = Fabric(paths, reasons=reasons, answered=nodes)
+        return Findings(
+            fabric, Domains(domains, answered=nodes) if scheme.domain else None, excluded=frozenset(excluded)
+        )
 
     def _path_for(self, *values: str | None) -> SwitchPath | str:
         """The path for these values of the tiers' labels, or why there is none."""

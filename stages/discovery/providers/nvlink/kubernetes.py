@@ -52,9 +52,9 @@ class NodeDomains:
         filled = {name: cliques[nodes[name].name] for name in gaps if nodes[name].name in cliques}
         self._filled = (self._filled & gaps).union(filled)
         reasons |= dict.fromkeys(gaps, self._why_none())
-        return Findings(
-            domains=Domains(domains | filled, reasons=reasons, partial=partial), silent=self._filled.difference(filled)
-        )
+        silent = self._filled.difference(filled)
+        found = Domains(domains | filled, reasons=reasons, partial=partial, answered=inventory.members.keys() - silent)
+        return Findings(domains=found, silent=silent)
 
     def _domain_of(self, node: KubeNode) -> str:
         if label := self._accelerator.label:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from pipeline.clients.pdsh import run_on_hosts
 from pipeline.errors import UpstreamError
 from pipeline.model.findings import Domains, Findings
-from pipeline.model.topology import Problem
+from pipeline.model.problems import Problem
 from pipeline.text import counted, quoted, some
 
 QUERY = ("nvidia-smi", "--query-gpu=fabric.clusterUuid,fabric.cliqueId", "--format=csv,noheader")
@@ -67,4 +67,7 @@ async def domains_by_pdsh(names: Collection[str]) -> Findings:
         raise UpstreamError(f"none of {counted(len(names), 'node')} answered. {min(failed)}: {failed[min(failed)]}")
     split = {name: reason for name, reason in reasons.items() if reason != NOT_REGISTERED}
     problems = [Problem("split-domain", f"{name}: {reason}", (name,)) for name, reason in sorted(split.items())]
-    return Findings(domains=Domains(domains, reasons=reasons | failed, problems=problems), silent=frozenset(failed))
+    return Findings(
+        domains=Domains(domains, reasons=reasons | failed, problems=problems, answered=reasons),
+        silent=frozenset(failed),
+    )

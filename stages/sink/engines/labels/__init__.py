@@ -1,12 +1,14 @@
 """Engine `k8s`: each Node's switches and accelerator domain, as labels on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import anyio
 
 from pipeline.clients.kubernetes.names import label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.model.topology import SUB_DOMAIN_LABEL, Topology
+from pipeline.mappings import differing, missing, only
+from pipeline.model.facet import DOMAINS, FABRIC, FacetName
+from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.runtime.state import REQUEST_PREFIX
 from pipeline.text import counted, some
@@ -14,7 +16,7 @@ from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
 from stages.sink.kubernetes.levels import Group, Labelling
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.node_patch import NodePatch, node_patch
-from stages.sink.kubernetes.values import Place, Placement, listed, places
+from stages.sink.kubernetes.values import TIER_PREFIX, Groups, label_groups, label_place, label_places, listed
 from stages.sink.kubernetes.writes import write_all
 
 # The annotation `topocast/<sink name>` lists the keys that the sink wrote on that Node.
@@ -31,21 +33,25 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         self.inputs = NodeInputs(params.node_selector, self.keys.source)
         self._claimed = frozenset(self.keys.claimed())
         self._mark = MARK_PREFIX + label_value(context.name)
-        self._placement = Placement(padded=params.pad_tiers)
-        # The Nodes that needed no patch at the last look, as they and their places were then.
-        self._settled: dict[str, tuple[KubeNode, Place | None]] = {}
+        # The groups and Nodes of the last plan, and the Nodes that it patched. No other needs another look.
+        self._groups: Groups = {}
+        self._unsettled: set[str] = set()
         self._seen: Mapping[str, KubeNode] | None = None
 
     def targets(self) -> Sequence[Target]:
         return [Target(f"the Node label {key}", self.params.node_selector) for key in self.keys.claimed()]
 
+    def target_group(self) -> str:
+        # Two sets of keys may overlap in part, and each removes the default keys.
+        return "the Node labels"
+
+    def needed_facets(self) -> Collection[FacetName]:
+        return ()
+
     async def labelling(self, topology: Topology) -> Labelling:
         """The labels that a scheduler will find, for the sinks that describe them."""
-        alike: dict[tuple[Place, str], list[str]] = {}
-        for name, place, source in await self.inputs.select(self.context.clients, await self._placement.of(topology)):
-            alike.setdefault((place, source), []).append(name)
-        keys, groups = self.keys, []
-        for (place, source), nodes in alike.items():
+        keys, groups, placed = self.keys, [], label_groups(topology, padded=self.params.pad_tiers)
+        for place, source, nodes in await self.inputs.select(self.context.clients, placed):
             if labels := keys.labels(place, with_domain=not source) | ({keys.source: source} if source else {}):
                 groups.append(Group(labels, nodes))
         used = {key for group in groups for key in group.labels}
@@ -55,26 +61,34 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         )
 
     async def plan(self, topology: Topology) -> Plan[NodePatch]:
-        placed = await self._placement.of(topology)
         cache = await node_cache(self.context.clients)
         await cache.filled()
-        nodes, patches, settled, compared = cache.items.copy(), [], {}, 0
-        if self.context.name.startswith(REQUEST_PREFIX):
+        nodes, spelt = cache.items.copy(), label_places(topology, padded=self.params.pad_tiers)
+        if self.context.is_request:
             # Any caller may ask about a few Nodes, or a made-up cluster. That is no evidence about the rest.
-            nodes = {name: node for name, node in nodes.items() if name in placed or name in topology.unplaced}
-        for name, node in nodes.items():
-            state = node, placed.get(name)
-            if self._settled.get(name) != state:
-                if (compared := compared + 1) % _NODES_PER_TURN == 0:
-                    await anyio.lowlevel.checkpoint()
-                if patch := self._patch(*state):
-                    patches.append(patch)
-                    continue
-            settled[name] = state
-        self._settled, self._seen = settled, nodes
-        missing = sorted(placed.keys() - nodes.keys())
-        warning = f"Kubernetes has no Node for {counted(len(missing), 'node')} of the topology: {some(missing)}"
-        return Plan(sorted(patches, key=lambda patch: patch.target), warnings=[warning] if missing else ())
+            nodes = only(nodes, [*topology.nodes, *topology.unplaced])
+        groups = dict(zip(spelt.values(), topology.places.values(), strict=True))
+        names = self._unsettled.union(differing(self._seen or {}, nodes))
+        for place in differing(self._groups, groups):
+            names.update(self._groups.get(place, ()), groups.get(place, ()))
+        patches, unsettled = [], set()
+        for count, name in enumerate(sorted(names & nodes.keys()), 1):
+            if count % _NODES_PER_TURN == 0:
+                await anyio.lowlevel.checkpoint()
+            placed = spelt[node.place] if (node := topology.nodes.get(name)) else None
+            unknown = topology.unknown_facets(name, nodes[name].uid)
+            if patch := self._patch(nodes[name], placed, unknown):
+                patches.append(patch)
+            if patch or unknown:
+                unsettled.add(name)
+        self._groups, self._seen, self._unsettled = groups, nodes, unsettled
+        absent = sorted(missing(topology.nodes, nodes))
+        warning = f"Kubernetes has no Node for {counted(len(absent), 'node')} of the topology: {some(absent)}"
+        return Plan(
+            patches,
+            warnings=[warning] if absent else (),
+            pending=topology.unknown.explain() if not self.context.is_request else "",
+        )
 
     async def apply(self, changes: Sequence[NodePatch]) -> None:
         await write_all(self.context.clients, changes)
@@ -98,7 +112,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         await cache.follow(changed)
 
     def explain(self, node: str, topology: Topology) -> str | None:
-        if not (place := places(topology, padded=self.params.pad_tiers).get(node)):
+        if not (place := label_place(node, topology, padded=self.params.pad_tiers)):
             return None
         if self._seen is None:
             return listed(self.keys.labels(place)) + self.inputs.proviso()
@@ -116,14 +130,22 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
     def _marked(self, node: KubeNode) -> list[str]:
         return [key for key in node.annotations.get(self._mark, "").split(",") if key]
 
-    def _patch(self, node: KubeNode, place: Place | None) -> NodePatch | None:
+    def _patch(self, node: KubeNode, place: Place | None, unknown: Collection[FacetName]) -> NodePatch | None:
         wanted, stale, source = {}, self._marked(node), self.keys.source
         if place and node.matches(self.params.node_selector):
             wanted = self._wanted(node, place)
             defaults = [key for key in node.labels if key not in wanted and is_default_key(key)]
             stale += [key for key in defaults if key != source and not self._left_to_another(node, key)]
+        if unknown and node.matches(self.params.node_selector):
+            stale = [key for key in stale if self._facet_of(key) not in unknown]
+            wanted = {key: value for key, value in wanted.items() if self._facet_of(key) not in unknown}
+            wanted |= only(node.labels, [key for key in self._marked(node) if self._facet_of(key) in unknown])
+        # Guarantee 5: our stale labels are removed.
         labels = dict.fromkeys(stale) | wanted
         return node_patch(node, labels=labels, annotations={self._mark: ",".join(sorted(wanted)) or None})
+
+    def _facet_of(self, key: str) -> FacetName:
+        return FABRIC if key in self.keys.tiers or key.startswith(TIER_PREFIX) else DOMAINS
 
     def _left_to_another(self, node: KubeNode, key: str) -> bool:
         """Whether another sink keeps this key, and would put it back. A past request keeps nothing."""

@@ -7,9 +7,9 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
-from pipeline.model.topology import DOMAIN_LABEL, MAX_TIERS, SUB_DOMAIN_LABEL
+from pipeline.model.topology import DOMAIN_LABEL, MAX_TIERS, SUB_DOMAIN_LABEL, Place
 from pipeline.reading.params import Params
-from stages.sink.kubernetes.values import TIER_PREFIX, Place
+from stages.sink.kubernetes.values import TIER_PREFIX
 
 _DEFAULT_TIERS = tuple(f"{TIER_PREFIX}{tier}" for tier in range(MAX_TIERS))
 _OLD_TIERS = tuple(f"network.topology.nvidia.com/{tier}" for tier in ("leaf", "spine", "core"))
@@ -58,7 +58,7 @@ class Keys(Struct, frozen=True):
         return (*self.tiers, self.domain, *([SUB_DOMAIN_LABEL] if self.domain == DOMAIN_LABEL else []))
 
     def labels(self, place: Place, *, with_domain: bool = True) -> dict[str, str]:
-        labels = dict(zip(self.tiers, place.tiers, strict=False))
+        labels = dict(zip(self.tiers, place.path, strict=False))
         if with_domain and place.domain:
             labels[self.domain] = place.domain
             if place.sub_domain:

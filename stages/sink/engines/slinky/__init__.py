@@ -1,6 +1,6 @@
 """Engine `slinky`: Slurm's topology file in a ConfigMap, for the slurmd pods that are Ready."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 import anyio
@@ -13,9 +13,11 @@ from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS
 from pipeline.errors import InputError
+from pipeline.model.facet import FacetName
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
-from pipeline.runtime.state import REQUEST_PREFIX, Memory
+from pipeline.runtime.state import REQUEST_PREFIX as REQUEST_PREFIX
+from pipeline.runtime.state import Memory
 from pipeline.supervision import compute
 from stages.sink.engines.slinky.config_maps import ConfigMaps
 from stages.sink.engines.slinky.dynamic import FILE, SPEC_ANNOTATION, annotation_patches, annotation_values
@@ -66,6 +68,9 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             targets.append(Target(f"the Node annotation {SPEC_ANNOTATION}", self.params.node_selector))
         return targets
 
+    def needed_facets(self) -> Collection[FacetName]:
+        return self.params.needed_facets()
+
     async def plan(self, topology: Topology) -> Plan[Write]:
         params, clients = self.params, self.context.clients
         if not self.targets():
@@ -75,7 +80,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             await cache.filled()
         live = (await self._maps.live()).get(params.topology_configmap_name)
         nodes, pods = caches[0].items.copy(), list(caches[1].items.values())
-        asked = self.context.name.startswith(REQUEST_PREFIX)
+        asked = self.context.is_request
         size = max(len(pods), len(topology.nodes))
         workers = await compute(lambda: find_workers(topology, pods, nodes, params, asked=asked), size=size)
         old = live.data.get(params.topology_config_path) if live else None

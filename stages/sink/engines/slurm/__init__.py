@@ -1,12 +1,13 @@
 """Engine `slurm`: topology.conf or topology.yaml, as text or kept in a file that slurmctld is made to load."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pipeline.clients.files import read_if_present, replace_file
 from pipeline.errors import InputError, TopocastError
+from pipeline.model.facet import FacetName
 from pipeline.model.topology import Topology
 from pipeline.reading.duration import Duration
 from pipeline.runtime.components import Change, EngineContext, Plan
@@ -57,6 +58,9 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             raise InputError(fault)
         self._planned: tuple[Topology, Layout] | None = None
 
+    def needed_facets(self) -> Collection[FacetName]:
+        return self.params.needed_facets()
+
     async def plan(self, topology: Topology) -> Plan[SlurmChange]:
         if not (path := self.path()):
             rendered, _ = await self._render(topology, Record(""), None)
@@ -75,6 +79,16 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         if not changes and after.numbering != before.numbering:
             changes.append(Adopt(str(path), after))
         return Plan(changes, warnings=[*rendered.warnings, *await warnings_about_folder(path, self.params)], wait=wait)
+
+    async def plan_recovery(self, topology: Topology) -> Plan[SlurmChange]:
+        if (path := self.path()) and self.params.reconfigure:
+            record, content = Record.of(path, self.context.memory), await read_if_present(path, MAX_TARGET_BYTES)
+            if record.owes_reconfigure and content is not None:
+                done = replace(record, owes_reconfigure=False, undo=None)
+                return Plan(
+                    [Reconfigure(str(path), content, done)], wait=record.wait(self.params.min_reconfigure_interval)
+                )
+        return await super().plan_recovery(topology)
 
     async def _render(self, topology: Topology, before: Record, old: bytes | None) -> tuple[Rendered, Record]:
         """The output, and what there will be to remember once it is in place."""

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from pipeline.errors import InputError
 from pipeline.model import hostlist
+from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.reading.params import Params
 from pipeline.text import quoted
 from stages.sink.engines.slurm.block_names import BlockName
@@ -94,6 +95,11 @@ class LayoutParams(FileParams, frozen=True, kw_only=True):
             if entry.plugin == BLOCK
             and (not stable or (self.stable_blocks if entry.stable_blocks is None else entry.stable_blocks))
         ]
+
+    def needed_facets(self) -> list[FacetName]:
+        plugins = {entry.plugin for entry in self.topologies.values()} or {self.plugin or TREE}
+        needs: dict[str, FacetName] = {TREE: FABRIC, BLOCK: DOMAINS}
+        return [facet for plugin, facet in needs.items() if plugin in plugins]
 
     def listed_nodes(self) -> int:
         return sum(hostlist.count(entry.nodes) for entry in self.topologies.values())

@@ -56,6 +56,7 @@ def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
     draft = _Draft(topology, params, site)
     layout = draft.layout()
     text = spell(layout.skeleton() if site.skeleton else layout)
+    # Guarantee 6: the text is checked apart from the code that wrote it.
     if fault := why_fatal(text, site.version, is_yaml=layout.is_yaml):
         raise TopocastError(f"{release(site.version)} could not load the output, as {fault}", transient=False)
     return Rendered(text, layout, draft.numbering, draft.warnings)

@@ -105,6 +105,7 @@ async def _confirm() -> None:
 async def _roll_back(path: Path, record: Record, memory: Memory) -> str:
     """Returns the end of the error's message."""
     outcome = ""
+    # Guarantee 6: a file that slurmctld did not load is taken back.
     if undo := record.undo:
         try:
             outcome = await _restore(path, undo.content)

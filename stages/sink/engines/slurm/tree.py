@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from itertools import pairwise
 
-from pipeline.model.topology import Node, SwitchPath
+from pipeline.model.facet import SwitchPath
+from pipeline.model.topology import Node
 from stages.sink.engines.slurm.layout import Switch, Tree
 from stages.sink.engines.slurm.names import MAX_NAME_LENGTH, safe_names
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
-from pipeline.model.topology import SwitchPath
+from pipeline.model.facet import SwitchPath
 
 # Stands for a switch above all roots, which every two domains share.
 _ANYWHERE = ""

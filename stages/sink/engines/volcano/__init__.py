@@ -1,7 +1,7 @@
 """Engine `volcano`: a HyperNode for each switch, and for each accelerator domain that nests with the switches."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import anyio
@@ -10,6 +10,7 @@ from pipeline.clients.kubernetes.names import check_labels, is_object_name
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import Resource
 from pipeline.errors import UpstreamError
+from pipeline.model.topology import Place as Place
 from pipeline.model.topology import Topology
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
@@ -18,7 +19,10 @@ from pipeline.text import some
 from stages.sink.engines.volcano.forest import Forest, HyperNode, Member, build_forest
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.objects import Objects, Wanted
-from stages.sink.kubernetes.values import Placement, places
+from stages.sink.kubernetes.values import Groups as Groups
+from stages.sink.kubernetes.values import label_groups
+from stages.sink.kubernetes.values import label_place as label_place
+from stages.sink.kubernetes.values import label_places as label_places
 from stages.sink.kubernetes.writes import Write, write_all
 
 HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "hypernodes", "HyperNode")
@@ -38,7 +42,7 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
     def __init__(self, params: VolcanoParams, context: EngineContext) -> None:
         super().__init__(params, context)
         self._objects = Objects(context, HYPERNODES)
-        self._inputs, self._placement = NodeInputs(params.node_selector), Placement()
+        self._inputs = NodeInputs(params.node_selector)
         self._forest: Forest | None = None
         # The HyperNodes that needed no write at the last look, as they were wanted and found then.
         self._settled: dict[str, tuple[HyperNode, KubeObject]] = {}
@@ -48,20 +52,25 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         return [Target("Volcano's HyperNodes")]
 
     async def plan(self, topology: Topology) -> Plan[Write]:
-        selected = await self._inputs.select(self.context.clients, await self._placement.of(topology))
-        nodes = {name: place for name, place, _ in selected if is_object_name(name)}
-        forest = await compute(partial(build_forest, nodes, self._positions()), size=len(nodes))
+        selected = await self._inputs.select(self.context.clients, label_groups(topology))
+        misnamed = sorted(name for _, _, names in selected for name in _misnamed(names))
+        groups = {
+            place: tuple(n for n in names if n not in misnamed) if _misnamed(names) else names
+            for place, _, names in selected
+        }
+        forest = await compute(partial(build_forest, groups, self._positions()), size=len(topology.nodes))
         live = await self._objects.live()
         if not forest.hypernodes:
             raise UpstreamError("no selected Node has a topology, so the HyperNodes stay as they are")
         self._forest = forest
         ours = {name: found for name, found in live.items() if name in forest.hypernodes or self._objects.owns(found)}
-        held = {member for hypernode in forest.hypernodes.values() for member in hypernode.members}
+        others = sorted(live.keys() - ours.keys())
+        held = set[Member]().union(*(hypernode.members for hypernode in forest.hypernodes.values() if others))
         problems = {
-            "these cannot be the names of Nodes, and are left out": [n for n, _, _ in selected if n not in nodes],
+            "these cannot be the names of Nodes, and are left out": misnamed,
             "these domains cross switches, so they get no HyperNode": forest.crossing,
             "other HyperNodes hold the same members, and Volcano ignores a topology with two parents; remove": [
-                name for name in sorted(live.keys() - ours.keys()) if not held.isdisjoint(_members(live[name]))
+                name for name in others if not held.isdisjoint(_members(live[name]))
             ],
         }
         warnings = [f"{problem}: {some(names)}" for problem, names in problems.items() if names]
@@ -77,7 +86,7 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
             tasks.start_soon(self._inputs.watch, self.context.clients, wake)
 
     def explain(self, node: str, topology: Topology) -> str | None:
-        forest = self._forest or build_forest(places(topology), self._positions())
+        forest = self._forest or build_forest(label_groups(topology), self._positions())
         above = [f"{name} (tier {forest.hypernodes[name].tier})" for name in forest.above(node)]
         return f"under {', '.join(above)}{'' if self._forest else self._inputs.proviso()}" if above else None
 
@@ -124,6 +133,11 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
                 needs = frozenset([target, *(parent for member in joining for parent in old_parents.get(member, ()))])
                 writes.append(objects.put(_wanted(name, hypernode, hypernode.members), kept, step=1, needs=needs))
         return [write for write in writes if write]
+
+
+@lru_cache(maxsize=1 << 15)
+def _misnamed(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if not is_object_name(name)]
 
 
 def _wanted(name: str, hypernode: HyperNode, members: set[Member]) -> Wanted:

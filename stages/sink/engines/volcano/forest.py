@@ -1,12 +1,20 @@
 """From places to a forest of HyperNodes: one parent each, and every parent on a higher tier. Pure."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from msgspec import Struct
 
 from pipeline.clients.kubernetes.names import name_for
-from stages.sink.kubernetes.values import DOMAIN_KIND, SUB_DOMAIN_KIND, TIER_KIND, Place, heights
+from pipeline.model.topology import Place
+from stages.sink.kubernetes.values import (
+    DOMAIN_KIND,
+    SUB_DOMAIN_KIND,
+    TIER_KIND,
+    Groups,
+    heights,
+)
 
 # A type, `Node` or `HyperNode`, and a name.
 Member = tuple[str, str]
@@ -47,16 +55,16 @@ class Forest(Struct, frozen=True):
 _Chains = dict[Place, tuple[Unit, ...]]
 
 
-def build_forest(nodes: Mapping[str, Place], former_positions: Mapping[str, int]) -> Forest:
-    places = set(nodes.values())
-    height = heights(place.tiers for place in places)
+def build_forest(groups: Groups, former_positions: Mapping[str, int]) -> Forest:
+    places = [place for place, names in groups.items() if names]
+    height = heights(place.path for place in places)
     depth = max(height.values(), default=-1) + 1
     # A node whose switches are unknown would pull its whole domain out of the tree.
-    cabled = {place.domain for place in places if place.tiers}
+    cabled = {place.domain for place in places if place.path}
     chains = {
-        place: tuple(Unit(height[switch], f"{TIER_KIND}{height[switch]}", switch) for switch in place.tiers)
+        place: tuple(Unit(height[switch], f"{TIER_KIND}{height[switch]}", switch) for switch in place.path)
         for place in places
-        if place.tiers or place.domain not in cabled
+        if place.path or place.domain not in cabled
     }
     ranks, highest = [float(tier) for tier in range(depth)], depth
     positions: dict[str, int] = {}
@@ -72,7 +80,7 @@ def build_forest(nodes: Mapping[str, Place], former_positions: Mapping[str, int]
             for value in nesting[position]:
                 for place in domains[value]:
                     chains[place] = tuple(sorted((*chains[place], Unit(rank, kind, value))))
-    return Forest(_hypernodes(nodes, chains, sorted(ranks)), positions, crossing)
+    return Forest(_hypernodes(groups, chains, sorted(ranks)), positions, crossing)
 
 
 def _domains(places: Iterable[Place], kind: str) -> dict[str, list[Place]]:
@@ -108,18 +116,24 @@ def _position(nesting: Sequence[set[str]], former: int | None) -> int | None:
     return best if nesting[best] else None
 
 
-def _hypernodes(nodes: Mapping[str, Place], chains: _Chains, ranks: Sequence[float]) -> dict[str, HyperNode]:
+def _hypernodes(groups: Groups, chains: _Chains, ranks: Sequence[float]) -> dict[str, HyperNode]:
     names = {unit: _name(unit) for unit in {unit for chain in chains.values() for unit in chain}}
     hypernodes = {name: HyperNode(ranks.index(unit.rank) + 1, unit, set()) for unit, name in names.items()}
     for chain in chains.values():
         for child, parent in pairwise(chain):
             hypernodes[names[parent]].members.add(("HyperNode", names[child]))
-    for node, place in nodes.items():
+    for place, nodes in groups.items():
         if chain := chains.get(place, ()):
-            hypernodes[names[chain[0]]].members.add(("Node", node))
+            hypernodes[names[chain[0]]].members.update(_node_members(nodes))
     return dict(sorted(hypernodes.items()))
 
 
+@lru_cache(maxsize=1 << 15)
+def _node_members(nodes: tuple[str, ...]) -> frozenset[Member]:
+    return frozenset(("Node", node) for node in nodes)
+
+
+@lru_cache(maxsize=1 << 15)
 def _name(unit: Unit) -> str:
     # A switch's name leaves its tier out, so that it lasts when the fabric gets deeper.
     noun = {DOMAIN_KIND: "domain", SUB_DOMAIN_KIND: "sub-domain"}.get(unit.kind, "switch")

@@ -72,7 +72,7 @@ print(*{{"aiobotocore", "botocore", "google.auth", "oci", "nebius", "grpc", "aio
 def test_a_stuck_sdk_call_meets_a_deadline_and_lets_the_process_end():
     code = """
 import anyio, threading
-from stages.discovery.providers.clouds.base import sdk
+from stages.discovery.providers.clouds import sdk
 sdk.CALL_SECONDS = 0.2
 anyio.run(sdk.in_thread, threading.Event().wait, "the call")
 """

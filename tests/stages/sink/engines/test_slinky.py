@@ -235,7 +235,7 @@ async def test_a_topology_that_names_no_node_names_slurms_nodes(cluster, clients
 
     # A request's nodes are listed whether or not they have pods, as by Topograph.
     params = PARAMS | TREE | {"useDynamicNodes": True}
-    await deliver(make_sink("slinky", params, name=f"{REQUEST_PREFIX}1", clients=clients), topology)
+    await deliver(make_sink("slinky", params, name=f"{REQUEST_PREFIX}1", is_request=True, clients=clients), topology)
     assert text(cluster) == "SwitchName=leaf1 Nodes=w-a\nSwitchName=leaf2 Nodes=w-b,w-z\n"
     assert specs(cluster) == {"a": "default:leaf1", "b": "default:leaf2"}
 

@@ -4,7 +4,7 @@ from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.errors import InputError
 from pipeline.model.topology import Topology, Unplaced
 from pipeline.runtime.state import REQUEST_PREFIX
-from stages.sink.kubernetes.values import places
+from stages.sink.kubernetes.values import label_groups, label_place
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, SUB_DOMAIN, deliver, running, tier, until, wired
 
@@ -100,8 +100,8 @@ async def test_a_failed_patch_is_made_by_the_next_try(cluster, proxy, clients):
 
 
 def test_padding_gives_every_switch_one_tier():
-    found = places(wired(a="l1 s1 core", b="l2 core", c="s1 core", d="island", e="/domain"), padded=True)
-    assert {name: " ".join(place.tiers) for name, place in found.items()} == {
+    found = label_groups(wired(a="l1 s1 core", b="l2 core", c="s1 core", d="island", e="/domain"), padded=True)
+    assert {name: " ".join(place.path) for place, [name] in found.items()} == {
         "a": "l1 s1 core",
         "b": "l2 l2 core",
         "c": "s1 s1 core",
@@ -111,8 +111,8 @@ def test_padding_gives_every_switch_one_tier():
 
 
 def test_no_group_is_named_like_a_host():
-    found = places(wired(a="b/a", b="b/a"))["a"]
-    assert {*found.tiers, found.domain}.isdisjoint({"a", "b"})
+    found = label_place("a", wired(a="b/a", b="b/a"))
+    assert {*found.path, found.domain}.isdisjoint({"a", "b"})
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_two_sinks_share_keys_only_on_different_nodes():
 
 async def test_a_request_unlabels_only_the_nodes_that_it_is_about(cluster, clients):
     cluster.create_nodes({name: {} for name in "abc"})
-    sink = make_sink("k8s", name=f"{REQUEST_PREFIX}1", clients=clients)
+    sink = make_sink("k8s", name=f"{REQUEST_PREFIX}1", is_request=True, clients=clients)
     await deliver(sink, wired(a="l", b="l", c="l"))
     assert not (await deliver(sink, wired(madeup="l"))).changes
     await deliver(sink, Topology(wired(a="m").nodes, {"b": Unplaced("unplugged")}))

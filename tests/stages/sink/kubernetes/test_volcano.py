@@ -10,7 +10,7 @@ from pipeline.clients.kubernetes.objects import object_cache
 from pipeline.clients.kubernetes.stream import Scope
 from stages.sink.engines.volcano import HYPERNODES
 from stages.sink.engines.volcano.forest import build_forest
-from stages.sink.kubernetes.values import places
+from stages.sink.kubernetes.values import label_groups
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink
 from tests.support.kube import deliver, refuse_writes_to, until, wired
@@ -47,12 +47,12 @@ def live(cluster):
     ],
 )
 def test_a_domain_is_a_tier_where_it_nests(nodes, expected):
-    assert outline(build_forest(places(wired(**nodes)), {})) == expected
+    assert outline(build_forest(label_groups(wired(**nodes)), {})) == expected
 
 
 def test_tiers_keep_their_numbers_while_the_domains_are_miswired():
-    before = build_forest(places(wired(a="l1/d1", b="l1/d1", c="l2/d2", d="l2/d2")), {})
-    after = build_forest(places(wired(a="l1/d1", b="l2/d1", c="l1/d2", d="l2/d2")), before.positions)
+    before = build_forest(label_groups(wired(a="l1/d1", b="l1/d1", c="l2/d2", d="l2/d2")), {})
+    after = build_forest(label_groups(wired(a="l1/d1", b="l2/d1", c="l1/d2", d="l2/d2")), before.positions)
     assert outline(after) == {"l1": (2, "a c"), "l2": (2, "b d")}
     assert after.crossing == ["d1", "d2"]
 
@@ -64,7 +64,7 @@ DOMAINS = ["", "d1", "d1/r1", "d1/r2", "d2/r1", "d3"]
 @given(st.lists(st.tuples(st.sampled_from(PATHS), st.sampled_from(DOMAINS)).filter(any), max_size=10))
 def test_any_wiring_gives_a_forest_that_holds_every_cabled_node(wiring):
     topology = wired(**{f"n{index}": "/".join(place) for index, place in enumerate(wiring)})
-    hypernodes = build_forest(places(topology), {}).hypernodes
+    hypernodes = build_forest(label_groups(topology), {}).hypernodes
     parents = Counter(member for hypernode in hypernodes.values() for member in hypernode.members)
     assert set(parents.values()) <= {1}
     assert all(("Node", name) in parents for name, node in topology.nodes.items() if node.path)

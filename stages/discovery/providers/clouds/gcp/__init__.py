@@ -9,11 +9,13 @@ import anyio
 from msgspec import Struct, field
 
 from pipeline.clients.http import Api, HttpError, Page, all_pages, segment
+from pipeline.clients.retries import with_retries
 from pipeline.errors import UpstreamError
 from pipeline.model.inventory import Identity, NodeKeys
 from pipeline.runtime.components import ProviderContext
 from pipeline.telemetry.metrics import Metric
-from stages.discovery.providers.clouds.base import ZONE_LABEL, MetadataProvider, PageSizes, sdk
+from stages.discovery.providers.clouds import sdk
+from stages.discovery.providers.clouds.base import ZONE_LABEL, MetadataProvider, PageSizes
 from stages.discovery.providers.clouds.gcp.credentials import DefaultCredentials
 from stages.discovery.providers.clouds.metadata import REGION, MetadataService, checked
 from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
@@ -157,7 +159,7 @@ class GcpProvider(MetadataProvider[GcpParams]):
                 _LATENCY.record(anyio.current_time() - began, "ListInstances")
 
         return await _records(
-            lambda token: sdk.with_retries(lambda: list_page(token)), instances, self.params.nvlink_machine_types
+            lambda token: with_retries(lambda: list_page(token)), instances, self.params.nvlink_machine_types
         )
 
 

@@ -14,7 +14,7 @@ from pipeline.clients import Clients
 from pipeline.clients.http import Login, Tls, Token, said
 from pipeline.clients.http.transport import Reply, Request, exchange
 from pipeline.errors import InputError, UpstreamError
-from stages.discovery.providers.clouds.base import sdk
+from stages.discovery.providers.clouds import sdk
 from stages.discovery.providers.clouds.metadata import MAX_DOCUMENT_BYTES, WORD, MetadataService, checked
 
 T = TypeVar("T")

@@ -1,6 +1,5 @@
 """The parameters of provider `http`. A misspelt key would change what is read, so unknown ones are refused."""
 
-from stages.discovery.providers.clouds.base import RestCloudParams
 import re
 from typing import Annotated, Literal
 
@@ -13,6 +12,7 @@ from pipeline.errors import InputError
 from pipeline.reading.duration import Duration
 from pipeline.reading.params import Params
 from pipeline.text import quoted
+from stages.discovery.providers.clouds.base import RestCloudParams
 
 # A JSON Pointer (RFC 6901).
 _Pointer = Annotated[str, Meta(pattern=r"^(/.*)?$", max_length=1000)]

@@ -14,7 +14,8 @@ from pipeline.errors import UpstreamError, sole_error
 from pipeline.model.inventory import Identity
 from pipeline.runtime.components import ProviderContext
 from pipeline.telemetry.metrics import Metric
-from stages.discovery.providers.clouds.base import MetadataProvider, sdk
+from stages.discovery.providers.clouds import sdk
+from stages.discovery.providers.clouds.base import MetadataProvider
 from stages.discovery.providers.clouds.metadata import REGION, MetadataService, checked
 from stages.discovery.providers.clouds.oci.signing import OciCredentials, Signatory, compute_url
 from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of

@@ -15,7 +15,7 @@ from pipeline.clients.http import Auth, said
 from pipeline.errors import InputError, TopocastError, UpstreamError
 from pipeline.reading.params import Params
 from pipeline.secrets import protect
-from stages.discovery.providers.clouds.base import sdk
+from stages.discovery.providers.clouds import sdk
 
 T = TypeVar("T")
 Required = Annotated[str, Meta(min_length=1)]

@@ -1,12 +1,13 @@
 """Providers `infiniband-file` and `infiniband-sim`: saved output of `ibnetdiscover`."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
 from pipeline.model.cabling import Cabling
+from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.host_names import distinct_hosts
 from pipeline.model.inventory import Identity, Inventory
@@ -40,6 +41,9 @@ class _FileProvider(Provider[P]):
 
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         return [*(("file", {"path": str(file.path)}) for file in self._files if file.path), *self._reader.sources()]
+
+    def offered_facets(self) -> Collection[FacetName]:
+        return [FABRIC]
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         scans = [await read_capture(await file.read(MAX_CAPTURE_BYTES), file.name) for file in self._files]

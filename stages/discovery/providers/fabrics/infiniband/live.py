@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError, UpstreamError
-from pipeline.model.cabling import Cabling
+from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.host_names import match_names
 from pipeline.model.inventory import Inventory
@@ -71,10 +71,13 @@ class LiveProvider(Provider[P]):
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         return self._reader.sources()
 
+    def offered_facets(self) -> Collection[FacetName]:
+        return [FABRIC] if self.params.accelerator.source == "none" else FACETS
+
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
         if not inventory.members:
-            return Findings(Cabling({}))
+            return Findings.nothing(self.offered_facets())
         fabric = domains = Findings()
 
         async def find_fabric() -> None:
@@ -83,8 +86,9 @@ class LiveProvider(Provider[P]):
             fabric = Findings(fabric=found) if isinstance(found, Failure) else found
 
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(find_fabric)
-            if self.params.accelerator.source != "none":
+            if FABRIC in self.context.facets:
+                tasks.start_soon(find_fabric)
+            if DOMAINS in self.context.facets and self.params.accelerator.source != "none":
                 found = await attempt(partial(self.domains, inventory), what="the domain query", timeout=_time_left())
                 domains = Findings(domains=found) if isinstance(found, Failure) else found
         return Findings(fabric.fabric, domains.domains, silent=fabric.silent | domains.silent)

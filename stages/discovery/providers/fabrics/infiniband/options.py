@@ -12,7 +12,8 @@ from pipeline.clients.access import FileAccess
 from pipeline.errors import InputError
 from pipeline.model.cabling import Cabling
 from pipeline.model.host_names import match_names
-from pipeline.model.topology import Problem, is_host_name
+from pipeline.model.problems import Problem
+from pipeline.model.topology import is_host_name
 from pipeline.reading.params import Params
 from pipeline.supervision import compute
 from pipeline.text import one_line, quoted
@@ -102,7 +103,7 @@ class _Filter:
             for glob in side:
                 if glob not in self._matched:
                     message = f"{verb}{self._noun}: {quoted(glob)} matches nothing on the fabric. Check its spelling"
-                    yield Problem("unused-option", message)
+                    yield Problem("unused-option", message, severity="note")
 
 
 def _compiled(globs: Sequence[str]) -> dict[str, re.Pattern[str]]:
@@ -156,7 +157,8 @@ def _pins(scan: Scan, wanted: Mapping[str, str], problems: list[Problem]) -> dic
         if len(found := called.get(name.strip().lower(), set())) == 1:
             pins[node] = min(found)
         else:
+            pins[node] = ""
             fault = "several switches are called so; give its GUID" if found else "no such switch is on the fabric"
             message = f"{one_line(node)}: pinned to {quoted(name)}, but {fault}. Check the parameter pins"
-            problems.append(Problem("unused-option", message, (node,)))
+            problems.append(Problem("unused-option", message, (node,), severity="note"))
     return pins

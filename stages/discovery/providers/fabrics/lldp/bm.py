@@ -1,10 +1,12 @@
 """Provider `lldp-bm`: `lldpctl` on every node, through pdsh."""
 
 import shlex
+from collections.abc import Collection
 from typing import ClassVar
 
 from pipeline.clients.pdsh import Reply, run_on_hosts
 from pipeline.errors import UpstreamError
+from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.runtime.components import Provider, ProviderContext
@@ -24,6 +26,9 @@ class BareMetalProvider(Provider[BareMetalParams]):
     def __init__(self, params: BareMetalParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         self._selection = Selection(params)
+
+    def offered_facets(self) -> Collection[FacetName]:
+        return [FABRIC]
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None

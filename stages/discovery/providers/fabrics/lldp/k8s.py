@@ -1,6 +1,6 @@
 """Provider `lldp-k8s`: each broker asks its host's lldpd and writes the answer on its Node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ from pipeline.clients.command import run_command
 from pipeline.clients.kubernetes.names import check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import UpstreamError
+from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory, NodeKeys
 from pipeline.runtime.components import Provider, ProviderContext
@@ -50,6 +51,9 @@ class KubernetesProvider(Provider[KubernetesParams], LooksOnNode):
 
     def node_keys(self) -> NodeKeys:
         return NodeKeys(annotations=frozenset({CHASSIS_ANNOTATION, SWITCHES_ANNOTATION}))
+
+    def offered_facets(self) -> Collection[FacetName]:
+        return [FABRIC]
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None

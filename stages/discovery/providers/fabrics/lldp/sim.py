@@ -1,12 +1,13 @@
 """Provider `lldp-sim`: saved output of `lldpctl`, of one node or, with pdsh's labels, of many."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from pipeline.errors import InputError, UpstreamError
+from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.host_names import match_names
 from pipeline.model.inventory import Identity, Inventory
@@ -37,6 +38,9 @@ class SimProvider(Provider[SimParams]):
 
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         return [("file", {"path": str(self._file.path)})] if self._file.path else []
+
+    def offered_facets(self) -> Collection[FacetName]:
+        return [FABRIC]
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         data = await self._file.read(MAX_FILE_BYTES)

@@ -79,10 +79,12 @@ def model_findings(groups: Sequence[HostGroup]) -> Findings:
         return {host: value for group in groups if (value := value_of(group)) for host in group.hosts}
 
     regions = ((group.hosts, group.region) for group in groups)
+    members = {host: Identity(f"i-{host}", region) for hosts, region in regions for host in hosts}
+    pathless = by_host(lambda group: None if group.path else _NOT_IN_MODEL)
     return Findings(
-        Fabric(by_host(lambda group: group.path), reasons=by_host(lambda group: None if group.path else _NOT_IN_MODEL)),
-        Domains(by_host(lambda group: group.domain), by_host(lambda group: group.sub_domain)),
-        Inventory.of({host: Identity(f"i-{host}", region) for hosts, region in regions for host in hosts}),
+        Fabric(by_host(lambda group: group.path), reasons=pathless, answered=pathless),
+        Domains(by_host(lambda group: group.domain), by_host(lambda group: group.sub_domain), answered=members),
+        Inventory.of(members),
         no_topology=True,
         labels=by_host(lambda group: group.labels),
         verbatim=True,

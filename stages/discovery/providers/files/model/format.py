@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from pipeline.clients.access import InputFile
 from pipeline.errors import InputError
+from pipeline.model.facet import SwitchPath
 from pipeline.model.hostlist import MAX_HOSTS, expand
-from pipeline.model.topology import MAX_TIERS, SwitchPath
+from pipeline.model.topology import MAX_TIERS
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
 from pipeline.reading.params import Params, convert
 from pipeline.supervision import compute

@@ -1,0 +1,70 @@
+"""One sink, and one attempt to bring its target to a snapshot."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.errors import Failure
+from pipeline.model.topology import Topology
+from pipeline.runtime.components import Change, Engine, Plan, Target
+from pipeline.supervision import attempt, compute
+from pipeline.telemetry.stage import stage_span
+from pipeline.telemetry.tracing import SpanRef
+
+_UNCONFIRMED = "waiting for a discovery to confirm the saved topology"
+
+
+class Sink(Struct, frozen=True):
+    engine: Engine[Any, Any]
+    engine_name: str
+    dry_run: bool = False
+    timeout: float = 600.0
+    # What the engine claimed when it was built.
+    targets: Sequence[Target] = ()
+
+    @property
+    def name(self) -> str:
+        return self.engine.context.name
+
+    async def deliver(
+        self, topology: Topology, trace: SpanRef | None = None, *, confirmed: bool = True
+    ) -> Plan[Any] | Failure:
+        """Plan, and apply if there is something to do and it may be done now."""
+        work = partial(
+            attempt, partial(self._plan_and_apply, topology, confirmed), what=f"sink {self.name}", timeout=self.timeout
+        )
+        if trace is None:
+            return await work()
+        with stage_span("sink", trace, {"topocast.sink.name": self.name, "topocast.engine": self.engine_name}) as span:
+            result = await work()
+            if isinstance(result, Failure):
+                span.fail(result)
+            else:
+                span.note("topocast.changes", len(result.changes))
+        return result
+
+    async def describe(self, changes: Sequence[Change]) -> list[str] | Failure:
+        work = partial(compute, lambda: [str(change.describe()) for change in changes], size=len(changes))
+        return await attempt(work, what=f"sink {self.name}", timeout=self.timeout)
+
+    def shared_target(self, other: "Sink") -> str | None:
+        return next((own.name for own in self.targets if any(map(own.overlaps, other.targets))), None)
+
+    def postpones(self, plan: Plan[Any]) -> bool:
+        return bool(plan.changes and plan.wait and not self.dry_run)
+
+    async def _plan_and_apply(self, topology: Topology, confirmed: bool) -> Plan[Any]:
+        engine = self.engine
+        awaited = topology.unknown.explain(engine.needed_facets()) if confirmed else _UNCONFIRMED
+        # Text that is only returned replaces nothing.
+        if awaited and self.targets:
+            plan = replace(await engine.plan_recovery(topology), pending=awaited)
+        else:
+            plan = await engine.plan(topology)
+        # Guarantee 4: an empty plan writes nothing.
+        if plan.changes and not plan.wait and not self.dry_run:
+            await engine.apply(plan.changes)
+        return plan
