@@ -19,7 +19,7 @@ from topocast.config.settings import Settings
 
 Schema = dict[str, Any]
 
-_DURATION = {"type": "string", "pattern": "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\u00b5s|\u03bcs|ms|s|m|h))+)$"}
+_DURATION = {"type": "string", "pattern": "^(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\u00b5s|\u03bcs|ms|s|m|h|d))+)$"}
 _TYPES = {
     inspect.StrType: "string",
     inspect.IntType: "integer",

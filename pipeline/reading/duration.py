@@ -1,11 +1,21 @@
-"""Durations as Go writes them: `15s`, `1m30s`, `500ms`."""
+"""Durations as Go writes them: `15s`, `1m30s`, `500ms`. Days are allowed too: `90d`."""
 
 import re
 
 from pipeline.errors import InputError
 from pipeline.text import quoted
 
-_UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_UNITS = {
+    "ns": 1e-9,
+    "us": 1e-6,
+    "\u00b5s": 1e-6,
+    "\u03bcs": 1e-6,
+    "ms": 1e-3,
+    "s": 1.0,
+    "m": 60.0,
+    "h": 3600.0,
+    "d": 86400.0,
+}
 _PART = rf"([0-9]{{1,12}}(?:\.[0-9]{{0,12}})?|\.[0-9]{{1,12}})({'|'.join(_UNITS)})"
 
 
@@ -23,4 +33,6 @@ def parse_duration(text: str) -> Duration:
 def format_duration(seconds: float) -> str:
     if 0 < seconds < 1:
         return f"{seconds * 1000:g}ms"
+    if seconds and seconds % 86400 == 0:
+        return f"{seconds / 86400:g}d"
     return f"{seconds / 60:g}m" if seconds and seconds % 60 == 0 else f"{seconds:g}s"

@@ -5,7 +5,7 @@ Components raise `TopocastError`; retries, deadlines, logs and traces belong to 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
 from msgspec import Struct
@@ -46,11 +46,17 @@ class ProviderContext(Context, frozen=True, kw_only=True):
     facets: tuple[FacetName, ...] = FACETS
 
 
+async def _no_installation() -> str:
+    return ""
+
+
 class EngineContext(Context, frozen=True, kw_only=True):
     # This sink's section of the state store.
     memory: Memory
     # Whether a request or `generate` made the sink, and not the config.
     is_request: bool = False
+    # What tells this installation's marks of ownership from another's, as a valid label value.
+    installation: Callable[[], Awaitable[str]] = _no_installation
 
 
 class Change(Struct, frozen=True):
@@ -77,6 +83,8 @@ class Plan(Struct, Generic[C], frozen=True):
     wait: float = 0.0
     # What the sink waits for, if these changes do not yet give the target all that it should hold.
     pending: str = ""
+    # What a person must do although the sink works, each with its cause and the next step.
+    attention: Sequence[str] = ()
 
 
 class Target(Struct, frozen=True):
@@ -193,6 +201,9 @@ class Engine(Component[P], ABC, Generic[P, C]):
 
     async def watch(self, wake: Wake) -> None:
         """Call `wake` whenever the target or another input may have changed."""
+
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        """Raise `InputError` if the sink can never work with providers that find only these facets."""
 
     def explain(self, node: str, topology: Topology) -> str | None:
         """What this sink says of a node, for `topocast show --node`."""

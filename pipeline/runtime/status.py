@@ -48,6 +48,7 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     changes: int = 0
     planned: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    attention: tuple[str, ...] = ()
 
 
 class Revision(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pipeline.errors import Failure
 from pipeline.model.changes import Changes, compare
 from pipeline.model.facet import DOMAINS, FABRIC, Facet, FacetName
+from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.runtime.fanout import Fanout
 from pipeline.runtime.messages import Candidate, Hold, Listing, Outcome, Run, Snapshot
@@ -38,6 +39,11 @@ class Rescans(Protocol):
     def rescan_within(self, seconds: float) -> None: ...
 
 
+class Inspector(Protocol):
+    async def inspect(self, topology: Topology, candidate: Candidate, *, remembers: bool) -> Sequence[Problem]:
+        """All the problems of a topology that is about to be published. The same candidate may come twice."""
+
+
 class Differ:
     """With no `memory`, each discovery stands alone. With `keeps_unlisted`, a roster speaks only of its own nodes."""
 
@@ -48,11 +54,12 @@ class Differ:
         memory: Memory | None = None,
         *,
         rescans: Rescans | None = None,
+        inspector: Inspector | None = None,
         keeps_unlisted: bool = False,
     ) -> None:
         self.outcomes: Fanout[Outcome] = Fanout()
         self._rules, self._board, self._memory = rules, board, memory
-        self._rescans, self._keeps_unlisted = rescans, keeps_unlisted
+        self._rescans, self._inspector, self._keeps_unlisted = rescans, inspector, keeps_unlisted
         self._lock, self._encoder = anyio.Lock(), SnapshotEncoder()
         self._knowledge, self._assembled = Knowledge(), Assembled()
         self._snapshot: Snapshot | None = None
@@ -134,6 +141,7 @@ class Differ:
         return outcome
 
     async def _conclude(self, decision: Decision, candidate: Candidate, *, is_accepted: bool = False) -> Outcome:
+        decision = await self._inspected(decision, candidate)
         now, previous, topology = time.time(), self._snapshot, decision.assembled.topology
         knowledge = decision.knowledge
 
@@ -156,6 +164,15 @@ class Differ:
             self._assembled = decision.assembled
         await self._save(is_new=is_published and _differs_when_stored(previous, snapshot))
         return outcome_of(candidate, knowledge, self._snapshot, topology, self._hold)
+
+    async def _inspected(self, decision: Decision, candidate: Candidate) -> Decision:
+        if not self._inspector:
+            return decision
+        found = decision.assembled.topology
+        problems = await self._inspector.inspect(found, candidate, remembers=self._memory is not None)
+        topology = replace(found, problems=problems)
+        topology.reuse_places(found, ())
+        return replace(decision, assembled=replace(decision.assembled, topology=topology))
 
     async def _save(self, *, is_new: bool) -> None:
         """Saved before any sink sees it, so that a name which was published is never forgotten."""

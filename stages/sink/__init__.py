@@ -161,7 +161,7 @@ class SinkActor:
         for warning in warnings[:MAX_SHOWN]:
             if warning not in health.warnings:
                 log.warning(warning, sink=self.sink.name if log.is_serving else None, trace_id=trace_id)
-        health.warnings = tuple(warnings[:MAX_SHOWN])
+        health.warnings, health.attention = tuple(warnings[:MAX_SHOWN]), tuple(plan.attention[:MAX_SHOWN])
         if self.sink.dry_run:
             planned = tuple(text[:4096] for text in described)
             if planned and planned != health.planned:

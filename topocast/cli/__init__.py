@@ -8,18 +8,36 @@ import click
 
 from topocast import __version__
 
-COMMANDS = {
-    "serve": "Run the pipeline and the HTTP API.",
-    "demo": "Watch the pipeline follow a made-up cluster as it is rewired.",
-    "generate": "Print the topology for a request, a model or a capture.",
-    "show": "Show the fabric, its problems, or where one node is and why.",
-    "plan": "Print what each sink would change, and write nothing.",
-    "diff": "List the nodes that came, went and moved between two inputs.",
-    "accept": "Publish a change that the loss guard is holding.",
-    "validate": "Check a config without connecting to anything.",
-    "broker": "Run the per-node agent.",
-    "nodes": "Print KWOK Node manifests for a model.",
+GROUPS = {
+    "Look at a fabric": {
+        "show": "Show the fabric, or where one node is and why.",
+        "check": "List the bad cables, down to the port.",
+        "diff": "List the nodes that came, went and moved between two inputs.",
+        "generate": "Print the topology for a request, a model or a capture.",
+    },
+    "Place jobs": {
+        "capacity": "Show the healthy and free nodes of each domain and switch.",
+        "spread": "Show how far a job is scattered, or order its hosts.",
+    },
+    "Set up": {
+        "demo": "Watch the pipeline follow a made-up cluster as it is rewired.",
+        "validate": "Check a config without connecting to anything.",
+        "plan": "Print what each sink would change, and write nothing.",
+        "serve": "Run the pipeline and the HTTP API.",
+        "broker": "Run the per-node agent.",
+        "nodes": "Print KWOK Node manifests for a model.",
+        "prune": "Remove what a removed sink left in Kubernetes.",
+    },
+    "Control a running server": {
+        "status": "Say whether anything needs attention.",
+        "history": "List the revisions, with their causes and changes.",
+        "accept": "Publish a change that the guard is holding.",
+        "freeze": "Stop all writing.",
+        "thaw": "Resume writing.",
+        "rollback": "Publish an earlier revision again, and freeze.",
+    },
 }
+COMMANDS = {name: summary for commands in GROUPS.values() for name, summary in commands.items()}
 
 
 class _Commands(click.Group):
@@ -39,8 +57,9 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        for title, commands in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), summary) for name, summary in commands.items()])
 
 
 @click.group("topocast", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -23,6 +23,8 @@ def command(config_path: Path | None) -> None:
         apply_environment(config.settings)
         wiring = Wiring(config, Clients(), StateStore())
         feed = wiring.configured_feed()
+        if feed:
+            wiring.check_facets(feed)
         load_security(config)
         if wiring.unknown_keys:
             raise InputError("\n".join(f"{config.path}: {problem}" for problem in wiring.unknown_keys))

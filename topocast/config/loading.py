@@ -55,6 +55,18 @@ class Config(Struct, frozen=True):
             return StateStore(ConfigMapBackend(clients, name), read_only=read_only)
         return StateStore(FileBackend(self.state_path()), read_only=read_only)
 
+    async def installation(self, clients: Clients) -> str:
+        """A digest of the lease or the state ConfigMap with its namespace, or else of the state's path."""
+        from hashlib import sha256
+
+        if name := self.settings.leader_election.lease or self.settings.state_config_map:
+            from pipeline.clients.kubernetes.client import kube_client
+
+            place = f"{(await kube_client(clients)).namespace}/{name}"
+        else:
+            place = os.path.normpath(self.state_path())  # noqa: ASYNC240
+        return sha256(os.fsencode(place)).hexdigest()[:10]
+
     def state_path(self) -> Path:
         if self.settings.state_file:
             return self.resolve(self.settings.state_file)

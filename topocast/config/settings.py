@@ -11,6 +11,7 @@ from pipeline.reading.duration import Duration
 from pipeline.reading.params import Params
 from stages.discovery.inventory import NodeMetadata
 from stages.discovery.inventory.fixed import NodeGroup
+from topocast.config.cabling import CablingSettings
 from topocast.config.providers import Name, OverrideSettings, ProviderChoice, ProviderSettings
 
 DEFAULT_PORT = 49021
@@ -30,6 +31,7 @@ class Http(Params, frozen=True):
     ssl: bool = False
     writable_paths: list[str] | None = None
     token_file: str = ""
+    reachable_hosts: tuple[str, ...] = ()
 
 
 class Ssl(Params, frozen=True):
@@ -63,6 +65,10 @@ class Guard(Params, frozen=True):
     approve: bool = False
 
 
+class History(Params, frozen=True):
+    keep: Duration = Duration(90 * 86400)
+
+
 class LeaderElection(Params, frozen=True):
     lease: str = ""
 
@@ -93,6 +99,9 @@ class Settings(Params, frozen=True):
     sources: list[SourceSettings] | None = None
     sinks: Annotated[list[SinkSettings], Meta(max_length=MAX_SINKS)] = []
     guard: Guard = Guard()
+    history: History = History()
+    cabling: CablingSettings = CablingSettings()
+    status_config_map: str = ""
     state_file: str = ""
     state_config_map: str = ""
     leader_election: LeaderElection = LeaderElection()
@@ -109,6 +118,7 @@ class Settings(Params, frozen=True):
             raise InputError("stateFile and stateConfigMap are both set; keep one")
         for key, name in (
             ("stateConfigMap", self.state_config_map),
+            ("statusConfigMap", self.status_config_map),
             ("leaderElection.lease", self.leader_election.lease),
         ):
             if name:

@@ -41,7 +41,9 @@ class Feed:
         self._discovery = Discovery(
             blueprint.cluster, timeout=settings.discovery_timeout, persistent=bool(blueprint.sinks)
         )
-        self.differ = Differ(guard_rules(settings), self.board, memory, rescans=self._discovery)
+        self.differ = Differ(
+            guard_rules(settings), self.board, memory, rescans=self._discovery, inspector=blueprint.inspector
+        )
         self.outcomes = self.differ.outcomes
         self.sinks = [SinkActor(sink, self.board) for sink in blueprint.sinks]
         self._budget = LinkBudget()

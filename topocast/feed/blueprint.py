@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from pipeline.runtime.components import Component, Source
+from stages.diff import Inspector
 from stages.discovery.cluster import Cluster
 from stages.sink.delivery import Sink
 
@@ -18,6 +19,7 @@ class Blueprint(Struct, frozen=True):
     # By name, each source and the ID of the one provider that it reruns. Empty for all.
     sources: Mapping[str, tuple[Source[Any], str]] = {}
     sinks: Sequence[Sink] = ()
+    inspector: Inspector | None = None
 
     @property
     def provider_names(self) -> str:

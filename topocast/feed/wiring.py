@@ -1,6 +1,7 @@
 """From names and parameters to components. Nothing here touches the outside, so `validate` runs all of it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -10,7 +11,7 @@ from msgspec.structs import fields, replace
 from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
 from pipeline.errors import InputError, NotInstalledError, TopocastError
-from pipeline.model.facet import FACETS, FacetName
+from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.inventory import NodeKeys
 from pipeline.model.overrides import Override
 from pipeline.reading.params import convert
@@ -36,8 +37,9 @@ from stages.sink.registry import ENGINES
 from stages.source.registry import SOURCES
 from topocast.config.loading import Config, blamed_on
 from topocast.config.providers import ProviderSettings, named_hosts
-from topocast.config.settings import SinkSettings
+from topocast.config.settings import SinkSettings, SourceSettings
 from topocast.feed.blueprint import Blueprint, InventoryKind
+from topocast.feed.inspection import inspector_for
 from topocast.feed.request import EngineRequest
 from topocast.feed.sources import ChosenSource, all_keys, default_sources
 
@@ -104,8 +106,19 @@ class Wiring:
         kubernetes = any(part.uses_kubernetes for part in others)
         feed = self.request_feed(providers, settings.nodes, kubernetes=kubernetes, overridden=True)
         if settings.sources is None:
-            sources = self._sources([*default_sources(feed.cluster, feed.inventory, identity)])
+            plans = [(SourceSettings("file", {"path": plan}), identity, "") for plan in settings.cabling.plans]
+            sources = self._sources([*default_sources(feed.cluster, feed.inventory, identity), *plans])
         return replace(feed, sources=sources, sinks=sinks)
+
+    def check_facets(self, feed: Blueprint) -> None:
+        """For `validate`. A server starts all the same, so that its other sinks go on after an upgrade."""
+        offered = {facet for entry in feed.cluster.providers for facet in entry.facets}
+        for override, _ in feed.cluster.overrides:
+            offered |= {FABRIC} if override.path else set()
+            offered |= {DOMAINS} if override.domain else set()
+        for index, sink in enumerate(feed.sinks):
+            with blamed_on(f"{self._config.path}: sinks[{index}]"):
+                sink.engine.check_facets(offered)
 
     def request_feed(
         self,
@@ -124,7 +137,8 @@ class Wiring:
             kind = "provider"
         else:
             kind = "kubernetes" if kubernetes or cluster.uses_kubernetes else "slurm"
-        return Blueprint(replace(cluster, node_list=self._node_list(kind, nodes)), kind)
+        inspector = inspector_for(self._config if overridden else None, self._store)
+        return Blueprint(replace(cluster, node_list=self._node_list(kind, nodes)), kind, inspector=inspector)
 
     def entry(
         self,
@@ -178,6 +192,7 @@ class Wiring:
             files=self._files,
             memory=self._store.memory("sink", name),
             is_request=is_request,
+            installation=partial(self._config.installation, self._clients),
         )
         typed = convert(chosen.params, kind.params_type(), f"{where}.params", self.unknown_keys)
         with blamed_on(f"{where}.params"):

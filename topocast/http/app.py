@@ -8,7 +8,7 @@ from aiohttp import web
 
 from pipeline.errors import TopocastError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES
-from topocast.http import events, forwarding, guards, metrics, openapi, page, status, topograph
+from topocast.http import cabling, control, events, forwarding, guards, metrics, openapi, page, status, topograph
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS
 from topocast.service.service import Service
 
@@ -30,7 +30,7 @@ def build_app(service: Service) -> web.Application:
     app[status.REPLIES] = status.Replies()
     app[events.STREAMS] = set()
     app.on_shutdown.append(events.end_streams)
-    for module in (topograph, status, events, openapi, page, metrics):
+    for module in (topograph, status, control, cabling, events, openapi, page, metrics):
         app.add_routes(module.routes)
     return app
 

@@ -37,7 +37,15 @@ def verdict_lines(verdict: Verdict, revision: int) -> Iterator[Line]:
     kept = f"What follows is revision {revision}, the last good one." if revision else "Nothing is published yet."
     if verdict.state == "held":
         yield [("HELD: ", "yellow"), (error, "")]
-        yield f"Would lose their place: {_names(verdict.would_lose)}"
+        if verdict.would_lose:
+            yield f"Would lose their place: {_names(verdict.would_lose)}"
+        if changes := verdict.would_change:
+            moved = sorted({move.node for move in changes.moved}.difference(verdict.would_lose))
+            yield from (
+                f"Would {verb}: {_names(names)}"
+                for verb, names in (("move", moved), ("be added", changes.added))
+                if names
+            )
         yield kept
     elif verdict.state == "failing":
         yield [("DISCOVERY FAILED: ", "red"), (error, "")]

@@ -119,7 +119,9 @@ def _report(name: str, sight: Sight) -> NodeReport:
     return NodeReport(
         name=name,
         revision=sight.snapshot.revision,
-        discovery=replace(sight.verdict, would_lose=[name] if name in sight.verdict.would_lose else []),
+        discovery=replace(
+            sight.verdict, would_lose=[name] if name in sight.verdict.would_lose else [], would_change=None
+        ),
         instance=node.instance,
         region=node.region,
         path=node.path,

@@ -81,11 +81,15 @@ class Verdict(Struct, frozen=True, rename="camel"):
     error: str | None = None
     change: str | None = None
     would_lose: Sequence[str] = ()
+    # All that accepting it would publish.
+    would_change: ChangeList | None = None
 
     @classmethod
     def of(cls, board: Board) -> "Verdict":
         health = board.discovery
-        return cls(health.state, health.error, health.change, board.hold.lost if board.hold else ())
+        if not (hold := board.hold):
+            return cls(health.state, health.error)
+        return cls(health.state, health.error, health.change, hold.lost, ChangeList.of(hold.changes))
 
 
 class DomainSize(Struct, frozen=True):

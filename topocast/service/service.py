@@ -13,6 +13,7 @@ from topocast.config.loading import Config
 from topocast.config.security import Security, load_security
 from topocast.feed.blueprint import Blueprint
 from topocast.feed.wiring import Wiring
+from topocast.reports.attention import Attention
 from topocast.service.feeds import Feeds
 from topocast.service.requests.jobs import Jobs
 from topocast.service.requests.results import Results
@@ -100,12 +101,20 @@ class Service:
                     tasks, wired.validator, self.feeds, self.results, quiet=settings.request_aggregation_delay
                 )
                 self.jobs.resume()
+                if settings.status_config_map:
+                    from topocast.service.kubernetes_status import publish_status
+
+                    tasks.start_soon(publish_status, self)
                 self.board.touch()
                 while True:
                     await anyio.sleep(_STATE_RETRY_SECONDS)
                     await self.store.flush()
             finally:
                 self.feeds = self.jobs = None
+
+    def attention(self) -> list[Attention]:
+        failing = {name: health for name, health in self.board.sinks.items() if health.state == "failing"}
+        return [Attention("sink-failing", f"{name}: {one.error}", one.updated or 0) for name, one in failing.items()]
 
     async def running_jobs(self) -> Jobs:
         """The jobs, once the feeds are running."""

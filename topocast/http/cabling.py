@@ -1,0 +1,5 @@
+"""The fabric's problems and cables."""
+
+from aiohttp import web
+
+routes = web.RouteTableDef()

@@ -1,0 +1,5 @@
+"""History, freeze, thaw and rollback."""
+
+from aiohttp import web
+
+routes = web.RouteTableDef()
