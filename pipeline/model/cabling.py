@@ -1,10 +1,36 @@
 """A fabric as its cables, before any tiers are made of it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from pipeline.model.problems import Problem
+from pipeline.model.problems import Port, Problem
+
+
+class HostCable(Struct, frozen=True, gc=False):
+    """A cable from a switch to a host. What is not known is left out."""
+
+    switch: str
+    port: Port
+    # Spelt as in `Cabling.hosts`. Empty if the adapter carries no host's name.
+    host: str
+    host_port: Port = None
+    # Such as `4xNDR` or `400G`.
+    rate: str = ""
+    # Such as `mlx5_0`. Empty on Ethernet, where `host_port` names the interface.
+    adapter: str = ""
+    # The adapter's GUID, in hex.
+    guid: str = ""
+
+
+class Trunk(Struct, frozen=True, gc=False):
+    """A cable between two switches. It may be listed from one end or from both."""
+
+    switch: str
+    port: Port
+    peer: str
+    peer_port: Port = None
+    rate: str = ""
 
 
 class Cabling(Struct, frozen=True):
@@ -29,3 +55,7 @@ class Cabling(Struct, frozen=True):
     problems: Sequence[Problem] = ()
     # How many of the outermost tiers to leave out. A leaf always stays.
     trim_tiers: int = 0
+    # The cables behind `hosts` and `peers`, with their ends. Only an inspection reads them, maybe more than once.
+    cables: Iterable[HostCable | Trunk] = ()
+    # By switch ID, further names that a cabling plan may use for it.
+    aliases: Mapping[str, Sequence[str]] = {}

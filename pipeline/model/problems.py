@@ -4,6 +4,34 @@ from typing import Literal
 
 from msgspec import Struct
 
+# A number on InfiniBand, an interface's name on Ethernet, and `None` if it is not known.
+Port = int | str | None
+
+
+class End(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One end of a cable. `device` is a host's or switch's name, or the GUID of an adapter that carries no name."""
+
+    device: str
+    adapter: str | None
+    port: Port
+    # The rack and height, if a cabling plan gives them.
+    location: str = ""
+
+    def __str__(self) -> str:
+        port = f"port {self.port}" if isinstance(self.port, int) else self.port
+        # Nearly all adapters have only one port.
+        return " ".join(filter(None, (self.device, self.adapter, None if self.adapter and self.port == 1 else port)))
+
+
+class Cable(Struct, frozen=True, gc=False):
+    """The host's or the lower switch's end comes first. A cable that is missing has no `rate`."""
+
+    ends: tuple[End, End]
+    rate: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.ends[0]} to {self.ends[1]}"
+
 
 class Problem(Struct, frozen=True):
     """The message names the hosts or switches and what to check. A fault is to be fixed; a note is only to be known."""
@@ -13,3 +41,6 @@ class Problem(Struct, frozen=True):
     nodes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
     severity: Literal["fault", "note"] = "fault"
+    cables: tuple[Cable, ...] = ()
+    # When a running server first found it, in seconds since the epoch.
+    since: float | None = None

@@ -1,9 +1,11 @@
 """Whose adapter is it? Its description usually starts with the host's name, but not until the host has set it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import cache
+from sys import intern
 
-from pipeline.model.cabling import Cabling
+from pipeline.model.cabling import Cabling, HostCable, Trunk
 from pipeline.model.topology import is_host_name
 from pipeline.text import quoted
 from stages.discovery.providers.fabrics.infiniband.scan import Scan, guid_and_port
@@ -44,7 +46,37 @@ def cabling_of(scan: Scan, node_names: Collection[str] = ()) -> Cabling:
         partial=scan.partial,
         descriptions={switch_id: switch_name(switch.description) for switch_id, switch in scan.switches.items()},
         unnamed=unnamed,
+        cables=_Cables(scan, node_names),
+        aliases={key: (switch.description, switch.own_description) for key, switch in scan.switches.items()},
     )
+
+
+class _Cables:
+    """A scan's cables, made only when they are read."""
+
+    def __init__(self, scan: Scan, node_names: Collection[str]) -> None:
+        self._scan, self._node_names = scan, node_names
+
+    def __iter__(self) -> Iterator[HostCable | Trunk]:
+        switches = self._scan.switches
+        ids = {switch_id: switch_id for switch_id in switches}
+        host_of = cache(lambda word: word if _names_a_host(word, self._node_names) else "")
+        for switch_id, switch in switches.items():
+            adapters = dict(switch.adapters)
+            for port, far, far_port, rate in switch.ports:
+                if far in ids:
+                    yield Trunk(switch_id, port, ids[far], far_port, intern(rate))
+                elif (description := adapters.pop(far, None)) is not None:
+                    words = description.split() or [""]
+                    if (host := host_of(words[0])) or not _BUILT_IN(description):
+                        adapter = intern(" ".join(words[1:] if host else words))
+                        yield HostCable(switch_id, port, host, far_port, intern(rate), adapter, far.partition('"')[0])
+            # The format gives no ports, or these lines were garbled.
+            for key, description in adapters.items():
+                words = description.split() or [""]
+                if (host := host_of(words[0])) or not _BUILT_IN(description):
+                    adapter = " ".join(words[1:] if host else words)
+                    yield HostCable(switch_id, None, host, guid_and_port(key)[1], "", adapter, key.partition('"')[0])
 
 
 def _names_a_host(word: str, node_names: Collection[str]) -> bool:

@@ -79,6 +79,8 @@ def _renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
             names.get(int(switch_id[2:], 16), switch.description),
             {key: described(key, description) for key, description in switch.adapters.items()},
             switch.peers,
+            switch.ports,
+            switch.description,
         )
         for switch_id, switch in scan.switches.items()
     }
@@ -136,10 +138,10 @@ def _with_options(scan: Scan, options: FabricOptions, node_names: Collection[str
 def _filtered(scan: Scan, switches: _Filter, devices: _Filter) -> Scan:
     kept = {key for key, switch in scan.switches.items() if switches.keeps(_switch_names(key, switch))}
     narrowed = {
-        switch_id: Switch(
-            switch.description,
-            {key: text for key, text in switch.adapters.items() if devices.keeps(_adapter_names(key, text))},
-            tuple(kept.intersection(switch.peers)),
+        switch_id: replace(
+            switch,
+            adapters={key: text for key, text in switch.adapters.items() if devices.keeps(_adapter_names(key, text))},
+            peers=tuple(kept.intersection(switch.peers)),
         )
         for switch_id, switch in scan.switches.items()
     }

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from sys import intern
 
-from stages.discovery.providers.fabrics.infiniband.scan import Run, Scan, Switch, port_key
+from stages.discovery.providers.fabrics.infiniband.scan import Run, Scan, Switch, SwitchPort, port_key
 
 # Text is worked on in pieces of about this size, so that no single call keeps other threads waiting.
 _PIECE_BYTES = 1 << 18
@@ -23,12 +23,30 @@ _ROUTER_START = re.compile(r'Rt[ \t]*+\d++[ \t]*+"R-')
 _TO_ADAPTER = re.compile(r'H-(?<="H-)([0-9a-f]{1,16}+"\[[0-9]{1,3}+)\][^"\n]*+(?:"([^"\n]*+)")?')
 _TO_SWITCH = re.compile(r'S-(?<="S-)[^"]*+(?="\[)')
 _ADAPTER_PORT = re.compile(rf'\n[ \t]*+\[([0-9]{{1,3}})\][^"\n]*+"(S-{_GUID})"\[')
+_PORT = re.compile(
+    r'\n[ \t]*+\[([0-9]{1,3}+)\][^"\n]*+"(?:(S-[0-9a-f]++)"\[|H-(?=([0-9a-f]++"\[[0-9]++))[^\[]++\[)([0-9]{1,3}+)\]'
+    r"(?:.* ([0-9]{1,2}+x[A-Z]++[0-9]*+)(?![^\n\"]*+\"))?"
+)
+
+
+class _Ports:
+    """A switch's record, whose ports are parsed only when they are read."""
+
+    __slots__ = ("_record",)
+
+    def __init__(self, record: memoryview) -> None:
+        self._record = record
+
+    def __iter__(self) -> Iterator[SwitchPort]:
+        lines = _PORT.findall(str(self._record, errors="replace"))
+        return iter([(int(port), peer or key, int(far), rate) for port, peer, key, far, rate in lines])
 
 
 def read_records(data: bytes, start: int, end: int) -> Run:
     """The one run between `start` and `end`."""
     scan, adapter_records = Scan(), 0
-    for text in _pieces(data, start, end):
+    for piece in _pieces(data, start, end):
+        text = str(piece, errors="replace")
         first_adapter = _ADAPTER_START.search(text)
         adapter_records += len(_ADAPTER_START.findall(text, first_adapter.start())) if first_adapter else 0
         for header, stop in _spans(_SWITCH, text):
@@ -39,17 +57,20 @@ def read_records(data: bytes, start: int, end: int) -> Run:
             adapters = dict(_TO_ADAPTER.findall(text, header.end(), stop))
             # One copy of each ID makes every later set operation a comparison of pointers.
             peers = tuple(map(intern, set(_TO_SWITCH.findall(text, header.end(), stop))))
-            scan.add(intern(header[1]), Switch(header[2] or "", adapters, peers))
+            # Where each character took one byte, the record need not be copied.
+            record = piece[header.end() : stop] if len(text) == len(piece) else text[header.end() : stop].encode()
+            scan.add(intern(header[1]), Switch(header[2] or "", adapters, peers, _Ports(memoryview(record))))
     unrecorded = set[str]().union(*(switch.peers for switch in scan.switches.values())) - scan.switches.keys()
     if adapter_records != scan.size() or any("" in switch.adapters.values() for switch in scan.switches.values()):
         unrecorded |= _check_adapters(_pieces(data, start, end), scan)
     return Run(scan, unrecorded)
 
 
-def _check_adapters(pieces: Iterator[str], scan: Scan) -> set[str]:
+def _check_adapters(pieces: Iterator[memoryview], scan: Scan) -> set[str]:
     """Read the adapters' records too. They make up for a switch's line that was garbled, wrapped or chopped."""
     descriptions, unrecorded = {}, set()
-    for text in pieces:
+    for piece in pieces:
+        text = str(piece, errors="replace")
         for header, stop in _spans(_ADAPTER, text):
             descriptions[header[1]] = header[2] or ""
             stop = _before(_ROUTER_START, text, header.end(), _before(_SWITCH, text, header.end(), stop))
@@ -67,11 +88,11 @@ def _check_adapters(pieces: Iterator[str], scan: Scan) -> set[str]:
     return unrecorded
 
 
-def _pieces(data: bytes, start: int, end: int) -> Iterator[str]:
+def _pieces(data: bytes, start: int, end: int) -> Iterator[memoryview]:
     while start < end:
         header = _ANY_HEADER.search(data, min(start + _PIECE_BYTES, end), end)
         stop = header.start() if header else end
-        yield data[start:stop].decode(errors="replace")
+        yield memoryview(data)[start:stop]
         start = stop
 
 

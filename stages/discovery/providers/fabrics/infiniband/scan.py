@@ -1,11 +1,15 @@
 """What one or several runs of `ibnetdiscover` saw."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 # An adapter's port, as its GUID in hex, then `"[` and the port's number: the text that the default format has.
 PortKey = str
+# A switch's cabled port: its number, the far switch's ID or the far adapter's `PortKey`, the far port's number, and
+# the rate, such as `4xNDR`. The rate is empty if it is not known.
+SwitchPort = tuple[int, str, int, str]
 
 
 def port_key(guid: str, port: str) -> PortKey:
@@ -23,6 +27,23 @@ class Switch(Struct, gc=False):
     adapters: dict[PortKey, str]
     # The IDs of the switches that it is cabled to.
     peers: tuple[str, ...] = ()
+    # Empty if the format gives no ports. Only an inspection reads them, so a reader may put off parsing them.
+    ports: Iterable[SwitchPort] = ()
+    # What it calls itself, if a name map has replaced that.
+    own_description: str = ""
+
+
+class _BothSightings(Struct, frozen=True):
+    earlier: Iterable[SwitchPort]
+    later: Iterable[SwitchPort]
+
+    def __iter__(self) -> Iterator[SwitchPort]:
+        # A loop, since each host of a large cluster may have sent a sighting.
+        sightings, rest = [self.later], self.earlier
+        while isinstance(rest, _BothSightings):
+            sightings.append(rest.later)
+            rest = rest.earlier
+        return iter({port[0]: port for ports in (rest, *reversed(sightings)) for port in ports}.values())
 
 
 class Scan(Struct):
@@ -39,7 +60,8 @@ class Scan(Struct):
         """A switch that was seen before has the cables of both sightings."""
         if known := self.switches.get(switch_id):
             peers = tuple({*known.peers, *switch.peers})
-            switch = Switch(switch.description or known.description, known.adapters | switch.adapters, peers)
+            ports = _BothSightings(known.ports, switch.ports)
+            switch = Switch(switch.description or known.description, known.adapters | switch.adapters, peers, ports)
         self.switches[switch_id] = switch
 
 
@@ -69,7 +91,7 @@ def merge_scans(scans: Iterable[Scan]) -> Scan:
             covered.update(scan.switches)
     for switch_id, switch in merged.switches.items():
         adapters = {key: description for key, description in switch.adapters.items() if place[key] == switch_id}
-        merged.switches[switch_id] = Switch(switch.description, adapters, switch.peers)
+        merged.switches[switch_id] = replace(switch, adapters=adapters)
     gaps = (
         scan.partial for scan in scans if scan.partial and not (scan.switches and covered.issuperset(scan.switches))
     )
