@@ -4,13 +4,14 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import anyio
 from msgspec import Struct
 
 from pipeline.clients.command import Completed, run_command
 from pipeline.errors import TopocastError, sole_error
+from pipeline.model.host_names import Aliases, NodeNames, aliases_of
 from pipeline.model.topology import is_host_name
 from pipeline.reading.duration import format_duration
 from pipeline.text import one_line
@@ -36,23 +37,40 @@ class Reply(Struct, frozen=True):
     error: str = ""
     # The command's exit code. `None` if the host was not reached, or the command did not end.
     code: int | None = 0
+    # Whether the login itself failed, so that another name for the host may do better.
+    unreached: bool = False
 
     @property
     def answered(self) -> bool:
         return not self.error and bool(self.stdout.strip())
 
 
-async def run_on_hosts(hosts: Iterable[str], command: str, *, timeout: float) -> dict[str, Reply]:
+async def run_on_hosts(
+    hosts: Collection[str], command: str, *, timeout: float, labelled: bool = True
+) -> dict[str, Reply]:
     """A reply for every host. `timeout` is each host's. Raises `TopocastError` only if pdsh cannot be started.
 
     `command` must end its output with a newline, or pdsh joins the next host's line to it.
+    A node with aliases is reached by its host name, or failing that by its address.
+    Without `labelled` there must be one host, and a long output is spared the cost of a label on each line.
     """
+    aliases = aliases_of(hosts)
+    untried = {host: aliases.get(host, (host,)) for host in hosts}
+    replies: dict[str, Reply] = {}
+    while untried:
+        found = await _run_in_batches([names[0] for names in untried.values()], command, timeout, labelled)
+        replies |= {host: found[names[0]] for host, names in untried.items()}
+        untried = {host: names[1:] for host, names in untried.items() if names[1:] and replies[host].unreached}
+    return replies
+
+
+async def _run_in_batches(hosts: Sequence[str], command: str, timeout: float, labelled: bool) -> dict[str, Reply]:
     replies = dict.fromkeys(hosts, Reply(error="this is no host name", code=None))
     slots = anyio.Semaphore(_BATCHES_AT_ONCE)
 
     async def run_batch(batch: Sequence[str]) -> None:
         async with slots:
-            replies.update(await _run(batch, command, timeout))
+            replies.update(await _run(batch, command, timeout, labelled))
 
     try:
         async with anyio.create_task_group() as tasks:
@@ -63,11 +81,8 @@ async def run_on_hosts(hosts: Iterable[str], command: str, *, timeout: float) ->
     return replies
 
 
-async def run_on_host(host: str, command: str, *, timeout: float) -> Reply:
-    """As `run_on_hosts`, without the cost of a label on each line of a long output."""
-    if not is_host_name(host):
-        return Reply(error="this is no host name", code=None)
-    return (await _run([host], command, timeout, labelled=False))[host]
+async def run_on_host(host: str, command: str, *, timeout: float, aliases: Aliases | None = None) -> Reply:
+    return (await run_on_hosts(NodeNames([host], aliases or {}), command, timeout=timeout, labelled=False))[host]
 
 
 def _batches(hosts: Sequence[str]) -> Iterator[Sequence[str]]:
@@ -77,7 +92,7 @@ def _batches(hosts: Sequence[str]) -> Iterator[Sequence[str]]:
             yield group[start : start + _BATCH]
 
 
-async def _run(hosts: Sequence[str], command: str, timeout: float, *, labelled: bool = True) -> dict[str, Reply]:
+async def _run(hosts: Sequence[str], command: str, timeout: float, labelled: bool) -> dict[str, Reply]:
     transport = os.environ.get("PDSH_RCMD_TYPE") or "ssh"
     if transport in ("ssh", "exec"):
         command = _PLACEHOLDER.sub(lambda found: found[0].replace("%", "%%"), command)
@@ -127,19 +142,26 @@ def _replies(hosts: Sequence[str], done: Completed, timeout: float, labelled: bo
     def reply(host: str) -> Reply:
         out, err, notice = "".join(stdout[host]), "".join(stderr[host]), notices.get(host, "")
         said = _last_words(err or out)
-        if found := _EXIT_CODE(notice):
-            code = int(found[1])
-            return Reply(out, err, f"{said or 'failed'} (exit code {code})", None if code == _SSH_FAILED else code)
         if notice:
-            late = f"no answer within {format_duration(timeout)}"
-            return Reply(out, err, late if "command timeout" in notice else _last_words(notice), None)
+            return _failed(out, err, notice, timeout)
         # A pdsh that was killed may have cut any host's output short.
         if done.code < 0 or (done.code and (len(hosts) == 1 or not out)):
             said = _last_words(err or "".join(stderr[None]) or out)
-            return Reply(out, err, f"{said or 'pdsh failed'} (exit code {done.code})", None)
-        return Reply(out, err, said, None) if err.strip() and not out else Reply(out, err)
+            return Reply(out, err, f"{said or 'pdsh failed'} (exit code {done.code})", None, not out)
+        return Reply(out, err, said, None, True) if err.strip() and not out else Reply(out, err)
 
     return {host: reply(host) for host in hosts}
+
+
+def _failed(out: str, err: str, notice: str, timeout: float) -> Reply:
+    """The reply of a host about which pdsh printed a notice."""
+    if found := _EXIT_CODE(notice):
+        code = int(found[1])
+        error = f"{_last_words(err or out) or 'failed'} (exit code {code})"
+        return Reply(out, err, error, None, not out) if code == _SSH_FAILED else Reply(out, err, error, code)
+    if "command timeout" in notice:
+        return Reply(out, err, f"no answer within {format_duration(timeout)}", None)
+    return Reply(out, err, _last_words(notice), None, not out)
 
 
 def _last_words(text: str) -> str:

@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -17,10 +18,17 @@ SCONTROL_SECONDS = 60.0
 # Without these, scontrol leaves out FUTURE nodes, and hidden partitions with their nodes.
 _SHOW_EVERYTHING = {"SCONTROL_ALL": "1", "SCONTROL_FUTURE": "1"}
 
-_OFFLINE_STATES = frozenset({"DOWN", "FUTURE", "NOT_RESPONDING", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
+_OUT_OF_SERVICE = frozenset({"DOWN", "DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "FUTURE", "INVALID_REG"})
+_POWER_SAVING = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "POWER"})
+_MAINTENANCE = frozenset({"MAINTENANCE", "MAINT", "REBOOT_ISSUED"})
+# Older versions write these flags as a mark after the state.
+_MARKS = str.maketrans(
+    {"*": "+NOT_RESPONDING", "~": "+POWERED_DOWN", "%": "+POWERING_DOWN", "#": "+POWERING_UP", "$": "+MAINTENANCE"}
+)
 _NAME = re.compile(r"NodeName=(\S+)").match
 _STATE = re.compile(r"\sState=(\S+)").search
 _ADDRESS = re.compile(r"\sNodeAddr=(\S+)").search
+_HOST_NAME = re.compile(r"\sNodeHostName=(\S+)").search
 _PARTITIONS = re.compile(r"\sPartitions=(\S+)").search
 _GPUS = re.compile(r"\sGres=(?:\S*,)?gpu\b").search
 _MEMBERS = re.compile(r"\sNodes=(\S*)").search
@@ -29,10 +37,14 @@ _MEMBERS = re.compile(r"\sNodes=(\S*)").search
 class SlurmNode(Struct, frozen=True):
     """What can bear on a node's place. Whether it is running a job cannot."""
 
+    # Down, drained, in maintenance or powered off.
     offline: bool
     address: str
     partitions: str = ""
     has_gpus: bool = False
+    host_name: str = ""
+    # Whether it can take no job. Slurm wakes a node that it has powered off, so that one can.
+    unhealthy: bool = False
 
 
 async def scontrol(*arguments: str) -> str:
@@ -65,13 +77,21 @@ def parse_nodes(output: str) -> dict[str, SlurmNode]:
     nodes = {}
     for line in output.split("\n"):
         if name := _NAME(line):
-            state, address, partitions = (
-                found[1] if (found := field(line)) else "" for field in (_STATE, _ADDRESS, _PARTITIONS)
+            state, address, host_name, partitions = (
+                found[1] if (found := field(line)) else "" for field in (_STATE, _ADDRESS, _HOST_NAME, _PARTITIONS)
             )
-            # Older versions write NOT_RESPONDING and POWERED_DOWN as a trailing * and ~.
-            offline = state.endswith(("*", "~")) or not _OFFLINE_STATES.isdisjoint(state.split("+"))
-            nodes[name[1]] = SlurmNode(offline, address, partitions, bool(_GPUS(line)))
+            offline, unhealthy = _condition(state)
+            nodes[name[1]] = SlurmNode(offline, address, partitions, bool(_GPUS(line)), host_name, unhealthy)
     return nodes
+
+
+@lru_cache(256)
+def _condition(state: str) -> tuple[bool, bool]:
+    """Whether a node in this state is offline, and whether it is unhealthy."""
+    flags = set(state.translate(_MARKS).split("+"))
+    is_saving_power = bool(flags & _POWER_SAVING)
+    unhealthy = bool(flags & _OUT_OF_SERVICE) or ("NOT_RESPONDING" in flags and not is_saving_power)
+    return unhealthy or is_saving_power or bool(flags & _MAINTENANCE), unhealthy
 
 
 def parse_partition(output: str, partition: str) -> list[str]:

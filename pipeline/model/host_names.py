@@ -1,10 +1,32 @@
 """Matches the names that a fabric or an API has for hosts to the cluster's node names."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
 from pipeline.text import some
+
+# For each node that is not simply known by its own name: its host name and then its address, as far as they differ.
+Aliases = Mapping[str, tuple[str, ...]]
+
+
+class NodeNames(tuple[str, ...]):
+    """Node names that carry their aliases to `match_names` and pdsh, through code that needs only the names."""
+
+    aliases: Aliases
+    _known: frozenset[str]
+
+    def __new__(cls, names: Iterable[str], aliases: Aliases) -> "NodeNames":
+        self = super().__new__(cls, dict.fromkeys(names))
+        self.aliases, self._known = aliases, frozenset(self)
+        return self
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._known
+
+
+def aliases_of(names: Iterable[str]) -> Aliases:
+    return names.aliases if isinstance(names, NodeNames) else {}
 
 
 class Matches(Struct, frozen=True):
@@ -15,6 +37,28 @@ class Matches(Struct, frozen=True):
 
 
 def match_names(spellings: Iterable[str], node_names: Collection[str]) -> Matches:
+    """A node is looked for by its host name, failing that by its address, and last by its own name."""
+    if not (aliases := aliases_of(node_names)):
+        return _match(spellings, node_names)
+    nodes: dict[str, str] = {}
+    doubts: dict[str, str] = {}
+    unclaimed = set(spellings)
+    # A node's own name may be the host name of another, even of one that is not asked about here.
+    taken = {alias for names in aliases.values() for alias in names}
+    untried = {name: aliases.get(name, ()) + (() if name in taken else (name,)) for name in node_names}
+    untried = {name: names for name, names in untried.items() if names}
+    while untried and unclaimed:
+        node_of = {names[0]: name for name, names in untried.items()}
+        found = _match(unclaimed, node_of)
+        nodes |= {spelling: node_of[alias] for spelling, alias in found.nodes.items()}
+        doubts |= {node_of[alias]: reason for alias, reason in found.ambiguous.items()}
+        unclaimed -= found.nodes.keys()
+        settled = {*nodes.values(), *doubts}
+        untried = {name: names[1:] for name, names in untried.items() if names[1:] and name not in settled}
+    return Matches(nodes, doubts)
+
+
+def _match(spellings: Iterable[str], node_names: Collection[str]) -> Matches:
     """Exact names match first, then those that differ in case, then a short name and the one full name that has it."""
     known = set(node_names)
     distinct = set(spellings)

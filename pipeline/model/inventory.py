@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.model.host_names import Aliases, NodeNames
 from pipeline.model.topology import Unplaced, is_host_name
 
 LOCAL_REGION = "local"
@@ -31,6 +32,12 @@ class Inventory(Struct, frozen=True):
     offline: frozenset[str] = frozenset()
     # Whether this is the `nodes` of a request or config, and not a scheduler's list.
     fixed: bool = False
+    aliases: Aliases = {}
+
+    @property
+    def names(self) -> Collection[str]:
+        """The members' names as `match_names` and pdsh want them, with their aliases."""
+        return NodeNames(self.members, self.aliases) if self.aliases else self.members.keys()
 
     @classmethod
     def of(

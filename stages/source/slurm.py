@@ -1,4 +1,4 @@
-"""Polls Slurm for nodes that come, go, change address or partition, or go down or up."""
+"""Polls Slurm for nodes that come, go, change address or partition, or leave or return to service."""
 
 from collections.abc import Callable
 

@@ -8,6 +8,7 @@ import anyio
 from pipeline.clients import Clients
 from pipeline.clients.pdsh import Reply, run_on_hosts
 from pipeline.errors import TopocastError
+from pipeline.model.host_names import Aliases, NodeNames, aliases_of
 from pipeline.model.inventory import Identity
 from stages.discovery.providers.clouds.metadata import TIMEOUT_SECONDS, MetadataService
 
@@ -33,6 +34,7 @@ class KnownHosts:
         self._identities: dict[str, Identity] = {}
         # When each node last answered. A node that is missing here is asked at the next chance.
         self._answered: dict[str, float] = {}
+        self._aliases: Aliases = {}
         self._placed: Set[str] = frozenset()
         self._lost: Set[str] = frozenset()
         self._asked: Set[str] = frozenset()
@@ -44,7 +46,11 @@ class KnownHosts:
             self._identities = {name: self._identities[name] for name in names if name in self._identities}
             oldest = anyio.current_time() - MAX_AGE_SECONDS
             self._answered = {name: at for name in names if (at := self._answered.get(name, oldest)) > oldest}
-            self._asked = {name for name in names if name not in self._answered}
+            # A node with a new address is probably a new instance.
+            before, self._aliases = self._aliases, aliases_of(names)
+            self._asked = {
+                name for name in names if name not in self._answered or before.get(name) != self._aliases.get(name)
+            }
             answers = await self._ask(self._asked, service, read)
             if answers and not self._identities:
                 raise TopocastError(f"no node could be identified. {min(answers)}: {answers[min(answers)]}")
@@ -64,7 +70,7 @@ class KnownHosts:
         answers: dict[str, Identity | str] = {}
         for name in names:
             self._answered.pop(name, None)
-        for name, reply in (await sweep(sorted(names), service)).items():
+        for name, reply in (await sweep(NodeNames(sorted(names), self._aliases), service)).items():
             documents = documents_or_reason(reply, service)
             answer = answers[name] = documents if isinstance(documents, str) else read(documents)
             if isinstance(answer, Identity):

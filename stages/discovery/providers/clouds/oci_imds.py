@@ -34,7 +34,7 @@ class OciImdsProvider(Provider[MetadataParams]):
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
         members, service = inventory.members, _SERVICE.at(self.params.imds_url)
-        replies = await sweep(members, service)
+        replies = await sweep(inventory.names, service)
         answers = {name: documents_or_reason(reply, service) for name, reply in replies.items()}
         if replies and all(reply.error and reply.code != _CURL_HTTP_ERROR for reply in replies.values()):
             raise TopocastError(f"no node could be asked. {min(answers)}: {answers[min(answers)]}")

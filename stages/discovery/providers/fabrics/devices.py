@@ -39,7 +39,7 @@ def nothing_cabled(service: str) -> UpstreamError:
 def domains_of(service: str, claims: Iterable[tuple[str, str]], inventory: Inventory) -> Domains:
     """`claims` pairs a host, as the service spells it, with its domain."""
     claims = [(host, domain) for host, domain in claims if host and domain]
-    matches = match_names((host for host, _ in claims), inventory.members)
+    matches = match_names((host for host, _ in claims), inventory.names)
     found: dict[str, set[str]] = {}
     for host, domain in claims:
         if host in matches.nodes:

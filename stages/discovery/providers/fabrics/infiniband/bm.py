@@ -3,12 +3,14 @@
 import os
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 from pipeline.clients.command import run_command
 from pipeline.clients.pdsh import run_on_host
 from pipeline.errors import InputError, UpstreamError
 from pipeline.model.findings import Findings
+from pipeline.model.host_names import Aliases
 from pipeline.model.hostlist import expand
 from pipeline.model.inventory import Inventory
 from pipeline.model.topology import is_host_name
@@ -50,19 +52,19 @@ class BareMetalProvider(LiveProvider[BareMetalParams]):
             local = not shutil.which("pdsh") and bool(shutil.which("ibnetdiscover"))
         if local:
             return Scanners(["localhost"], self._run_here)
-        return Scanners(self._scan_from or [*inventory.members], self._run_there)
+        return Scanners(self._scan_from or [*inventory.members], partial(self._run_there, inventory.aliases))
 
     async def domains(self, inventory: Inventory) -> Findings:
-        return await domains_by_pdsh(inventory.members)
+        return await domains_by_pdsh(inventory.names)
 
     async def _run_here(self, _host: str, command: Sequence[str]) -> tuple[bytes, str]:
         sudo = ["sudo"] if self.params.sudo and os.geteuid() else []
         done = (await run_command([*sudo, *command], timeout=self.params.scan_timeout)).check()
         return done.stdout, done.stderr
 
-    async def _run_there(self, host: str, command: Sequence[str]) -> tuple[bytes, str]:
+    async def _run_there(self, aliases: Aliases, host: str, command: Sequence[str]) -> tuple[bytes, str]:
         line = " ".join(["sudo", *command] if self.params.sudo else command)
-        reply = await run_on_host(host, line, timeout=self.params.scan_timeout)
+        reply = await run_on_host(host, line, timeout=self.params.scan_timeout, aliases=aliases)
         if reply.error:
             raise UpstreamError(reply.error)
         return reply.stdout.encode(), reply.stderr

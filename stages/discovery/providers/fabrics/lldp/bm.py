@@ -33,7 +33,7 @@ class BareMetalProvider(Provider[BareMetalParams]):
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
         command = shlex.join([*(["sudo"] if self.params.sudo else []), *query(self.params.socket)])
-        replies = await run_on_hosts(inventory.members, command, timeout=QUERY_SECONDS)
+        replies = await run_on_hosts(inventory.names, command, timeout=QUERY_SECONDS)
 
         def read() -> Findings:
             return self._selection.findings({node: _neighbours(reply) for node, reply in replies.items()})

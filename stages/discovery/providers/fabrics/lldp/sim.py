@@ -61,7 +61,7 @@ class SimProvider(Provider[SimParams]):
         else:
             inventory = inventory or Inventory.of({host: Identity(host) for host in sorted(hosts)})
             answers = dict.fromkeys(inventory.members, f"{self._file.name} has no output from this node")
-            answers |= {node: hosts[host] for host, node in match_names(hosts, inventory.members).nodes.items()}
+            answers |= {node: hosts[host] for host, node in match_names(hosts, inventory.names).nodes.items()}
         return replace(self._selection.findings(answers), inventory=inventory)
 
 
