@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.errors import InputError
+from pipeline.reading.slurm_topology import read_sections
 from pipeline.text import some
 from stages.sink.engines.slurm.layout import Layout
-from stages.sink.engines.slurm.reader import read_sections
 from stages.sink.kubernetes.node_patch import NodePatch, node_patch
 
 SPEC_ANNOTATION = "topology.slinky.slurm.net/spec"

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from pipeline.errors import InputError
 from pipeline.model.hostlist import count, expand
+from pipeline.reading.slurm_topology import Section, Unit, read_sections
 from pipeline.text import quoted
-from stages.sink.engines.slurm.reader import Section, Unit, read_sections
 from stages.sink.engines.slurm.version import BLOCK_SIZES_SINCE, SHORT_UNITS_SINCE, YAML_SINCE, Version
 
 _WORD = r"""[^\s,\[\]{}#:="'\\]++"""

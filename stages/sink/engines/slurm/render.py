@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from pipeline.errors import InputError, TopocastError
@@ -19,6 +19,7 @@ from stages.sink.engines.slurm.blocks import (
     hosts_by_domain,
     inferred_sizes,
 )
+from stages.sink.engines.slurm.cache import RenderCache
 from stages.sink.engines.slurm.check import why_fatal
 from stages.sink.engines.slurm.layout import DEFAULT_TOPOLOGY, Block, Blocks, Entry, Layout, Tree
 from stages.sink.engines.slurm.names import MAX_LONG_NAME_LENGTH
@@ -41,6 +42,17 @@ class Site(Struct, frozen=True, kw_only=True):
     existing: bytes | None = None
     # Whether to leave the nodes out of the text.
     skeleton: bool = False
+    # Whether this is a configured sink, which gets the rules that keep jobs safe in place of Topograph's bytes.
+    unattended: bool = False
+    # Every node that Slurm has, with its partitions parted by commas. `None` if that is not known.
+    slurm_nodes: Mapping[str, str] | None = None
+    # The nodes that take no jobs now.
+    drained: frozenset[str] = frozenset()
+    # The machines that decide sizes and order, where Slurm's nodes are only some of them.
+    machines: Topology | None = None
+    # Whether nodes name their own block, so that a block which has been written must never vanish.
+    dynamic_nodes: bool = False
+    cache: RenderCache = field(default_factory=RenderCache)
 
 
 class Rendered(Struct, frozen=True):
@@ -49,6 +61,7 @@ class Rendered(Struct, frozen=True):
     layout: Layout
     numbering: Mapping[str, Numbering]
     warnings: Sequence[str]
+    attention: Sequence[str] = ()
 
 
 def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:

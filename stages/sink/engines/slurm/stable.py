@@ -11,10 +11,10 @@ from pipeline.errors import InputError
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.topology import Node
 from pipeline.reading.encoding import decode_text
+from pipeline.reading.slurm_topology import read_sections
 from stages.sink.engines.slurm.blocks import cut
 from stages.sink.engines.slurm.layout import Block
 from stages.sink.engines.slurm.names import MAX_LONG_NAME_LENGTH, is_safe
-from stages.sink.engines.slurm.reader import read_sections
 from stages.sink.engines.slurm.vacancies import Vacancies
 
 # A domain, and one of its sub-domains or else the domain again.
@@ -40,7 +40,10 @@ def numbering_in(content: bytes, *, is_yaml: bool) -> dict[str, Numbering]:
     """The blocks of an existing file, by topology. Raises `InputError`."""
     found = {}
     for section in read_sections(decode_text(content, "the file", errors="replace"), is_yaml=is_yaml):
-        slots = tuple(Slot(unit.name, "", unit.note, compress(expand(unit.nodes or ""))) for unit in section.blocks)
+        slots = tuple(
+            Slot(unit.name, "", section.notes.get(unit.name, ""), compress(expand(unit.nodes or "")))
+            for unit in section.blocks
+        )
         if len({slot.name for slot in slots if is_safe(slot.name, MAX_LONG_NAME_LENGTH)}) < len(slots):
             raise InputError("a block's name is used twice, or is not one plain word")
         if slots:

@@ -9,9 +9,9 @@ import pytest
 from pipeline.clients.slurm import show_nodes
 from pipeline.errors import InputError
 from pipeline.model.hostlist import compress, expand
+from pipeline.reading.slurm_topology import read_sections
 from stages.sink.engines.slurm import safe_write
 from stages.sink.engines.slurm.check import why_fatal
-from stages.sink.engines.slurm.reader import read_sections
 from stages.sink.engines.slurm.version import parse_version
 from tests.rig.slurm import NEWEST, OLD, Slurmctld, slurm_version
 from tests.support.components import make_sink
