@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from pipeline.errors import UpstreamError
 from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour, parse_neighbours
+from stages.discovery.providers.fabrics.lldp.saved import read_saved
 from tests.rig.lldp import LldpNetwork
 from tests.rig.pdsh import install_ssh
 from tests.support.brokers import broker_fixture  # noqa: F401
@@ -31,17 +33,21 @@ def network(fake_command):
 
 
 def test_bare_metal_and_a_saved_sweep(network, fake_command, tmp_path):
-    for form in ("json", "json0"):
-        assert parse_neighbours(network.output("n4", form)) == [Neighbour("rail0", "mac:02:00:00:00:00:b0", "b0")]
+    for form in ("json", "json0", "keyvalue"):
+        (heard,) = parse_neighbours(network.output("n4", form))
+        assert heard == Neighbour("rail0", "mac:02:00:00:00:00:b0", "b0", "", "swp6", "10G", heard.role)
+        assert parse_neighbours(network.output("n1", form)) == parse_neighbours(network.output("n1"))
         assert [each.name for each in parse_neighbours(network.output("n1", form))] == ["ee", "a0", "a1"]
-    install_ssh(fake_command)
     hosts = ["n1", "n2", "n3", "n4", "down1", "no-daemon"]
-    sweep = "".join(f"{host}: {line}\n" for host in hosts for line in network.output(host).splitlines())
 
-    for provider in (
-        {"name": "lldp-bm", "params": RAILS},
-        {"name": "lldp-sim", "params": RAILS | {"lldpFileName": str(save(tmp_path / "lldp.txt", sweep))}},
-    ):
+    def saved(form):
+        sweep = "".join(f"{host}: {line}\n" for host in hosts for line in network.output(host, form).splitlines())
+        return {"name": "lldp-sim", "params": RAILS | {"lldpFileName": str(save(tmp_path / form, sweep))}}
+
+    with pytest.raises(UpstreamError, match=r"plain output.*lldpctl -f json"):
+        read_saved(network.output("n1", "plain"))
+    install_ssh(fake_command)
+    for provider in ({"name": "lldp-bm", "params": RAILS}, saved("json"), saved("keyvalue")):
         nodes = [{"region": "local", "instances": {host: host for host in hosts}}]
         request = {"provider": provider, "engine": {"name": "slurm"}, "nodes": nodes}
         done = topocast("generate", "-", stdin=json.dumps(request))

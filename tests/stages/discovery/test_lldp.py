@@ -15,6 +15,10 @@ LEAF = "lldp-001122aabb55"
 NODES = Inventory.of({name: Identity(name) for name in ("n1", "n2")})
 
 
+def listing(names):
+    return Inventory.of({name: Identity(name) for name in names})
+
+
 def view(interface):
     return json.dumps({"lldp": {"interface": interface}}, indent=2) + "\n"
 
@@ -54,7 +58,7 @@ def test_other_chassis_ids_are_hashed():
 def test_only_a_node_that_hears_other_switches_has_lost_its_own():
     heard, elsewhere = parse_neighbours(ONE), parse_neighbours(ONE.replace("eth0", "mgmt"))
     answers = {"a": heard, "b": elsewhere, "c": [], "d": "no route"}
-    found = Selection(LldpParams(interfaces=("eth0",))).findings(answers)
+    found = Selection(LldpParams(interfaces=("eth0",))).findings(answers, listing(answers))
     assert (found.fabric.hosts, found.silent) == ({LEAF: ["a"]}, {"c", "d"})
     assert "only on mgmt" in found.fabric.reasons["b"]
 
@@ -62,7 +66,7 @@ def test_only_a_node_that_hears_other_switches_has_lost_its_own():
 @pytest.mark.parametrize(("root", "above"), [("", ()), ("fabric", ("fabric",))])
 def test_leaves_share_a_parent_only_if_the_operator_says_so(root, above):
     answers = {"a": parse_neighbours(ONE), "b": parse_neighbours(ONE.replace(":55", ":56"))}
-    cabling = Selection(LldpParams(root=root)).findings(answers).fabric
+    cabling = Selection(LldpParams(root=root)).findings(answers, listing(answers)).fabric
     assert build_tiers(cabling, answers).paths == {"a": (LEAF, *above), "b": ("lldp-001122aabb56", *above)}
 
 
@@ -79,7 +83,7 @@ async def test_one_view_goes_for_all_nodes_and_a_sweep_lists_its_own(tmp_path, e
         assert (found.fabric.hosts, found.inventory) == ({LEAF: ["n1", "n2"]}, NODES)
 
 
-@pytest.mark.parametrize("text", ["", "[]", ONE[:-10], labelled("n1", ONE) + labelled("n2", ONE[:-10]), '{"lldp": {}}'])
+@pytest.mark.parametrize("text", ["", "[]", ONE[:-10], labelled("n2", ONE[:-10]), '{"lldp": {}}'])
 async def test_a_file_that_is_empty_or_cut_off_is_refused(tmp_path, text):
     with pytest.raises(InputError, match=r"lldp\.log: "):
         await simulate(tmp_path, text, NODES)

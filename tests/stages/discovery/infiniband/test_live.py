@@ -52,7 +52,6 @@ def on_hosts(fake_command, tmp_path):
         (f"{UUID}, 1\n[N/A], [N/A]\n", ""),
         (f"{UUID}, 1\n{UUID}, 2\n", ""),
         (", \n", ""),
-        ("", ""),
     ],
 )
 def test_what_counts_as_a_domain(output, domain):

@@ -36,7 +36,7 @@ class BareMetalProvider(Provider[BareMetalParams]):
         replies = await run_on_hosts(inventory.names, command, timeout=QUERY_SECONDS)
 
         def read() -> Findings:
-            return self._selection.findings({node: _neighbours(reply) for node, reply in replies.items()})
+            return self._selection.findings({node: _neighbours(reply) for node, reply in replies.items()}, inventory)
 
         # A node's answer is about as much work as ten nodes elsewhere.
         return await compute(read, size=10 * len(replies))

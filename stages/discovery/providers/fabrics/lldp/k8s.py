@@ -18,9 +18,10 @@ from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
 from stages.discovery.providers.fabrics.lldp.neighbours import QUERY_SECONDS, Neighbour, parse_neighbours, query
 from stages.discovery.providers.fabrics.lldp.selection import NO_NEIGHBOUR, LldpParams, Selection, none_selected
+from stages.discovery.providers.fabrics.lldp.switches import without_stations
 from stages.discovery.providers.on_node import LooksOnNode, NodeFacts, nodes_of
 
-# Topograph's annotation has room for one switch. A Node with several gets the second in its place.
+# Topograph's annotation has room for one switch's ID. The second holds every neighbour, with its name and port.
 CHASSIS_ANNOTATION = "topograph.run/lldp-chassis-id"
 SWITCHES_ANNOTATION = "topocast/lldp-switches"
 RAILS_ANNOTATION = "topocast/nic-rails"
@@ -60,9 +61,9 @@ class KubernetesProvider(Provider[KubernetesParams], LooksOnNode):
         nodes, reasons = await nodes_of(inventory, self.params.node_selector, self.context.clients)
 
         def read() -> Findings:
-            found = self._selection.findings({**reasons, **{name: _reported(node) for name, node in nodes.items()}})
-            # A broker that cannot look leaves its annotation alone, so a Node without one really has no switch.
-            return Findings(found.fabric)
+            answers = {**reasons, **{name: _reported(node) for name, node in nodes.items()}}
+            # A broker that cannot look leaves its annotation alone, so a Node without one is not merely silent.
+            return Findings(self._selection.findings(answers, inventory).fabric)
 
         return await compute(read, size=len(inventory.members))
 
@@ -71,10 +72,10 @@ class KubernetesProvider(Provider[KubernetesParams], LooksOnNode):
         if not (neighbours := parse_neighbours(done.check().text)):
             raise UpstreamError(NO_NEIGHBOUR)
         selected = self._selection.of(neighbours)
-        chassis = {neighbour.chassis for neighbour in selected}
+        chassis = {neighbour.chassis for neighbour in without_stations(selected) or selected}
         annotations = {
             CHASSIS_ANNOTATION: min(chassis) if len(chassis) == 1 else None,
-            SWITCHES_ANNOTATION: msgspec.json.encode(selected).decode() if len(chassis) > 1 else None,
+            SWITCHES_ANNOTATION: msgspec.json.encode(selected).decode() if selected else None,
             RAILS_ANNOTATION: self._rails(selected) if self.params.rail_id and selected else None,
         }
         return NodeFacts(annotations, "" if selected else none_selected(neighbours))
@@ -95,11 +96,17 @@ def _device_of(interface: str) -> str:
 
 
 def _reported(node: KubeNode) -> Sequence[Neighbour] | str:
-    if chassis := node.annotations.get(CHASSIS_ANNOTATION, "").strip():
-        return [Neighbour("", chassis)]
-    if SWITCHES_ANNOTATION not in node.annotations:
-        return f"the Node has no annotation {CHASSIS_ANNOTATION} yet; its broker's log says why"
+    chassis = node.annotations.get(CHASSIS_ANNOTATION, "").strip()
+    reported: Sequence[Neighbour] | str
     try:
-        return msgspec.json.decode(node.annotations[SWITCHES_ANNOTATION], type=list[Neighbour])
+        reported = msgspec.json.decode(node.annotations[SWITCHES_ANNOTATION], type=list[Neighbour])
+    except KeyError:
+        reported = f"the Node has no annotation {CHASSIS_ANNOTATION} yet; its broker's log says why"
     except (msgspec.DecodeError, RecursionError):
-        return f"the Node's annotation {SWITCHES_ANNOTATION} is not as a broker writes it; check that one runs there"
+        reported = (
+            f"the Node's annotation {SWITCHES_ANNOTATION} is not as a broker writes it; check that one runs there"
+        )
+    # Topograph's broker writes only the first annotation, and may have done so since ours last ran.
+    if chassis and (isinstance(reported, str) or all(each.chassis != chassis for each in reported)):
+        return [Neighbour("", chassis)]
+    return reported

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from pipeline.errors import InputError, UpstreamError
-from pipeline.model.cabling import Cabling
+from pipeline.model.cabling import Cabling, HostCable
 from pipeline.model.findings import Findings
+from pipeline.model.inventory import Inventory
 from pipeline.reading.params import Params
 from pipeline.text import counted, quoted, some
 from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour
+from stages.discovery.providers.fabrics.lldp.switches import only_switches, switch_ids
 
 NO_NEIGHBOUR = "it hears no LLDP neighbour; check that its links are up and that the switch ports send LLDP"
 
@@ -60,28 +63,47 @@ class Selection:
 
         return _GROUP.sub(part, template)
 
-    def findings(self, answers: Mapping[str, Sequence[Neighbour] | str]) -> Findings:
+    def findings(
+        self, answers: Mapping[str, Sequence[Neighbour] | str], inventory: Inventory, partial: str = ""
+    ) -> Findings:
         """From each node's neighbours, or why they are not known."""
-        hosts: dict[str, list[str]] = {}
-        descriptions: dict[str, str] = {}
-        reasons: dict[str, str] = {}
-        silent = set()
-        for node, answer in answers.items():
-            # An lldpd that has just started hears nobody, so that proves no absence.
-            if isinstance(answer, str) or not answer:
+        reasons = {node: answer for node, answer in answers.items() if isinstance(answer, str)}
+        heard = {node: answer for node, answer in answers.items() if not isinstance(answer, str)}
+        selected = {node: self.of(own) for node, own in heard.items()}
+        switches = only_switches(selected, inventory.names)
+        silent = set(reasons)
+        for node, own in heard.items():
+            if own and not selected[node]:
+                reasons[node] = none_selected(own)
+            elif not switches[node]:
+                # An lldpd that has just started has not heard its switch yet, so that proves no absence.
                 silent.add(node)
-                reasons[node] = answer if isinstance(answer, str) else NO_NEIGHBOUR
-            elif not (selected := self.of(answer)):
-                reasons[node] = none_selected(answer)
-            else:
-                for neighbour in selected:
-                    hosts.setdefault(switch := neighbour.switch, []).append(node)
-                    descriptions[switch] = neighbour.name or neighbour.chassis
-        if reasons and not hosts:
+                reasons[node] = no_switch(selected[node]) if own else NO_NEIGHBOUR
+        if reasons and not any(switches.values()):
             first = min(reasons)
             raise UpstreamError(f"none of {counted(len(reasons), 'node')} has a switch. {first}: {reasons[first]}")
+        cabling = replace(self._cabling(switches, inventory), reasons=reasons, partial=partial)
+        return Findings(cabling, silent=frozenset(silent))
+
+    def _cabling(self, switches: Mapping[str, Sequence[Neighbour]], inventory: Inventory) -> Cabling:
+        ids = switch_ids(each for own in switches.values() for each in own)
+        hosts: dict[str, list[str]] = {}
+        descriptions: dict[str, str] = {}
+        cables: list[HostCable] = []
+        for node, own in switches.items():
+            host = inventory.aliases.get(node, (node,))[0]
+            # A switch that speaks both LLDP and CDP is heard twice over one cable.
+            for (interface, switch), each in {(each.interface, ids[each.chassis]): each for each in own}.items():
+                hosts.setdefault(switch, []).append(host)
+                descriptions[switch] = each.name or each.chassis
+                cables.append(HostCable(switch, each.port or None, host, interface or None, each.rate))
         peers = {self._root: [*hosts]} if self._root and hosts else {}
-        return Findings(Cabling(hosts, peers, descriptions=descriptions, reasons=reasons), silent=frozenset(silent))
+        return Cabling(hosts, peers, descriptions=descriptions, cables=cables)
+
+
+def no_switch(neighbours: Sequence[Neighbour]) -> str:
+    heard = some(sorted({neighbour.name or neighbour.chassis for neighbour in neighbours}))
+    return f"it hears only hosts and other stations ({heard}); check that the switch ports send LLDP"
 
 
 def none_selected(neighbours: Sequence[Neighbour]) -> str:

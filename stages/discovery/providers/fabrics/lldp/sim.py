@@ -1,6 +1,5 @@
 """Provider `lldp-sim`: saved output of `lldpctl`, of one node or, with pdsh's labels, of many."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -14,13 +13,12 @@ from pipeline.model.inventory import Identity, Inventory
 from pipeline.reading.encoding import decode_text
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
-from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour, parse_neighbours
+from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour
+from stages.discovery.providers.fabrics.lldp.saved import Sweep, read_saved
 from stages.discovery.providers.fabrics.lldp.selection import LldpParams, Selection
 
 MAX_FILE_BYTES = 256 << 20
 
-_LABELLED = re.compile(r"^[ \t]*+([A-Za-z0-9_][A-Za-z0-9_.+-]{0,252}+):(?:[ \t](.*)|$)", re.MULTILINE)
-_UNLABELLED = re.compile(r"^[ \t]*+\{", re.MULTILINE)
 _BYTES_PER_NODE = 300
 
 
@@ -51,32 +49,21 @@ class SimProvider(Provider[SimParams]):
             raise InputError(f"{self._file.name}: {error}") from error
 
     def _read(self, data: bytes, inventory: Inventory | None) -> Findings:
-        text = decode_text(data, self._file.name, errors="replace")
+        saved = read_saved(decode_text(data, self._file.name, errors="replace"))
         answers: dict[str, Sequence[Neighbour] | str]
-        if _UNLABELLED.search(text) or not (hosts := _by_host(text)):
-            neighbours = parse_neighbours(text)
-            if not inventory:
-                raise UpstreamError("this is one node's view and names no node; list them under nodes")
-            answers = dict.fromkeys(inventory.members, neighbours)
-        else:
+        partial = ""
+        if isinstance(saved, Sweep):
+            hosts, partial = saved.hosts, saved.partial and f"{self._file.name} is cut off: {saved.partial}"
             inventory = inventory or Inventory.of({host: Identity(host) for host in sorted(hosts)})
+            matches = match_names(hosts, inventory.names)
             answers = dict.fromkeys(inventory.members, f"{self._file.name} has no output from this node")
-            answers |= {node: hosts[host] for host, node in match_names(hosts, inventory.names).nodes.items()}
-        return replace(self._selection.findings(answers), inventory=inventory)
-
-
-def _by_host(text: str) -> dict[str, Sequence[Neighbour] | str]:
-    lines: dict[str, list[str]] = {}
-    for host, line in _LABELLED.findall(text):
-        lines.setdefault(host, []).append(line)
-    hosts: dict[str, Sequence[Neighbour] | str] = {}
-    for host, own in lines.items():
-        output = "\n".join(own)
-        try:
-            hosts[host] = parse_neighbours(output)
-        except UpstreamError as error:
-            # An error message costs only its host. A document that breaks off means that the file was cut.
-            if _UNLABELLED.search(output):
-                raise UpstreamError(f"{host}: {error}") from error
-            hosts[host] = str(error)
-    return hosts
+            answers.update(matches.ambiguous)
+            answers |= {node: hosts[host] for host, node in sorted(matches.nodes.items())}
+        elif inventory:
+            answers = dict.fromkeys(inventory.members, saved)
+        else:
+            raise UpstreamError(
+                "this is one node's view and names no node; list them under nodes, "
+                "or save every node's with: pdsh -w HOSTS lldpctl -f json"
+            )
+        return replace(self._selection.findings(answers, inventory, partial), inventory=inventory)
