@@ -1,5 +1,6 @@
 """The base of engines whose output is one text: returned as it is, or kept in a file."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ import anyio
 
 from pipeline.clients.access import real_path
 from pipeline.clients.files import read_if_present, replace_file, watch_file
+from pipeline.errors import InputError
+from pipeline.model.text_diff import unified_diff
 from pipeline.model.topology import Topology
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Change, Engine, Plan, Target, Wake
@@ -27,11 +30,9 @@ class TextChange(Change, frozen=True):
     new: bytes
 
     def describe(self) -> str:
-        from difflib import unified_diff
-
         old, new = ((data or b"").decode(errors="replace").splitlines() for data in (self.old, self.new))
         before = "/dev/null" if self.old is None else self.target
-        return "\n".join(unified_diff(old, new, before, self.target, lineterm="")) or f"{self.target}: line ends"
+        return "\n".join(unified_diff(old, new, before, self.target)) or f"{self.target}: line ends"
 
 
 def file_target(path: Path) -> Target:
@@ -45,9 +46,22 @@ C = TypeVar("C", bound=Change)
 class FileTarget(Engine[F, C]):
     """An engine that claims and watches the file `topologyConfigPath`, if that is given."""
 
+    _claimed: Path | None = None
+
     def path(self) -> Path | None:
-        name = self.params.topology_config_path
-        return self.context.files.output(name) if name else None
+        if not (name := self.params.topology_config_path):
+            return None
+        path = self.context.files.output(name)
+        if self.context.is_request:
+            # A request was judged by where its path led when it arrived.
+            self._claimed = self._claimed or real_path(path)
+            if real_path(path) != self._claimed:
+                raise InputError(f"{path} leads to another file than when the request arrived", status=409)
+        return path
+
+    def target_group(self) -> str:
+        # Slurm reads only one of the two.
+        return re.sub(r"/topology\.yaml$", "/topology.conf", super().target_group())
 
     def targets(self) -> Sequence[Target]:
         return [file_target(path)] if (path := self.path()) else []
