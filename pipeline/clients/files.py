@@ -1,5 +1,6 @@
 """Files, read within a limit and replaced atomically. The work is done in threads, as a file system can hang."""
 
+import errno
 import fcntl
 import os
 import stat
@@ -14,6 +15,8 @@ from pipeline.errors import InputError, TopocastError
 
 # Events do not arrive from other NFS clients, or for a folder that does not exist yet.
 _POLL_SECONDS = 1.0
+# These say nothing about the file, so reading it is worth another try.
+_PASSING_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
 
 Signature = tuple[int, ...]
 
@@ -30,7 +33,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
                 raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB")
             return file.read()
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+        status = 503 if error.errno in _PASSING_ERRORS else None
+        raise InputError(f"cannot read {path}: {error.strerror}", status=status) from error
 
 
 async def read_file(path: Path, limit: int) -> bytes:

@@ -2,12 +2,38 @@
 
 import logging
 import sys
+import time
 from collections.abc import MutableMapping
 from typing import Any
 
+from pipeline.mappings import Lru
 from pipeline.secrets import redact
 from pipeline.telemetry.tracing import current_trace_id
 from pipeline.text import one_line, printable
+
+# How many lines of one kind a server logs in a minute. Callers and outages can cause any number.
+MAX_WARNINGS = 60
+MAX_INFOS = 600
+MAX_FIELD_LENGTH = 8192
+_WINDOW_SECONDS = 60.0
+
+
+class _Repeats:
+    """Counts the lines of one kind."""
+
+    def __init__(self) -> None:
+        self._since, self._count = time.monotonic(), 0
+
+    def admit(self, limit: int, fields: dict[str, object]) -> bool:
+        """Whether to log one more. The lines before and after a gap say that there is one."""
+        if (now := time.monotonic()) - self._since >= _WINDOW_SECONDS:
+            if self._count > limit:
+                fields["similar_lines_dropped"] = self._count - limit
+            self._since, self._count = now, 0
+        self._count += 1
+        if self._count == limit:
+            fields["similar_lines"] = "dropped for up to a minute"
+        return self._count <= limit
 
 
 class Log:
@@ -15,6 +41,7 @@ class Log:
         self._level = logging.WARNING
         self._plain = False
         self._logger: Any = None
+        self._repeats: Lru[tuple[object, ...], _Repeats] = Lru(1024)
 
     def configure(self, level: int, *, plain: bool = False) -> None:
         """`plain` is for one-off commands, whose stderr is read by a person even when it is a pipe."""
@@ -38,10 +65,18 @@ class Log:
         self.emit(logging.ERROR, event, fields)
 
     def emit(self, level: int, event: str, fields: dict[str, object]) -> None:
-        if level >= self._level:
+        if level >= self._level and self._admits(level, event, fields):
             self._logger = self._logger or _build_logger(plain=self._plain)
             fields["trace_id"] = None if self._plain else fields.get("trace_id") or current_trace_id.get()
             self._logger.log(level, event, **{key: value for key, value in fields.items() if value is not None})
+
+    def _admits(self, level: int, event: str, fields: dict[str, object]) -> bool:
+        if self._plain or level < logging.INFO:
+            return True
+        # Names and numbers come later in a line, so its first words tell its kind.
+        kind = level, fields.get("logger") or tuple(event[:100].split()[:3])
+        self._repeats[kind] = repeats = self._repeats.get(kind) or _Repeats()
+        return repeats.admit(MAX_INFOS if level == logging.INFO else MAX_WARNINGS, fields)
 
 
 log = Log()
@@ -85,7 +120,11 @@ def _clean(_logger: object, _method: str, fields: MutableMapping[str, Any]) -> d
     def clean(value: object) -> object:
         if isinstance(value, list | tuple):
             return [clean(item) for item in value]
-        return value if isinstance(value, int | float) else redact(str(value))
+        if isinstance(value, int | float):
+            return value
+        # Cut after masking, or half a secret could be left. A traceback's cause is at its end.
+        text, half = redact(str(value)), MAX_FIELD_LENGTH // 2
+        return text if len(text) <= MAX_FIELD_LENGTH else f"{text[:half]} ... {text[-half:]}"
 
     return {key: clean(value) for key, value in fields.items()}
 
