@@ -134,7 +134,7 @@ def test_every_kind_of_drift_is_put_back_with_no_discovery(six_sinks, cluster):
     before, runs = [content(path) for path in paths], six_sinks.status()["discovery"]["runs"]
 
     cluster.patch_node("n1", {tier(0): None})
-    cluster.patch_node("n2", {DOMAIN: "wrong", tier(5): "extra"}, {"topocast/labels": None})
+    cluster.patch_node("n2", {DOMAIN: "wrong", tier(5): "extra"}, dict.fromkeys(cluster.annotations("n2")))
     cluster.request("PATCH", CONFIG_MAP, {"data": {"topology.conf": "edited"}})
     cluster.request("PATCH", FEATURE, {"spec": {"features": {"attributes": {"topograph.network": None}}}})
     cluster.request("PATCH", GROUP, {"metadata": {"labels": {"topograph.run/engine": None}}})

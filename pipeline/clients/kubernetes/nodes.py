@@ -27,6 +27,7 @@ class KubeNode(Struct, frozen=True, gc=False):
     ready: bool = True
     deleting: bool = False
     has_gpus: bool = False
+    cordoned: bool = False
 
     def matches(self, selector: Mapping[str, str]) -> bool:
         return not selector or selector.items() <= self.labels.items()
@@ -34,6 +35,7 @@ class KubeNode(Struct, frozen=True, gc=False):
 
 class _Spec(Struct, frozen=True, gc=False):
     provider_id: str = field(name="providerID", default="")
+    unschedulable: bool = False
 
 
 class _Capacity(Struct, frozen=True, gc=False):
@@ -71,6 +73,7 @@ class NodeCache(Cache[_Node, KubeNode]):
             metadata.deletion_timestamp is not None,
             # With dynamic resource allocation, GPUs are no part of the capacity.
             found.status.capacity != _Capacity() or metadata.labels.get("nvidia.com/gpu.present") == "true",
+            found.spec.unschedulable,
         )
 
     def compact(self, item: KubeNode) -> KubeNode:

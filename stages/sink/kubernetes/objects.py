@@ -1,25 +1,24 @@
 """Brings ConfigMaps and custom resources to what an engine wants, with no write where they are so already."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import anyio
 from msgspec import Struct
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.names import label_value
 from pipeline.clients.kubernetes.nodes import Edits
 from pipeline.clients.kubernetes.objects import KubeObject, ObjectCache, object_cache
 from pipeline.clients.kubernetes.resources import KubeError, Resource
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.mappings import differing, missing, only
-from pipeline.runtime.components import Context, Wake
+from pipeline.runtime.components import EngineContext, Wake
 from pipeline.text import printable
+from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
 from stages.sink.kubernetes.node_patch import differences
 from stages.sink.kubernetes.writes import Write
 
-OWNER_LABEL = "topocast/sink"
 _OBJECTS_PER_TURN = 500
 
 
@@ -40,8 +39,8 @@ class Wanted(Struct, frozen=True, kw_only=True, gc=False):
 class Objects:
     """One sink's view of a resource: the object called `name`, those that match the selector `labels`, or all."""
 
-    def __init__(self, context: Context, resource: Resource, *, name: str = "", labels: str = "") -> None:
-        self.resource, self.mark = resource, label_value(context.name)
+    def __init__(self, context: EngineContext, resource: Resource, *, name: str = "", labels: str = "") -> None:
+        self.resource, self.ownership = resource, Ownership(context, resource)
         self._clients, self._scope = context.clients, Scope(resource, labels, f"metadata.name={name}" if name else "")
         # What was wanted, and how the server stored it: it may drop a field that it does not know, or add a default.
         self._stored_as: dict[str, tuple[Wanted, KubeObject]] = {}
@@ -54,6 +53,7 @@ class Objects:
     async def live(self) -> dict[str, KubeObject]:
         cache = await self.cache()
         await cache.filled()
+        await self.ownership.load()
         for name in missing(self._stored_as, cache.items):
             del self._stored_as[name]
         return cache.items.copy()
@@ -61,8 +61,17 @@ class Objects:
     async def watch(self, wake: Wake) -> None:
         await (await self.cache()).follow(lambda old, new: wake())
 
-    async def plan(self, wanted: Mapping[str, Wanted], *, prune: bool = False) -> list[Write]:
-        """The writes that give us `wanted`, by name. With `prune`, this sink's other objects are deleted after them."""
+    async def plan(
+        self,
+        wanted: Mapping[str, Wanted],
+        *,
+        prune: bool = False,
+        may_adopt: Callable[[KubeObject], bool] = lambda found: False,
+    ) -> list[Write]:
+        """The writes that give us `wanted`, by name. With `prune`, this sink's other objects are deleted after them.
+
+        `may_adopt` says whether an object that has a legacy mark and is not wanted is this installation's.
+        """
         live, (last_wanted, last_live, unsettled) = await self.live(), self._planned
         names = unsettled.union(differing(last_wanted, wanted), differing(last_live, live))
         writes: dict[str, Write] = {}
@@ -71,6 +80,9 @@ class Objects:
                 writes[name] = write
             if count % _OBJECTS_PER_TURN == 0:
                 await anyio.lowlevel.checkpoint()
+        for found in only(live, names).values():
+            self.review(found, is_ours=found.name in wanted or (self.has_legacy_mark(found) and may_adopt(found)))
+        await self.ownership.save()
         stale = self.stale(only(live, names), names & wanted.keys())
         self._planned = wanted, live, {*writes, *(found.name for found in stale)}
         return [*writes.values(), *(self.delete(found, step=1) for found in stale if prune)]
@@ -89,7 +101,18 @@ class Objects:
         return Delete(self.target(live.name), objects=self, live=live, step=step)
 
     def owns(self, live: KubeObject) -> bool:
-        return live.labels.get(OWNER_LABEL) == self.mark
+        return self.ownership.marks.is_on(live.labels) or self.ownership.has_adopted(live.uid)
+
+    def has_legacy_mark(self, live: KubeObject) -> bool:
+        return self.ownership.marks.is_legacy_on(live.labels)
+
+    def review(self, live: KubeObject, *, is_ours: bool) -> None:
+        """Adopt an object that a sink of our name left, before an upgrade or from another installation."""
+        marks = self.ownership.marks
+        if marks.is_on(live.labels) or live.labels.get(SINK_LABEL) != marks.sink:
+            self.ownership.forget(live.uid)
+        elif is_ours:
+            self.ownership.adopt(live.uid)
 
     def stale(self, live: Mapping[str, KubeObject], wanted: Iterable[str]) -> list[KubeObject]:
         others = (live[name] for name in sorted(live.keys() - set(wanted)))
@@ -102,12 +125,16 @@ class Objects:
     def edits(self, wanted: Wanted, live: KubeObject | None) -> dict[str, Any]:
         """The merge patch from `live` to `wanted`, which is the whole content if there is no `live`."""
         live = live or KubeObject("", "", {}, {}, {}, {}, deleting=False)
-        mark = live.labels.get(OWNER_LABEL, self.mark) if wanted.shared else self.mark
-        labels = differences(live.labels, {**wanted.labels, OWNER_LABEL: mark})
+        labels, marks = differences(live.labels, wanted.labels), self.ownership.marks
         annotations, data = differences(live.annotations, wanted.annotations), differences(live.data, wanted.data)
         spec = {} if wanted.spec is None else _merge_patch(live.spec, wanted.spec)
-        if not (labels or annotations or data or spec):
+        marked_by = live.labels.get(SINK_LABEL)
+        # The installation's name alone is no reason to write: two that want the same would never stop.
+        is_marked = marked_by == marks.sink or (wanted.shared and marked_by is not None)
+        if is_marked and not (labels or annotations or data or spec):
             return {}
+        if not (wanted.shared and is_marked) or self.has_legacy_mark(live):
+            labels |= differences(live.labels, marks.labels)
         metadata = _filled(labels=labels, annotations={**annotations, **wanted.stamps})
         return _filled(metadata=metadata, data=data, spec=spec)
 

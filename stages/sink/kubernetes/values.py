@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -18,25 +19,57 @@ TIER_KIND, DOMAIN_KIND, SUB_DOMAIN_KIND = "fabric-tier-", "accelerator-domain", 
 Groups = Mapping[Place, tuple[str, ...]]
 
 
-def label_places(topology: Topology, *, padded: bool = False) -> dict[Place, Place]:
-    """Each place of the topology, spelt in label values."""
-    tiers = heights(place.path for place in topology.places) if padded else {}
-    depth = max(tiers.values(), default=-1) + 1
-    names = {name for place in topology.places for name in (*place.path, place.domain, place.sub_domain)}
+def label_places(topology: Topology, *, depth: int = 0) -> Mapping[Place, Place]:
+    """Each place of the topology, spelt in label values. With a `depth`, every path is padded to so many tiers."""
+    return _label_places(_Same(topology), depth)
+
+
+def label_groups(topology: Topology, *, depth: int = 0) -> Groups:
+    return dict(zip(label_places(topology, depth=depth).values(), topology.places.values(), strict=True))
+
+
+def label_place(node: str, topology: Topology, *, depth: int = 0) -> Place | None:
+    return label_places(topology, depth=depth)[topology.nodes[node].place] if node in topology.nodes else None
+
+
+def depth_of(topology: Topology) -> int:
+    return max(map(len, map(attrgetter("path"), topology.places)), default=0)
+
+
+class _Same:
+    """A cache key for one very topology, which all sinks ask about in turn."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+
+    def __hash__(self) -> int:
+        return id(self.topology)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.topology is self.topology
+
+
+@lru_cache(maxsize=2)
+def _label_places(key: _Same, depth: int) -> Mapping[Place, Place]:
+    topology, places = key.topology, tuple(key.topology.places)
     # Kueue keeps hosts and groups in one table, so a group named like a host would be taken for it.
-    hosts = frozenset(name for name in names if name and (name in topology.nodes or name in topology.unplaced))
+    names = _names_in(places)
+    hosts = frozenset([*filter(topology.nodes.__contains__, names), *filter(topology.unplaced.__contains__, names)])
+    return _spelt_places(places, hosts, depth)
+
+
+@lru_cache(maxsize=2)
+def _names_in(places: tuple[Place, ...]) -> set[str]:
+    return {name for place in places for name in (*place.path, place.domain, place.sub_domain) if name}
+
+
+@lru_cache(maxsize=4)
+def _spelt_places(places: tuple[Place, ...], hosts: frozenset[str], depth: int) -> Mapping[Place, Place]:
+    tiers = heights(place.path for place in places) if depth else {}
     return {
-        place: _spelt(replace(place, path=_pad(place.path, tiers, depth)) if padded else place, hosts)
-        for place in topology.places
+        place: _spelt(replace(place, path=_pad(place.path, tiers, depth)) if depth else place, hosts)
+        for place in places
     }
-
-
-def label_groups(topology: Topology, *, padded: bool = False) -> Groups:
-    return dict(zip(label_places(topology, padded=padded).values(), topology.places.values(), strict=True))
-
-
-def label_place(node: str, topology: Topology, *, padded: bool = False) -> Place | None:
-    return label_places(topology, padded=padded)[topology.nodes[node].place] if node in topology.nodes else None
 
 
 @lru_cache(maxsize=1 << 15)

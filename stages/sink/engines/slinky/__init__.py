@@ -7,11 +7,11 @@ import anyio
 from msgspec import Struct
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.names import label_value
+from pipeline.clients.kubernetes.names import label_value as label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
-from pipeline.clients.kubernetes.resources import CONFIG_MAPS
+from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES
 from pipeline.errors import InputError
 from pipeline.model.facet import FacetName
 from pipeline.model.topology import Topology
@@ -28,6 +28,7 @@ from stages.sink.engines.slurm.layout import Layout
 from stages.sink.engines.slurm.render import Rendered, Site, render
 from stages.sink.engines.slurm.stable import Numbering
 from stages.sink.engines.slurm.version import NEWEST, parse_version
+from stages.sink.kubernetes.marks import Ownership
 from stages.sink.kubernetes.objects import Wanted
 from stages.sink.kubernetes.writes import Write, write_all
 
@@ -58,7 +59,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         self._maps = ConfigMaps(context, CONFIG_MAPS.within(params.namespace), name=params.topology_configmap_name)
         self._map_target = self._maps.target(params.topology_configmap_name)
         self._key_target = f"the key {params.topology_config_path} of {self._map_target}"
-        self._mark = f"topocast/{label_value(context.name)}"
+        self._ownership = Ownership(context, NODES)
         self._writes_map = params.config_update_mode != "none"
         self._planned: tuple[Mapping[str, KubePod], Layout] | None = None
 
@@ -78,6 +79,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         caches = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
         for cache in caches:
             await cache.filled()
+        await self._ownership.load()
         live = (await self._maps.live()).get(params.topology_configmap_name)
         nodes, pods = caches[0].items.copy(), list(caches[1].items.values())
         asked = self.context.is_request
@@ -96,6 +98,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         rendered = await compute(lambda: render(workers.topology, params, site), size=size)
         self._planned = workers.pods, rendered.layout
         writes, warnings = await compute(lambda: self._annotations(rendered, workers, pods, nodes, old), size=size)
+        await self._ownership.save()
         if self._writes_map and rendered.text != old:
             writes[:0] = filter(None, [self._maps.put(self._wanted(rendered.text, live), live, step=FILE)])
         if rendered.numbering != site.numbering:
@@ -137,7 +140,12 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             hosts = {
                 pod.node for pod in pods if pod.node in nodes and nodes[pod.node].matches(self.params.node_selector)
             }
-        return [*annotation_patches(nodes, values, hosts, mark=self._mark, file_target=self._map_target)], warnings
+        for node in nodes.values():
+            self._ownership.review_node(node.uid, node.annotations, is_selected=node.name in hosts)
+        patches = annotation_patches(
+            nodes.values(), values, hosts, ownership=self._ownership, file_target=self._map_target
+        )
+        return [*patches], warnings
 
     def _wanted(self, text: str, live: KubeObject | None) -> Wanted:
         params = self.params
@@ -171,7 +179,8 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             return
         nodes, pods = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
         labels = (*params.node_selector, params.accelerator_domain_source_label)
-        annotations = (SPEC_ANNOTATION, self._mark) if params.use_dynamic_nodes else ()
+        await self._ownership.load()
+        annotations = (SPEC_ANNOTATION, self._ownership.marks.annotation) if params.use_dynamic_nodes else ()
 
         def node_changed(old: KubeNode | None, new: KubeNode | None) -> None:
             if not old or not new or old.uid != new.uid or any(old.labels.get(k) != new.labels.get(k) for k in labels):

@@ -1,6 +1,6 @@
 """Dynamic nodes: the annotation from which the operator tells each slurmd its place."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
@@ -8,6 +8,7 @@ from pipeline.errors import InputError
 from pipeline.reading.slurm_topology import read_sections
 from pipeline.text import some
 from stages.sink.engines.slurm.layout import Layout
+from stages.sink.kubernetes.marks import Ownership
 from stages.sink.kubernetes.node_patch import NodePatch, node_patch
 
 SPEC_ANNOTATION = "topology.slinky.slurm.net/spec"
@@ -45,14 +46,22 @@ def _units_in(text: str, *, is_yaml: bool) -> set[str] | None:
 
 
 def annotation_patches(
-    nodes: Mapping[str, KubeNode], values: Mapping[str, str], hosts: Collection[str], *, mark: str, file_target: str
+    nodes: Iterable[KubeNode],
+    values: Mapping[str, str],
+    hosts: Collection[str],
+    *,
+    ownership: Ownership,
+    file_target: str,
 ) -> list[NodePatch]:
-    """`hosts` are the Nodes that run our slurmd. Elsewhere only an annotation that has our `mark` is removed."""
+    """`hosts` are the Nodes that run our slurmd. Elsewhere only an annotation that has our mark is removed."""
     patches = []
-    for name, node in nodes.items():
-        if value := values.get(name):
-            edits = {SPEC_ANNOTATION: value, mark: SPEC_ANNOTATION}
-            patches.append(node_patch(node, annotations=edits, step=ANNOTATIONS, needs=frozenset({file_target})))
-        elif name in hosts or node.annotations.get(mark) == SPEC_ANNOTATION:
-            patches.append(node_patch(node, annotations={SPEC_ANNOTATION: None, mark: None}, step=REMOVALS))
+    for node in nodes:
+        is_marked = SPEC_ANNOTATION in ownership.marked_keys(node.uid, node.annotations)
+        if value := values.get(node.name):
+            if not is_marked or node.annotations.get(SPEC_ANNOTATION) != value:
+                edits = {SPEC_ANNOTATION: value, **ownership.mark_edits(node.uid, [SPEC_ANNOTATION])}
+                patches.append(node_patch(node, annotations=edits, step=ANNOTATIONS, needs=frozenset({file_target})))
+        elif is_marked or node.name in hosts:
+            edits = {SPEC_ANNOTATION: None, **ownership.mark_edits(node.uid, [])}
+            patches.append(node_patch(node, annotations=edits, step=REMOVALS))
     return sorted(filter(None, patches), key=lambda patch: patch.target)

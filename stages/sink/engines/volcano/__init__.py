@@ -63,6 +63,8 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         if not forest.hypernodes:
             raise UpstreamError("no selected Node has a topology, so the HyperNodes stay as they are")
         self._forest = forest
+        for name, found in live.items():
+            self._objects.review(found, is_ours=name in forest.hypernodes)
         ours = {name: found for name, found in live.items() if name in forest.hypernodes or self._objects.owns(found)}
         others = sorted(live.keys() - ours.keys())
         held = set[Member]().union(*(hypernode.members for hypernode in forest.hypernodes.values() if others))

@@ -23,7 +23,8 @@ async def test_labels_are_written_once_with_their_mark(cluster, clients):
         "b": {tier(0): "l2", tier(1): "s1"},
         "c": {tier(0): "not-ours"},
     }
-    assert cluster.annotations("b") == {"topocast/labels": f"{tier(0)},{tier(1)}"}
+    mark = f"{await sink.engine.context.installation()}.topocast/labels"
+    assert cluster.annotations("b") == {mark: f"{tier(0)},{tier(1)}"}
     assert "ghost" in plan.warnings[0]
     assert f"- label {tier(7)}=stale" in plan.changes[0].describe()
     assert not (await deliver(sink, topology)).changes
@@ -100,7 +101,7 @@ async def test_a_failed_patch_is_made_by_the_next_try(cluster, proxy, clients):
 
 
 def test_padding_gives_every_switch_one_tier():
-    found = label_groups(wired(a="l1 s1 core", b="l2 core", c="s1 core", d="island", e="/domain"), padded=True)
+    found = label_groups(wired(a="l1 s1 core", b="l2 core", c="s1 core", d="island", e="/domain"), depth=3)
     assert {name: " ".join(place.path) for place, [name] in found.items()} == {
         "a": "l1 s1 core",
         "b": "l2 l2 core",

@@ -32,6 +32,7 @@ async def test_objects_have_topographs_names_and_are_written_only_on_change(clus
     assert "n" * 64 in plan.warnings[0]
     feature = cluster.find(f"{API}/nodefeatures/topograph-node-node-a-66570ff0")
     assert feature["metadata"]["labels"] == COMMON | {
+        "topocast/installation": await sink.engine.context.installation(),
         "topograph.run/resource": "nodefeature",
         "nfd.node.kubernetes.io/node-name": "node-a",
     }
