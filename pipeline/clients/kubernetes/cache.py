@@ -1,5 +1,6 @@
 """A copy of some objects, kept current by a watch: list, watch from that version, list again when the thread breaks."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
@@ -26,6 +27,10 @@ C = TypeVar("C", bound="Cache[Any, Any]")
 GRACE_SECONDS = 10.0
 # Requests choose what is watched, so a cache that nobody uses has to end.
 IDLE_SECONDS = 600.0
+# A follower is cancelled at a reload. Unless the new config has it too, the watch ends after this long.
+RELOAD_SECONDS = 5.0
+# With its permission or its CRD gone, an unused cache would only fill the audit log.
+REFUSED_SECONDS = 30.0
 MAX_CACHES = 256
 
 # Called with an item as it was and as it is; `None` where it does not exist. Must not block.
@@ -54,7 +59,8 @@ class Cache(Generic[R, T]):
         self._running = self._listed = False
         self._outage: _Outage | None = None
         self._news = anyio.Event()
-        self._used_at, self._lists_in_a_row = 0.0, 0
+        self._users, self._wanted_until, self._lists_in_a_row = 0, 0.0, 0
+        self._timer = anyio.CancelScope()
         # The version that the watch has reached, and that of each write of ours which it has yet to report.
         self._position = 0
         self._ahead: dict[str, int] = {}
@@ -76,19 +82,18 @@ class Cache(Generic[R, T]):
 
     async def filled(self) -> None:
         """Return once `items` is current. Raises the reason while it cannot be."""
-        self._use()
-        while not self.current:
-            await self._wait_for_news()
+        with self._in_use():
+            while not self.current:
+                await self._wait_for_news()
 
     @contextmanager
     def subscribed(self, listener: Listener[T]) -> Iterator[None]:
-        self._use()
-        self._listeners.append(listener)
-        try:
-            yield
-        finally:
-            self._listeners.remove(listener)
-            self._used_at = anyio.current_time()
+        with self._in_use():
+            self._listeners.append(listener)
+            try:
+                yield
+            finally:
+                self._listeners.remove(listener)
 
     async def follow(self, listener: Listener[T]) -> None:
         """Pass on every change. Ends only by raising, when the cache cannot be kept current."""
@@ -122,11 +127,29 @@ class Cache(Generic[R, T]):
             for listener in tuple(self._listeners):
                 listener(old, new)
 
-    def _use(self) -> None:
-        self._used_at = anyio.current_time()
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
         if not self._running:
             self._owner.start(self._run)
             self._running = True
+        self._users += 1
+        linger = IDLE_SECONDS
+        try:
+            yield
+        except anyio.get_cancelled_exc_class():
+            linger = RELOAD_SECONDS
+            raise
+        finally:
+            self._users -= 1
+            self._end_at(anyio.current_time() + linger)
+
+    def _end_at(self, deadline: float) -> None:
+        self._wanted_until = deadline
+        if not self._users:
+            self._timer.cancel()
+
+    def _time_left(self) -> float:
+        return math.inf if self._users else self._wanted_until - anyio.current_time()
 
     async def _wait_for_news(self) -> None:
         outage = self._outage
@@ -143,8 +166,20 @@ class Cache(Generic[R, T]):
         self._news = anyio.Event()
 
     async def _run(self) -> None:
+        # A user may come just as the watch is being cancelled.
+        while self._time_left() > 0:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._keep_current)
+                while (left := self._time_left()) > 0:
+                    with anyio.CancelScope() as self._timer:
+                        await anyio.sleep(left)
+                tasks.cancel_scope.cancel()
+        self._running = self._listed = False
+        self._outage, self.items = None, {}
+
+    async def _keep_current(self) -> None:
         stream, failures = ObjectStream(self.scope, self.shape), 0
-        while self._listeners or anyio.current_time() - self._used_at < IDLE_SECONDS:
+        while True:
             started = anyio.current_time()
             pause = await attempt(partial(self._advance, stream), what=f"the watch on {self.resource.describe()}")
             if isinstance(pause, Failure):
@@ -153,8 +188,6 @@ class Cache(Generic[R, T]):
             # Whatever ends a watch at once, an error or not, must not make us spin.
             failures = failures + 1 if anyio.current_time() - started < 1 else 0
             await anyio.sleep(max(pause, backoff(failures, first=0.1, longest=3) if failures else 0))
-        self._running = self._listed = False
-        self._outage, self.items = None, {}
 
     async def _advance(self, stream: ObjectStream[R]) -> float:
         """One watch, after a list if that is needed. Returns how long to leave the server alone."""
@@ -173,6 +206,8 @@ class Cache(Generic[R, T]):
         except KubeError as error:
             if error.code != 410:
                 self._note(Failure.of(error), lasting=error.code in (401, 403, 404))
+            if error.code in (403, 404):
+                self._end_at(min(self._wanted_until, anyio.current_time() + REFUSED_SECONDS))
         return max(rest, client.pace.pause_left())
 
     def _note(self, failure: Failure, *, lasting: bool) -> None:

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import anyio
 import pytest
 
@@ -5,7 +7,7 @@ from pipeline.clients.kubernetes import cache as cache_module
 from pipeline.clients.kubernetes import stream
 from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.errors import TopocastError
-from tests.support.kube import until
+from tests.support.kube import running, until
 
 
 async def filled_cache(clients):
@@ -122,3 +124,25 @@ async def test_an_unused_cache_stops_and_starts_again_on_demand(cluster, clients
     cluster.create_node("a")
     await cache.filled()
     assert list(cache.items) == ["a"]
+
+
+async def test_a_watch_outlives_a_reload_but_not_its_last_follower(cluster, clients, monkeypatch):
+    monkeypatch.setattr(cache_module, "RELOAD_SECONDS", 0.3)
+    cache = await node_cache(clients)
+    for _ in range(2):
+        async with running(cache.follow, lambda old, new: None):
+            await until(lambda: cache.current)
+            await anyio.sleep(0.4)
+    assert len(cluster.audit(verb="list")) == 1
+    # Well before the server would end the watch.
+    await until(lambda: not cache.current, timeout=stream.WATCH_SECONDS / 2)
+
+
+async def test_an_unused_cache_that_is_refused_stops_asking(cluster, proxy, clients, monkeypatch):
+    monkeypatch.setattr(cache_module, "REFUSED_SECONDS", 0.3)
+    proxy.faults["watch"] = [403] * 1000
+    cache = await node_cache(clients)
+    cluster.create_node("a")
+    with suppress(TopocastError):
+        await cache.filled()
+    await until(lambda: not cache.items)
