@@ -1,0 +1,91 @@
+"""Decides which Events are due, by comparing the server's state with what has been told."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice, takewhile
+
+import anyio
+
+from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.mappings import differing
+from pipeline.model.changes import place_of
+from pipeline.model.topology import Topology
+from pipeline.runtime.status import Board, Revision
+from pipeline.text import counted, some
+from topocast.reports.attention import Attention
+from topocast.service.kubernetes_events import Budget, Event, Subject
+
+MAX_NODES_AT_ONCE = 25
+# The API server drops an Event after an hour, so what still needs attention is told again before that.
+REPEAT_SECONDS = 1800.0
+
+
+class News:
+    """Whatever the board holds at the start has been told already, by an earlier leader or under an earlier config."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._revision, self._unplaced = board.revision, board.topology.unplaced
+        self._told_at: dict[tuple[str, str, str], float] = {}
+        # One for each reason, so that a flood of cabling faults never hides a hold.
+        self._budgets: dict[str, Budget] = defaultdict(lambda: Budget(10, 60))
+        self._node_budget = Budget(2 * MAX_NODES_AT_ONCE, 10)
+
+    def of_attention(self, subject: Subject, attention: Sequence[Attention]) -> list[Event]:
+        """An entry that is over the budget is told later, if it lasts."""
+        now, events = anyio.current_time(), []
+        entries = {(entry.kind, entry.message, entry.command): entry for entry in attention}
+        if self._told_at and not entries and self._budgets["Healthy"].take():
+            events.append(Event(subject, "Healthy", "Nothing needs attention any more."))
+        self._told_at = {key: at for key, at in self._told_at.items() if key in entries and now - at < REPEAT_SECONDS}
+        for key, entry in entries.items():
+            reason = entry.kind.title().replace("-", "")
+            if key not in self._told_at and self._budgets[reason].take():
+                self._told_at[key] = now
+                events.append(Event(subject, reason, entry.message, is_warning=True, command=entry.command))
+        return events
+
+    def of_nodes(self, subject: Subject, nodes: Mapping[str, KubeNode]) -> list[Event]:
+        """An Event for the first few Nodes that changed, and summaries that count them all."""
+        board, topology = self._board, self._board.topology
+        revisions = [revision for revision in board.recent if revision.revision > self._revision]
+        unplaced = [name for name in differing(self._unplaced, topology.unplaced) if name in topology.unplaced]
+        unplaced.sort(key=lambda name: (not _needs_place(topology, name), name))
+        self._revision, self._unplaced = board.revision, topology.unplaced
+        if board.snapshot and not board.snapshot.confirmed:
+            return []
+        summaries = [Event(subject, "Published", _summary(revision)) for revision in revisions]
+        if unplaced:
+            message = f"{counted(len(unplaced), 'node')} cannot be placed: {some(unplaced)}."
+            summaries.append(Event(subject, "NodesWithoutPlace", message))
+        each = islice(chain(_moves(revisions, nodes), _unplaced(unplaced, topology, nodes)), MAX_NODES_AT_ONCE)
+        return [
+            *(event for event in summaries if self._budgets[event.reason].take()),
+            *takewhile(lambda _: self._node_budget.take(), each),
+        ]
+
+
+def _summary(revision: Revision) -> str:
+    changes = revision.changes
+    names = [*(move.node for move in changes.moved), *changes.removed, *changes.added]
+    return f"Revision {revision.revision}: {changes}" + (f" ({some(names)})." if names else ".")
+
+
+def _needs_place(topology: Topology, name: str) -> bool:
+    roster = topology.roster
+    return bool(roster and name in roster.with_gpus and name not in roster.down and name not in topology.corrections)
+
+
+def _moves(revisions: Sequence[Revision], nodes: Mapping[str, KubeNode]) -> Iterator[Event]:
+    for revision in revisions:
+        for move in revision.changes.moved:
+            if node := nodes.get(move.node):
+                message = f"Moved from {place_of(move.before)} to {place_of(move.after)}."
+                yield Event(Subject("Node", node.name, node.uid), "TopologyChanged", message)
+
+
+def _unplaced(names: Sequence[str], topology: Topology, nodes: Mapping[str, KubeNode]) -> Iterator[Event]:
+    for name in names:
+        if node := nodes.get(name):
+            message = f"Has no place in the topology: {topology.unplaced[name].reason}"
+            yield Event(Subject("Node", name, node.uid), "Unplaced", message, _needs_place(topology, name))
