@@ -2,61 +2,22 @@
 groups:
   - name: topocast
     rules:
-      - alert: TopocastSinkFailing
-        expr: topocast_sink_state{state="failing"} == 1
+      # Each replica's series are merged, so that a change of leader does not start the wait again.
+      - alert: TopocastNeedsAttention
+        expr: max without (instance, pod) (topocast_attention) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Sink {{ $labels.sink }} keeps failing.
-          description: Its target keeps what it had. /v1/status gives the error.
+          summary: "topocast needs attention: {{ $labels.kind }}."
+          description: "`topocast status`, or the status ConfigMap, says what is wrong and which command to run next."
 
-      - alert: TopocastSinkStale
-        expr: topocast_sink_lag_seconds > 900
-        for: 1m
-        labels: {severity: warning}
-        annotations:
-          summary: Sink {{ $labels.sink }} is more than 15 minutes behind.
-          description: Its scheduler places jobs by an old topology. /v1/status says why.
-
-      - alert: TopocastChangeHeld
-        expr: topocast_discovery_state{state="held"} == 1
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: A change that loses many nodes is held.
-          description: If the loss is real, publish it with `topocast accept`. /v1/status gives its ID.
-
-      - alert: TopocastNodesUnplaced
-        expr: topocast_nodes{state="unplaced"} > 0
-        for: 30m
-        labels: {severity: info}
-        annotations:
-          summary: "{{ $value }} nodes have no place in the topology."
-          description: "`topocast show --server URL` gives each one's reason."
-
-      - alert: TopocastDiscoveryFailing
-        expr: topocast_discovery_state{state="failing"} == 1
+      - alert: TopocastCablingFault
+        expr: max without (instance, pod) (topocast_problems{severity="fault"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Discovery keeps failing.
-          description: The last good topology stays, but rewiring goes unseen. /v1/status gives the error.
-
-      - alert: TopocastDiscoveryDegraded
-        expr: topocast_discovery_state{state="degraded"} == 1
-        for: 1h
-        labels: {severity: info}
-        annotations:
-          summary: Discovery sees only a part of the cluster.
-          description: The rest is carried forward. /v1/status says what is missing.
-
-      - alert: TopocastConfigRefused
-        expr: topocast_config_ok == 0
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: A changed config was refused.
-          description: The old one still runs, but topocast will not start again. `topocast validate` gives the error.
+          summary: "The fabric has {{ $value }} faults of the kind {{ $labels.kind }}."
+          description: "`topocast check --server URL` names the cables. List those that are known in cabling.accepted."
 
       - alert: TopocastNoLeader
         expr: max by (job, namespace) (topocast_leader) == 0
@@ -65,3 +26,14 @@ groups:
         annotations:
           summary: No replica holds the lease, so nothing is published.
           description: The replicas' logs say why the Lease cannot be read or written.
+
+      # The first part finds one installation among several. The second takes over when none has been seen for a day.
+      - alert: TopocastDown
+        expr: >-
+          (max by (job, namespace) (max_over_time(topocast_leader[1d])) unless max by (job, namespace) (topocast_leader))
+          or absent_over_time(topocast_leader[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of topocast answers.
+          description: The schedulers keep the last topology, but rewiring and new nodes go unseen. Read topocast's log.

@@ -8,7 +8,7 @@ import anyio
 import pytest
 import yaml
 
-from tests.rig.helm import NAMESPACE, Release, helm
+from tests.rig.helm import NAMESPACE, HelmError, Release, helm
 from tests.rig.kubelet import Answer
 from tests.rig.processes import Daemon
 from tests.rig.provision import outside_file
@@ -67,6 +67,9 @@ def test_the_defaults_work_and_an_upgrade_keeps_the_state(cluster, run_server):
 
     Release.install({"replicaCount": 2, "ingress": {"enabled": True, "hosts": [{"host": "topocast.example.com"}]}})
     assert cluster.find(state)["binaryData"]
+    with pytest.raises(HelmError, match="draa"):
+        Release.install({"provider": {"name": "draa"}})
+    assert "draa" not in helm("get", "manifest", "topocast", "--namespace", NAMESPACE)
     helm("uninstall", "topocast", "--namespace", NAMESPACE)
     assert not cluster.find("/apis/rbac.authorization.k8s.io/v1/clusterroles/topocast")
 
@@ -113,7 +116,8 @@ def test_the_pods_meet_the_restricted_security_standard(cluster):
     mount = {"name": "ibdiag", "mountPath": "/etc/ibdiag.conf", "subPath": "ibdiag.conf", "data": {"ibdiag.conf": "x"}}
     release = Release.install("aws.yaml", {"nodeDataBroker": {"enabled": True, "configMapMounts": [mount]}})
     pods = [release.pod(), release.pod("DaemonSet"), *Release.render().all("Pod")]
-    assert [admission(pod) for pod in pods] == [201] * 4
+    pods.append(Release.render({"validation": {"hook": True}}).pod("Job"))
+    assert [admission(pod) for pod in pods] == [201] * 5
     for provider in ("infiniband-k8s", "lldp-k8s"):
         # Valid, or it would be 422, but not restricted.
         release = Release.render({"provider": {"name": provider}, "nodeDataBroker": {"hostAccess": True}})
@@ -219,7 +223,6 @@ def test_simulated_gb200(cluster, kubelet, run_server, run_broker):
     cluster.apply(
         daemon_set | {"spec": {"selector": {"matchLabels": labels}, "template": template}}, namespace=NAMESPACE
     )
-    kubelet.default = Answer(stderr="ibnetdiscover: iberror: failed: discover failed\n", exit_code=255)
     for node, uuid in uuids.items():
         cluster.create_pod(f"smi-{node}", node, NAMESPACE, labels)
         kubelet.answers[f"smi-{node}"] = Answer(f"{uuid}, 0\n" * 4)
@@ -228,9 +231,7 @@ def test_simulated_gb200(cluster, kubelet, run_server, run_broker):
 
     eventually(lambda: domains(cluster) == {node: f"{uuid}.0" for node, uuid in uuids.items()}, timeout=120)
     assert "fabric.topograph.run" not in str(cluster.all_labels())
-    assert {call.container for call in kubelet.calls if "ibnetdiscover" in " ".join(call.command)} == {
-        "node-data-broker"
-    }
+    assert not [call for call in kubelet.calls if "ibnetdiscover" in " ".join(call.command)]
 
 
 def test_fan_out(cluster, kubelet, run_server):
@@ -244,6 +245,7 @@ def test_fan_out(cluster, kubelet, run_server):
 
     assert domains(cluster) == CLIQUES
     assert all("fabric.topograph.run/tier-0" in labels for labels in cluster.all_labels().values())
+    assert {call.container for call in kubelet.calls} == {"node-data-broker"}
     for spec in (crd["spec"] for crd in crds):
         version = next(version["name"] for version in spec["versions"] if version["storage"])
         assert cluster.items(f"/apis/{spec['group']}/{version}/{spec['names']['plural']}")

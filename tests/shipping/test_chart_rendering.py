@@ -1,23 +1,30 @@
 """What the chart makes of its values, with no cluster."""
 
 import base64
+import json
+import re
 
 import pytest
+import re2
 import yaml
 
+from pipeline.errors import InputError
 from stages.discovery.providers.clouds.base import MetadataProvider
 from stages.discovery.registry import PROVIDERS
 from tests.rig.helm import CHART, HelmError, Release, helm
 from tests.support.components import wiring
+from tests.support.program import ROOT, topocast
 from topocast import __version__
 
 EXAMPLES = sorted(path.name for path in (CHART / "examples").iterdir())
+TREE = {"plugin": "topology/tree"}
 SLINKY = {
     "namespace": "slurm",
     "podSelector": {"matchLabels": {"app": "slurmd"}},
     "topologyConfigmapName": "extra",
     "topologyConfigPath": "topology.conf",
 }
+UNCHECKED = {"validation": {"enabled": False}}
 
 
 def can(verbs, *resources, where=""):
@@ -26,7 +33,9 @@ def can(verbs, *resources, where=""):
 
 OWN = can("create", "leases", "configmaps", where="topograph")
 OWN |= can("get update", "leases/topocast", "configmaps/topocast-state", where="topograph")
-NODES = can("list watch", "nodes")
+OWN |= can("list watch patch", "configmaps/topocast-status", where="topograph")
+OWN |= can("get create patch", "events", where="topograph")
+NODES = can("list watch", "nodes") | can("get create patch", "events", where="default")
 NFD = ("nodefeatures", "nodefeaturegroups")
 SLURMD = can("list watch", "pods", where="slurm")
 MAP = can("get list watch patch", "configmaps/extra", where="slurm") | can("create", "configmaps", where="slurm")
@@ -69,7 +78,8 @@ def test_each_example_gives_a_valid_config(example, monkeypatch):
         (
             {
                 "engine": "slinky",
-                "params": SLINKY | {"topologies": {"gpu": {"partition": "gpu", "podSelector": {"matchLabels": {}}}}},
+                "params": SLINKY
+                | {"topologies": {"gpu": TREE | {"partition": "gpu", "podSelector": {"matchLabels": {}}}}},
             },
             NODES | SLURMD | MAP | can("get create", "pods/exec", where="slurm"),
         ),
@@ -114,7 +124,8 @@ def test_every_cloud_that_needs_its_metadata_service_gets_a_broker():
     for name in PROVIDERS.names():
         kind = PROVIDERS.load(name)
         if issubclass(kind, MetadataProvider):
-            assert bool(Release.render({"provider": {"name": name}}).all("DaemonSet")) != bool(kind.provider_id_scheme)
+            release = Release.render({"provider": {"name": name}} | UNCHECKED)
+            assert bool(release.all("DaemonSet")) != bool(kind.provider_id_scheme)
 
 
 def test_the_broker_may_exec_only_for_nvidia_smi():
@@ -148,13 +159,12 @@ def test_the_broker_runs_only_where_it_is_of_use(provider, enabled, runs):
 
 def test_the_chart_knows_which_providers_list_their_own_nodes():
     listing = {name for name in PROVIDERS.names() if PROVIDERS.load(name).lists_nodes}
-    assert listing == {
-        name for name in PROVIDERS.names() if name in ("test", "infiniband-file") or name.endswith("-sim")
-    }
-    assert "inventory" not in Release.render({"provider": {"name": "aws-sim"}}).config()
+    assert {name for name in PROVIDERS.names() if name.endswith("-sim")} <= listing
+    values = {"providers": [{"name": name} for name in listing], "engine": {"name": "graph"}}
+    assert "inventory" not in Release.render(values | UNCHECKED).config()
     # It would hold a request for the provider `test` to the cluster's Nodes.
-    assert "inventory" not in Release.render({"provider": {"name": "netq"}}).config()
-    unaided = {"provider": {"name": "netq"}, "engine": {"name": "graph"}}
+    assert "inventory" not in Release.render({"provider": {"name": "dra"}}).config()
+    unaided = {"provider": {"name": "dra"}, "engine": {"name": "graph"}}
     assert Release.render(unaided).config()["inventory"] == "kubernetes"
 
 
@@ -207,7 +217,7 @@ def test_topographs_values_reach_the_config_and_the_pod():
 
 
 def test_inline_credentials_go_only_into_a_secret():
-    release = Release.render({"provider": {"name": "nscale", "creds": {"token": "hidden"}}})
+    release = Release.render({"provider": {"name": "aws", "creds": {"token": "hidden"}}})
     assert yaml.safe_load(base64.b64decode(release.one("Secret")["data"]["credentials.yaml"])) == {"token": "hidden"}
     assert "hidden" not in str(release.objects)
 
@@ -252,10 +262,129 @@ def test_the_route_and_the_monitor_find_the_service_on_the_oldest_kubernetes():
         ({"config": {"sinks": [{"engine": "kueue"}]}}, "config.sinks"),
         ({"config": {"requestAggregationDelay": 15}}, "requestAggregationDelay"),
         ({"sinks": [{"engine": "k8s", "parms": {}}]}, "parms"),
-        ({"engine": {"name": "slinky"}}, "params.namespace"),
+        ({"engine": {"name": "slinky", "params": SLINKY | {"namespace": ""}}}, "params.namespace"),
         ({"serviceAccount": {"create": False}}, "serviceAccount.name"),
+        ({"provider": {"name": "aws"}, "providers": [{"name": "dra"}]}, "keep one"),
+        ({"providers": [{"name": "dra", "credentialsPath": "dra.yaml"}]}, "credentialsSecret"),
+        ({"prometheusRule": {"enabled": True}}, "prometheusRule.selector"),
     ],
 )
 def test_bad_values_are_refused_by_name(values, complaint):
     with pytest.raises(HelmError, match=complaint):
         Release.render(values)
+
+
+def test_the_charts_copies_are_current():
+    for original in (ROOT / "config/config.schema.json", ROOT / "config/monitoring/alerts.yaml"):
+        assert (CHART / "files" / original.name).read_text() == original.read_text(), "run scripts/chart_files"
+    # Helm takes a pattern that Go cannot compile for one that nothing matches.
+    for pattern in re.findall(r'"pattern": ("[^"]*")', (CHART / "files/config.schema.json").read_text()):
+        re2.compile(json.loads(pattern).replace(r"\Z", r"\z"))
+
+
+def slurm(**params):
+    return {"sinks": [{"engine": "slurm", "params": {"plugin": "topology/block"} | params}]}
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"provider": {"name": "draa"}}, "provider.name: .*draa.* dra,"),
+        ({"providers": [{"name": "dra"}, {"name": "awz"}]}, r"providers\[1\].name"),
+        ({"engine": {"name": "k9s"}}, "engine: .*k9s"),
+        ({"sources": [{"kind": "node"}]}, r"sources\[0\].kind"),
+        ({"provider": {"name": "netq"}}, "provider.params.apiUrl: is required"),
+        ({"provider": {"name": "dra", "params": {"nodeSelecter": {}}}}, "nodeSelecter: unknown key"),
+        ({"provider": {"name": "dra", "params": {"nodeSelector": "gpu"}}}, "expected a mapping"),
+        ({"providers": [{"name": "dra", "facets": ["domain"]}]}, "one of domains, fabric"),
+        ({"overrides": [{"nodes": "a", "exclude": "perhaps"}]}, "true or false"),
+        ({"engine": {"name": "k8s", "params": {"dryRun": True}}}, "dryRun: unknown key"),
+        ({"config": {"guard": {"maxLoss": 25}}}, "guard.maxLoss: .*at most 1"),
+        ({"config": {"guard": {"window": 60}}}, "guard.window: .*duration"),
+        (slurm(plugin="block"), "plugin: .*topology/block"),
+        (slurm(blockSizes=[18, 54]), "54 is not a power-of-two"),
+        (slurm(blockSizes=[1.5]), "whole number"),
+        (slurm(plugin="", topologies={"topo3": TREE}), "topo3: topology/tree needs nodes"),
+        # What topocast takes, the chart must take too.
+        (slurm(BLOCKSIZES=["18", 72], stableBlocks="Yes", blockName=None), None),
+        ({"provider": {"name": "infiniband-k8s", "params": {"accelerator": {}}}}, None),
+        ({"config": {"guard": {"maxLoss": "0.5"}, "history": {"keep": "30d"}, "pageSize": 1000000}}, None),
+        ({"overrides": [{"nodes": ["a", 7], "domain": 3}, {"nodes": "b[1-2]", "exclude": True}]}, None),
+    ],
+)
+def test_the_chart_refuses_a_config_only_if_topocast_does(values, complaint, monkeypatch):
+    release = Release.render(values | (UNCHECKED if complaint else {}))
+    for name, value in release.env().items():
+        monkeypatch.setenv(name, value)
+    try:
+        (wired := wiring(**release.config())).configured_feed()
+        faults = wired.unknown_keys
+    except InputError as error:
+        faults = [error]
+    assert bool(faults) == bool(complaint), faults
+    if complaint:
+        with pytest.raises(HelmError, match=complaint):
+            Release.render(values)
+
+
+def test_a_plugin_is_let_through_by_name():
+    provider = {"name": "acme", "params": {"anything": 1}}
+    assert Release.render({"provider": provider, "validation": {"plugins": ["acme"]}}).config()["provider"] == provider
+
+
+def test_the_hook_validates_the_new_config_and_needs_nothing_that_the_release_makes(tmp_path):
+    twins = [{"name": "one", "engine": "k8s"}, {"name": "two", "engine": "k8s"}]
+    release = Release.render({"validation": {"hook": True}, "sinks": twins})
+    assert release.config("Job") == release.config()
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(release.config("Job")))
+    arguments = [word.removeprefix("/etc/topocast/") for word in release.container("Job")["args"]]
+    done = topocast(*arguments, env=release.env("Job"), cwd=tmp_path)
+    assert (done.returncode, "both write" in done.stderr) == (2, True)
+
+    release = Release.render({"validation": {"hook": True}, "provider": {"name": "aws", "creds": {"a": "b"}}})
+    hooks = {
+        (one["kind"], one["metadata"]["name"])
+        for one in release.objects
+        if one["metadata"].get("annotations", {}).get("helm.sh/hook") == "pre-install,pre-upgrade"
+    }
+    pod = release.pod("Job")["spec"]
+    config, credentials = pod["volumes"]
+    assert {("ConfigMap", config["configMap"]["name"]), ("Secret", credentials["secret"]["secretName"])} < hooks
+    assert pod["serviceAccountName"] == "default"
+
+
+def test_the_slinky_example_sees_pods_only_in_slurms_namespace():
+    assert {grant for grant in Release.render("topograph-dra-slinky.yaml").grants() if "pods" in grant} == SLURMD
+    others = {"nodeObserver": {"topograph": {"trigger": {"podSelector": {"matchLabels": {"app": "other"}}}}}}
+    assert "watch pods" in Release.render("topograph-dra-slinky.yaml", others).grants()
+
+
+def test_a_node_selector_is_dropped_only_where_the_provider_has_none():
+    params = {"nodeSelector": {"pool": "gpu"}}
+    for name, kept in (("aws", {}), ("dra", params)):
+        assert Release.render({"provider": {"name": name, "params": params}}).config()["provider"]["params"] == kept
+
+
+def test_each_of_several_providers_gets_its_rights_and_credentials():
+    def scanner(name):
+        return {"id": name, "name": "infiniband-k8s", "params": {"broker": {"daemonSet": "tools", "namespace": name}}}
+
+    providers = [scanner("east"), scanner("west"), {"name": "dra"}, {"name": "aws", "credentialsPath": "aws.yaml"}]
+    release = Release.render({"providers": providers, "config": {"credentialsSecret": "keys"}})
+    assert {"get pods/exec in east", "get pods/exec in west", "list computedomaincliques"} <= release.grants()
+    config, mounts = release.config(), release.container()["volumeMounts"]
+    assert config["providers"][3]["credentialsPath"] in {f"{mount['mountPath']}/aws.yaml" for mount in mounts}
+    assert "credentialsPath" not in config
+
+
+def test_nodes_may_be_read_for_an_overrides_selector():
+    values = {"engine": {"name": "graph"}}
+    assert Release.render(values | {"overrides": [{"nodes": "a", "exclude": True}]}).grants() == OWN
+    selected = [{"nodeSelector": {"a": "b"}, "exclude": True}]
+    assert Release.render(values | {"overrides": selected}).grants() == OWN | NODES
+
+
+def test_without_the_status_there_is_no_right_to_events():
+    release = Release.render({"config": {"statusConfigMap": ""}})
+    assert "statusConfigMap" not in release.config()
+    assert not [grant for grant in release.grants() if "events" in grant or "status" in grant]

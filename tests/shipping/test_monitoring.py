@@ -6,6 +6,7 @@ import subprocess
 
 import yaml
 
+from tests.rig.helm import NAMESPACE, Release
 from tests.rig.promtool import promtool
 from tests.support.program import ROOT
 
@@ -15,13 +16,8 @@ PANELS = json.loads((ROOT / "config/monitoring/dashboard.json").read_text())["pa
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 # For each alert, a series, its value when all is well, and its value in trouble.
 CAUSES = {
-    "TopocastSinkFailing": ('topocast_sink_state{sink="slurm",state="failing"}', 0, 1),
-    "TopocastSinkStale": ('topocast_sink_lag_seconds{sink="slurm"}', 60, 1000),
-    "TopocastChangeHeld": ('topocast_discovery_state{state="held"}', 0, 1),
-    "TopocastNodesUnplaced": ('topocast_nodes{state="unplaced"}', 0, 3),
-    "TopocastDiscoveryFailing": ('topocast_discovery_state{state="failing"}', 0, 1),
-    "TopocastDiscoveryDegraded": ('topocast_discovery_state{state="degraded"}', 0, 1),
-    "TopocastConfigRefused": ("topocast_config_ok", 1, 0),
+    "TopocastNeedsAttention": ('topocast_attention{kind="held"}', 0, 1),
+    "TopocastCablingFault": ('topocast_problems{kind="slow-link",severity="fault"}', 0, 2),
     "TopocastNoLeader": ("topocast_leader", 1, 0),
 }
 
@@ -32,23 +28,55 @@ def check(folder, document, *command):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_each_alert_fires_for_its_own_cause_alone(tmp_path):
-    def firing(time, alerts):
-        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in alerts]
+def case(series, alerts):
+    """Each series has one value for 70 minutes, in which nothing may fire, and then another."""
+
+    def firing(time, names):
+        samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in names]
         return {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": time, "exp_samples": samples}
 
-    def case(alert):
-        series = [
-            {"series": name, "values": f"{good}x70 {bad if cause == alert else good}x70"}
-            for cause, (name, good, bad) in CAUSES.items()
-        ]
-        return {
-            "interval": "1m",
-            "input_series": series,
-            "promql_expr_test": [firing("71m", []), firing("140m", [alert])],
-        }
+    inputs = [{"series": name, "values": f"{first}x70 {then}x70"} for name, (first, then) in series.items()]
+    return {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing("71m", []), firing("140m", alerts)]}
 
-    check(tmp_path, {"rule_files": [str(ALERTS)], "tests": [case(rule["alert"]) for rule in RULES]}, "test", "rules")
+
+def test_each_alert_fires_for_its_own_cause_alone(tmp_path):
+    harmless = {
+        'topocast_problems{kind="separate",severity="note"}': (1, 1),
+        'topocast_nodes{state="unplaced"}': (3, 3),
+    }
+    healthy = {name: (good, good) for name, good, _ in CAUSES.values()} | harmless
+    cases = [case(healthy | {name: (good, bad)}, [alert]) for alert, (name, good, bad) in CAUSES.items()]
+    check(tmp_path, {"rule_files": [str(ALERTS)], "tests": cases}, "test", "rules")
+
+
+def test_an_alert_fires_when_every_replica_of_one_installation_is_down(tmp_path):
+    first, second, other = (f'topocast_leader{{namespace="{name[0]}",pod="{name}"}}' for name in ("a1", "a2", "b1"))
+    down = {first: (1, "_"), second: (0, "_")}
+    never_seen = case({"up": (0, 0)}, ["TopocastDown"])
+    del never_seen["promql_expr_test"][0]
+    cases = [
+        case(down | {second: (0, 1)}, []),
+        case(down, ["TopocastDown"]),
+        case(down | {other: (1, 1)}, ["TopocastDown"]),
+        never_seen,
+    ]
+    check(tmp_path, {"rule_files": [str(ALERTS)], "tests": cases}, "test", "rules")
+
+
+def test_the_charts_rules_heed_only_their_own_release(tmp_path):
+    release = Release.render({"prometheusRule": {"enabled": True}, "serviceMonitor": {"enabled": True}})
+    (rules := tmp_path / "rules.yaml").write_text(yaml.safe_dump(release.one("PrometheusRule")["spec"]))
+
+    def of(service, series):
+        name, _, labels = series.removesuffix("}").partition("{")
+        return f'{name}{{namespace="{NAMESPACE}",service="{service}",{labels}}}'
+
+    leader = of(release.one("Service")["metadata"]["name"], "topocast_leader")
+    theirs = {of("other", name): (1, 1) for name, _, _ in CAUSES.values()}
+    cases = [case(theirs | {leader: (1, "_")}, ["TopocastDown"])]
+    for alert, (name, good, bad) in CAUSES.items():
+        cases.append(case(theirs | {leader: (1, 1)} | {of("topocast", name): (good, bad)}, [alert]))
+    check(tmp_path, {"rule_files": [str(rules)], "tests": cases}, "test", "rules")
 
 
 def test_the_dashboards_queries_parse(tmp_path):
@@ -60,8 +88,8 @@ def test_the_server_exposes_every_series_that_they_name(serve):
     sink = {"name": "slurm", "engine": "graph", "params": {"topologyConfigPath": "graph.json"}}
     server = serve({"provider": "test", "sinks": [sink]})
     server.settled()
-    exposed = {line.rpartition(" ")[0] for line in server.call("/metrics")[1].splitlines() if not line.startswith("#")}
-
-    assert {name for name, _, _ in CAUSES.values()} <= exposed
+    text = server.call("/metrics")[1]
+    # A family may have no series while all is well.
+    exposed = set(re.findall(r"^(?:# TYPE )?(topocast_\w+)", text, re.MULTILINE))
     named = set(re.findall(r"topocast_\w+", " ".join([*QUERIES, *(rule["expr"] for rule in RULES)])))
-    assert named <= {series.partition("{")[0] for series in exposed}
+    assert named <= exposed

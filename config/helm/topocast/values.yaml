@@ -27,6 +27,15 @@ config:
   # A Secret with the key `token`, which the API then asks for.
   tokenSecret: ""
 
+# What keeps an invalid config from being installed.
+validation:
+  # Checks names, keys and types while the chart is rendered.
+  enabled: true
+  # The names of the providers, engines and sources that plugins add to the image.
+  plugins: []
+  # Also runs `topocast validate` in a Job before each install and upgrade, which checks everything else.
+  hook: false
+
 # `qps` and `burst`.
 kubeClient: {}
 nfdNamespace: node-feature-discovery
@@ -124,6 +133,13 @@ serviceMonitor:
   namespace: ""
   labels: {}
   interval: 30s
+prometheusRule:
+  enabled: false
+  # Default: the release's.
+  namespace: ""
+  labels: {}
+  # PromQL matchers for this release's series, such as job="topocast". Default: the labels that serviceMonitor gives.
+  selector: ""
 networkPolicy:
   # Admits this release's own pods, the scraper's namespace and `extraIngress`.
   enabled: false

@@ -1,6 +1,8 @@
 # In Topograph's form: simulated GB200 Nodes, which have NVLink domains and no fabric.
 provider:
   name: infiniband-k8s
+  # Without this, the scan of a fabric that is not there would need attention for ever.
+  facets: [domains]
   params:
     nodeSelector: {mokka.nvidia.com/type: sgpu}
     accelerator:

@@ -16,8 +16,13 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 - {in: {{ $own }}, resources: [configmaps], verbs: [create]}
 - {in: {{ $own }}, resources: [configmaps], verbs: [get, update], name: {{ quote . }}}
 {{- end }}
+{{- with $config.statusConfigMap }}
+- {in: {{ $own }}, resources: [configmaps], verbs: [create]}
+- {in: {{ $own }}, resources: [configmaps], verbs: [list, watch, patch], name: {{ quote . }}}
+- {in: {{ $own }}, resources: [events], verbs: [get, create, patch]}
+{{- end }}
 
-{{- with .scanners }}
+{{- range .scanners }}
   {{- include "topocast.execGrants" . }}
   {{- /* For the default source. */}}
   {{- if and .named (not $.sources) }}
@@ -69,6 +74,10 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 
 {{- if $nodes }}
 - {resources: [nodes], verbs: [list, watch]}
+  {{- /* The API server takes the Events of a Node only in this namespace. */}}
+  {{- if $config.statusConfigMap }}
+- {in: default, resources: [events], verbs: [get, create, patch]}
+  {{- end }}
 {{- end }}
 {{- end }}
 

@@ -4,6 +4,10 @@ Every template starts from this.
 */}}
 {{- define "topocast.values" -}}
 {{- $v := .Values | toJson | fromJson }}
+{{- /* `helm upgrade --reuse-values` hides the defaults that are newer than the release. */}}
+{{- range $key, $default := dict "validation" (dict "enabled" true) "prometheusRule" dict }}
+  {{- if not (hasKey $v $key) }}{{ $_ := set $v $key $default }}{{ end }}
+{{- end }}
 {{- include "topocast.translate" $v }}
 {{- include "topocast.pipeline" (dict "v" $v "root" .) }}
 
@@ -64,6 +68,15 @@ Every template starts from this.
 {{- $v := .v }}
 {{- $all := default (list $v.provider) $v.providers }}
 {{- $_ := set $v "listsNodes" true }}
+{{- if and $v.providers (or (ne $v.provider.name "test") $v.provider.params $v.provider.facets) }}
+  {{- fail "provider and providers are both set; keep one" }}
+{{- end }}
+{{- /* Topograph's examples give a nodeSelector to providers that have no such parameter. */}}
+{{- if and (not $v.providers) $v.provider.params.nodeSelector }}
+  {{- with get (get (.root.Files.Get "files/config.schema.json" | fromJson) "$defs") (print "provider." $v.provider.name) }}
+    {{- $_ := set $v "ignoresSelector" (not (hasKey .properties "nodeSelector")) }}
+  {{- end }}
+{{- end }}
 {{- /* `enabled` has three states: true, false and unset. */}}
 {{- $enabled := toString $v.nodeDataBroker.enabled }}
 {{- $needing := list }}
@@ -86,7 +99,12 @@ Every template starts from this.
   {{- $_ := set . "params" (omit .params "serviceAccountKeysSecret" "workloadIdentityFederation") }}
   {{- if .credentialsPath }}
     {{- $_ := set $v "hasOwnCredentials" true }}
-    {{- if not (isAbs .credentialsPath) }}{{ $_ := set . "credentialsPath" (print "/etc/topograph/credentials/" .credentialsPath) }}{{ end }}
+    {{- if not (isAbs .credentialsPath) }}
+      {{- if not $v.config.credentialsSecret }}
+        {{- fail (printf "providers: the credentialsPath %s names a key of config.credentialsSecret, which is not set" .credentialsPath) }}
+      {{- end }}
+      {{- $_ := set . "credentialsPath" (print "/etc/topograph/credentials/" .credentialsPath) }}
+    {{- end }}
   {{- end }}
 {{- end }}
 {{- $_ := set $v "gcp" (default dict $v.gcp) }}
@@ -101,14 +119,15 @@ Every template starts from this.
   {{- $_ := set $v "provider" (merge (pick (concat $needing $helped $all | first) "name" "params") (pick $v.provider "creds")) }}
 {{- end }}
 
-{{- /* The DaemonSet in whose pods ibnetdiscover is run. */}}
+{{- /* The DaemonSets in whose pods ibnetdiscover is run. */}}
+{{- $_ := set $v "scanners" list }}
 {{- range $all }}
 {{- if and (eq .name "infiniband-k8s") (has "fabric" (default (list "fabric") .facets)) }}
   {{- $foreign := include "topocast.lower" (include "topocast.lower" .params | fromJson).broker | fromJson }}
   {{- $env := default dict $v.env }}
   {{- with coalesce $foreign.daemonset (ternary (include "topocast.brokerName" $.root) "" $runs) $env.NODE_DATA_BROKER_NAME }}
     {{- $named := coalesce $foreign.namespace $env.NODE_DATA_BROKER_NAMESPACE (ternary $.root.Release.Namespace "" $runs) }}
-    {{- $_ := set $v "scanners" (dict "in" (default $.root.Release.Namespace $named) "named" $named "daemonSet" .) }}
+    {{- $_ := set $v "scanners" (append $v.scanners (dict "in" (default $.root.Release.Namespace $named) "named" $named "daemonSet" .)) }}
   {{- end }}
 {{- end }}
 {{- end }}
@@ -127,14 +146,26 @@ Every template starts from this.
   {{- /* Naming any source turns the default ones off, so they are named too. */}}
   {{- $sources = list (dict "kind" "interval") }}
   {{- if not $nodes }}{{ $sources = append $sources (dict "kind" "nodes") }}{{ end }}
-  {{- with $v.scanners }}
+  {{- range $v.scanners }}
     {{- $brokers := dict "matchLabels" (dict "app.kubernetes.io/name" "node-data-broker") }}
     {{- $sources = append $sources (dict "kind" "pods" "params" (dict "namespace" .in "podSelector" $brokers)) }}
   {{- end }}
 {{- end }}
 {{- with $nodes }}{{ $sources = append $sources (dict "kind" "nodes" "params" .) }}{{ end }}
-{{- with $trigger.podSelector }}{{ $sources = append $sources (dict "kind" "pods" "params" (dict "podSelector" .)) }}{{ end }}
-{{- $_ := set $v "sources" $sources }}
+{{- with $selector := $trigger.podSelector }}
+  {{- /* Topograph watches these pods in every namespace. Where they are a sink's slurmd pods, its namespace is enough. */}}
+  {{- $watches := list }}
+  {{- range $v.sinks }}
+    {{- $params := include "topocast.lower" .params | fromJson }}
+    {{- if and (eq .engine "slinky") (eq (toJson $params.podselector) (toJson $selector)) }}
+      {{- $watches = append $watches (dict "namespace" $params.namespace "podSelector" $selector) }}
+    {{- end }}
+  {{- end }}
+  {{- range default (list (dict "podSelector" $selector)) $watches }}
+    {{- $sources = append $sources (dict "kind" "pods" "params" .) }}
+  {{- end }}
+{{- end }}
+{{- $_ := set $v "sources" (uniq $sources) }}
 {{- end }}
 
 {{- define "topocast.check" -}}
@@ -152,6 +183,9 @@ Every template starts from this.
 {{- end }}
 {{- if and .gcp.serviceAccountKeysSecret .gcp.workloadIdentityFederation }}
   {{- fail "provider.params has both serviceAccountKeysSecret and workloadIdentityFederation; keep one" }}
+{{- end }}
+{{- if and .prometheusRule.enabled (not .serviceMonitor.enabled) (not .prometheusRule.selector) }}
+  {{- fail "prometheusRule needs serviceMonitor.enabled, or a prometheusRule.selector that matches this release's series" }}
 {{- end }}
 {{- if and .provider.creds .config.credentialsSecret }}
   {{- fail "provider.creds and config.credentialsSecret are both set; keep one" }}
