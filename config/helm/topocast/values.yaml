@@ -76,6 +76,8 @@ rbac:
   create: true
   # Cluster-wide rules for plugins, and for HTTP requests that name other components.
   extraRules: []
+  # Lets `topocast prune`, run in the pod, remove what a removed sink left. Turn it off again afterwards.
+  prune: false
 
 service:
   type: ClusterIP

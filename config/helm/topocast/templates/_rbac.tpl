@@ -72,6 +72,14 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
   {{- end }}
 {{- end }}
 
+{{- if .rbac.prune }}
+- {resources: [nodes], verbs: [list, watch, patch]}
+- {group: nfd.k8s-sigs.io, resources: [nodefeatures, nodefeaturegroups], verbs: [list, delete]}
+- {group: kueue.x-k8s.io, resources: [topologies], verbs: [list, delete]}
+- {group: kai.scheduler, resources: [topologies], verbs: [list, delete]}
+- {group: topology.volcano.sh, resources: [hypernodes], verbs: [list, delete]}
+{{- end }}
+
 {{- if $nodes }}
 - {resources: [nodes], verbs: [list, watch]}
   {{- /* The API server takes the Events of a Node only in this namespace. */}}

@@ -1,0 +1,79 @@
+"""`topocast prune` after real sinks have written, on the real API server."""
+
+import json
+
+import yaml
+
+from tests.rig.helm import Release
+from tests.rig.provision import outside_file
+from tests.support.kube import CLIQUE, DOMAIN
+from tests.support.program import eventually, save, topocast
+
+WIRING = {"leaf": "a", "spine": "b", CLIQUE: "m.0"}
+PROVIDERS = [{"name": "kubernetes", "params": {"topologyLabels": ["leaf", "spine"]}}, {"name": "dra"}]
+
+
+def prune(folder, config, sink, *options, env=None):
+    path = save(folder / "pruning.yaml", yaml.safe_dump(config))
+    return topocast("prune", "--sink", sink, "-c", path, *options, env=env)
+
+
+def test_it_removes_only_its_own_installations_labels(cluster, serve, tmp_path):
+    pools = {"east": {"pool": "east", CLIQUE: "m.0"}, "west": {"pool": "west", CLIQUE: "m.1"}}
+    cluster.create_nodes(pools)
+    # What release 0.1.0 leaves, here for some third installation.
+    cluster.create_node("old", {DOMAIN: "m.2"}, {"topocast/k8s": DOMAIN})
+    configs = {}
+    for pool in pools:
+        sink = {"engine": "k8s", "params": {"nodeSelector": {"pool": pool}}}
+        configs[pool] = {"provider": "dra", "stateConfigMap": pool, "sinks": [sink]}
+        server = serve(configs[pool], name=pool)
+        server.settled()
+        server.stop()
+    before, mark, without = cluster.all_labels(), cluster.mark(), configs["east"] | {"sinks": []}
+
+    assert "still has the sink" in prune(tmp_path, configs["east"], "k8s", "--yes").stderr
+    listing = prune(tmp_path, without, "k8s").stdout
+    assert (f"node east\n- label {DOMAIN}=m.0\n" in listing, "marked 2 objects" in listing) == (True, True)
+    assert cluster.writes(mark) == []
+    assert prune(tmp_path, without, "k8s", "--yes").returncode == 0
+    assert (cluster.all_labels(), cluster.annotations("east")) == (before | {"east": pools["east"]}, {})
+
+
+def test_a_released_mark_is_understood_and_a_key_that_another_sink_lists_stays(cluster, tmp_path):
+    spec = "topology.slinky.slurm.net/spec"
+    marks = {"topocast/old": f"{DOMAIN},tier,{spec}", "topocast/new": "tier", spec: "default:block001"}
+    cluster.create_node("n", {DOMAIN: "m.0", "tier": "a", "other": "b"}, marks)
+    metadata = {"name": "slurm", "labels": {"topocast/sink": "old"}}
+    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    report = json.loads(prune(tmp_path, {"provider": "dra"}, "old", "--yes", "--json").stdout)
+    assert [one["target"] for one in report["leftovers"]] == ["node n"]
+    assert ("ConfigMap default/slurm stays" in report["notes"][0], "0.1.0" in report["notes"][1]) == (True, True)
+    assert (cluster.labels("n"), cluster.annotations("n")) == ({"tier": "a", "other": "b"}, {"topocast/new": "tier"})
+
+
+def test_under_the_charts_rights_hypernodes_go_from_the_top_and_a_shared_topology_stays(cluster, serve, tmp_path):
+    crds = ("kai.scheduler_topologies", "topology.volcano.sh_hypernodes")
+    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in crds))
+    cluster.create_nodes({f"n{n}": WIRING | {"leaf": f"leaf{n // 2}", CLIQUE: f"m.{n // 2}"} for n in range(4)})
+    sinks = [{"engine": "k8s"}, {"engine": "kai"}, {"engine": "volcano"}]
+    release = Release.install({"providers": PROVIDERS, "sinks": sinks})
+    user, env = release.identity(cluster)
+    server = serve(release.config() | {"http": {}}, env)
+    server.settled()
+    server.stop()
+    hypernodes, topologies = "/apis/topology.volcano.sh/v1alpha1/hypernodes", "/apis/kai.scheduler/v1alpha1/topologies"
+    tiers = {one["metadata"]["name"]: one["spec"]["tier"] for one in cluster.items(hypernodes)}
+
+    values = {"providers": PROVIDERS, "sinks": [{"engine": "k8s"}, {"name": "renamed", "engine": "kai"}]}
+    config = Release.install(values).config()
+    eventually(lambda: not cluster.allowed(user, "list", "hypernodes", "topology.volcano.sh"))
+    refused = prune(tmp_path, config, "volcano", env=env)
+    assert (refused.returncode, "rbac.prune" in refused.stderr) == (1, True)
+    Release.install(values | {"rbac": {"prune": True}})
+    eventually(lambda: cluster.allowed(user, "delete", "hypernodes", "topology.volcano.sh"))
+    mark = cluster.mark()
+    assert [prune(tmp_path, config, sink, "--yes", env=env).returncode for sink in ("volcano", "kai")] == [0, 0]
+    order = [tiers[event.name] for event in cluster.writes(mark, user=user)]
+    assert (len(set(order)) > 1, order) == (True, sorted(tiers.values(), reverse=True))
+    assert (cluster.items(hypernodes), len(cluster.items(topologies))) == ([], 1)
