@@ -34,7 +34,9 @@ def command(sink: str, config_path: Path | None, yes: bool, as_json: bool) -> No
         if not sink:
             raise InputError("--sink: give the name that the sink had in the config")
         if sink in (one.name or one.engine for one in config.settings.sinks):
-            raise InputError(f"{config.path} still has the sink {quoted(sink)}, which would write again; remove it first")
+            raise InputError(
+                f"{config.path} still has the sink {quoted(sink)}, which would write again; remove it first"
+            )
         found = run_with_clients(partial(_prune, config, sink, yes))
         if as_json:
             listed = [{"target": write.target, "change": write.describe()} for write in found.writes]

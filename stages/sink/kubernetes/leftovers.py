@@ -78,7 +78,9 @@ class _Owner:
         return [marks.annotation] * (marks.annotation in node.annotations) + [marks.legacy_annotation] * is_legacy
 
 
-async def find_leftovers(clients: Clients, marks: Marks, memory: Memory, kept: Collection[tuple[str, str]]) -> Leftovers:
+async def find_leftovers(
+    clients: Clients, marks: Marks, memory: Memory, kept: Collection[tuple[str, str]]
+) -> Leftovers:
     """`kept` has the API group and name of each Topology that a configured sink shares, whosever mark it bears."""
     result, nodes = Leftovers(), await node_cache(clients)
     await nodes.filled()
