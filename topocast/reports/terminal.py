@@ -20,7 +20,7 @@ Line = str | Sequence[tuple[str, str]]
 
 
 def print_lines(lines: Iterable[Line]) -> None:
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    coloured = is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
     def piece(text: str, style: str) -> str:
         text = printable(text)
@@ -37,6 +37,10 @@ def print_json(value: object) -> None:
     if not text.isascii() or "\x7f" in text:
         text = text.translate({ord(c): f"\\u{ord(c):04x}" for c in set(text) if printable(c) != c})
     click.echo(text.encode())
+
+
+def is_terminal() -> bool:
+    return sys.stdout.isatty()
 
 
 def can_draw_lines() -> bool:

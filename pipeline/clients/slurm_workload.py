@@ -1,0 +1,136 @@
+"""Slurm's nodes and jobs as they are now. Each function makes one call, whatever the cluster's size."""
+
+import os
+import re
+from functools import cache
+
+from msgspec import Struct
+
+from pipeline.clients.command import run_command
+from pipeline.clients.slurm import SCONTROL_SECONDS, scontrol
+from pipeline.errors import InputError, TopocastError
+from pipeline.model.hostlist import expand
+from pipeline.model.workload import BUSY, Job, NodeState
+from pipeline.text import one_line, quoted, some
+
+_UNHEALTHY = {
+    "DOWN": "down",
+    "DRAIN": "drained",
+    "FAIL": "failing",
+    "INVALID_REG": "down",
+    "ERROR": "down",
+    "FUTURE": "not in service",
+    "UNKNOWN": "not responding",
+}
+_TAKEN = {
+    "ALLOCATED": BUSY,
+    "MIXED": BUSY,
+    "COMPLETING": BUSY,
+    "MAINTENANCE": "reserved",
+    "MAINT": "reserved",
+    "RESERVED": "reserved",
+    "BLOCKED": "kept idle for an exclusive job",
+    "POWERING_DOWN": "powering down",
+    "REBOOT_ISSUED": "rebooting",
+}
+# A node that is off to save power, or is still booting, is not expected to respond.
+_POWER_STATES = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
+# Older versions write some flags as a trailing sign.
+_SIGNS = {"*": "NOT_RESPONDING", "~": "POWERED_DOWN", "#": "POWERING_UP", "%": "POWERING_DOWN", "$": "MAINT"}
+
+_JOB_ID = re.compile(r"[0-9]+(?:[_+][0-9]+)?").fullmatch
+# The name comes last, since it may hold anything.
+_JOB_FORMAT = "%A|%i|%T|%u|%N|%r|%j"
+_JOB_LINE = re.compile(r"^([0-9]+)\|([^|\n]+)\|([A-Z_]+)\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)", re.MULTILINE)
+_HOLDING_NODES = ("RUNNING", "CONFIGURING")
+
+
+class _Row(Struct, frozen=True, gc=False):
+    # Each task of an array and each part of a heterogeneous job has a number of its own, beside an ID such as 7_2.
+    number: str
+    id: str
+    state: str
+    user: str
+    nodes: str
+    reason: str
+    name: str
+
+    def job(self, warning: str = "") -> Job:
+        return Job(self.id, expand(self.nodes), self.name, self.user, warning)
+
+
+async def node_states(partition: str | None = None) -> dict[str, NodeState]:
+    """`partition` may name several, parted by commas."""
+    output = await scontrol("show", "nodes", "-o")
+    wanted = {name.strip() for name in (partition or "").split(",")} - {""}
+    has_partitions = " Partitions=" in output
+    states, known = {}, set[str]()
+    for line in output.split("\n"):
+        if not line.startswith("NodeName="):
+            continue
+        partitions = _field(line, " Partitions=").split(",")
+        known.update(partitions)
+        if not wanted or not wanted.isdisjoint(partitions):
+            healthy, obstacle = _judge(_field(line, " State="))
+            if has_partitions and partitions == [""]:
+                obstacle = obstacle or "in no partition"
+            states[_field(line, "NodeName=")] = NodeState(healthy, obstacle, _field(line, " NodeHostName="))
+    if unknown := wanted - known:
+        others = some(sorted(known - {""}), 20) or "none"
+        raise InputError(f"Slurm has no node in a partition {quoted(min(unknown))}; its partitions are: {others}")
+    return states
+
+
+def _field(line: str, key: str) -> str:
+    return line.partition(key)[2].partition(" ")[0]
+
+
+@cache
+def _judge(state: str) -> tuple[bool, str]:
+    flags = {*re.findall(r"[A-Z_]+", state), *(flag for sign, flag in _SIGNS.items() if sign in state)}
+    if fault := next((word for flag, word in _UNHEALTHY.items() if flag in flags), None):
+        return False, fault
+    if "NOT_RESPONDING" in flags and flags.isdisjoint(_POWER_STATES):
+        return False, "not responding"
+    return True, next((word for flag, word in _TAKEN.items() if flag in flags), "")
+
+
+async def running_jobs() -> list[Job]:
+    return [row.job() for row in await _squeue(f"--states={','.join(_HOLDING_NODES)}") if row.nodes]
+
+
+async def find_job(job_id: str) -> Job:
+    if not _JOB_ID(job_id):
+        raise InputError(f"{quoted(job_id)} is not a Slurm job ID, such as 1234, 1234_7 or 1234+1")
+    rows = await _squeue("--states=all", f"--jobs={job_id}")
+    if not rows:
+        raise InputError(
+            f"Slurm has no job {job_id}. If it has ended, give its nodes with --hosts; "
+            f"sacct -X -j {job_id} -o nodelist%200 lists them"
+        )
+    # The number of an array is also that of its last task, and squeue answers with every task.
+    row = next((row for row in rows if job_id in (row.number, row.id)), rows[0])
+    others = [other.id for other in rows if other is not row and other.state in _HOLDING_NODES]
+    parts = f"; its other running parts are {some(others)}" if others else ""
+    state = row.state.lower().replace("_", " ")
+    if row.state == "PENDING" or not row.nodes:
+        reason = f" ({one_line(row.reason)})" if row.reason not in ("", "None") else ""
+        raise InputError(f"job {job_id} is {state}{reason}, so it has no nodes{parts}")
+    if row.state not in _HOLDING_NODES:
+        return row.job(f"job {job_id} is not running ({state}); these are the nodes that it had{parts}")
+    return row.job(f"this is only {row.id}{parts}" if others else "")
+
+
+async def _squeue(*options: str) -> list[_Row]:
+    # People set such variables as SQUEUE_USERS in their profiles, and they would hide jobs.
+    for name in [name for name in os.environ if name.startswith("SQUEUE_")]:
+        del os.environ[name]
+    command = ["squeue", "--all", "--noheader", f"--format={_JOB_FORMAT}", *options]
+    reply = await run_command(command, timeout=SCONTROL_SECONDS)
+    if reply.code and "Invalid job id" in reply.stderr:
+        return []
+    text = reply.check().text
+    rows = [_Row(*fields) for fields in _JOB_LINE.findall(text)]
+    if text.strip() and not rows:
+        raise TopocastError(f"squeue did not print the columns that it was asked for; it said {quoted(text.strip())}")
+    return rows
