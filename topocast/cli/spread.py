@@ -108,9 +108,10 @@ async def _find(
 ) -> tuple[Site, Sequence[Job]]:
     site = await load_site(origin, named, clients)
     if question.hosts is not None:
-        if not question.hosts.strip():
-            raise InputError("--hosts is empty")
-        hosts = dict.fromkeys(listed_nodes(question.hosts), "")
+        try:
+            hosts = dict.fromkeys(listed_nodes(question.hosts), "")
+        except InputError as error:
+            raise InputError(f"--hosts: {str(error).removeprefix('--nodes: ')}") from error
         return replace(site, topology=in_scheduler_names(site.topology, hosts)), [Job("", list(hosts))]
 
     async def ask(scheduler: Scheduler) -> tuple[Site, Sequence[Job]]:

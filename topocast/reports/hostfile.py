@@ -13,6 +13,8 @@ from topocast.reports.outline import naturally
 
 # Places go by number, in the order of their first hosts. A group is the places of one domain or under one switch.
 _Group = frozenset[int]
+# The search for the best order of a tangle doubles in cost with each place.
+_MAX_SEARCHED = 9
 
 
 def ordered_hosts(topology: Topology, hosts: Iterable[str]) -> list[str]:
@@ -49,7 +51,8 @@ def _arrange(numbers: Collection[int], groups: Sequence[_Group], places: Sequenc
         covered = set[int]().union(*component)
         left -= covered
         if not (parts := _line_up(component)):
-            runs.append(_domains_first(covered, places))
+            is_small = len(covered) <= _MAX_SEARCHED
+            runs.append(_best_order(covered, places) if is_small else _domains_first(covered, places))
             continue
         run = []
         for part in parts if min(parts[0]) <= min(parts[-1]) else reversed(parts):
@@ -94,8 +97,30 @@ def _line_up(component: Sequence[_Group]) -> list[_Group] | None:
     return parts
 
 
+def _best_order(numbers: Collection[int], places: Sequence[Place]) -> list[int]:
+    """For a small tangle: the fewest crossings between domains, then between leaves, and so on up (Held-Karp)."""
+    depth = max(len(places[number].path) for number in numbers)
+
+    def cost(one: Place, other: Place) -> int:
+        total = int(one.domain != other.domain)
+        for tier in range(depth):
+            total = total * len(numbers) + (one.path[tier : tier + 1] != other.path[tier : tier + 1])
+        return total
+
+    costs = {a: {b: cost(places[a], places[b]) for b in numbers} for a in numbers}
+    # By the places visited and the last of them, the cheapest way there.
+    ways = {(frozenset([number]), number): (0, [number]) for number in numbers}
+    for _ in range(len(numbers) - 1):
+        shorter, ways = ways, {}
+        for (visited, last), (total, order) in shorter.items():
+            for number in costs.keys() - visited:
+                key, way = (visited | {number}, number), (total + costs[last][number], [*order, number])
+                ways[key] = min(way, ways.get(key, way))
+    return min(ways.values())[1]
+
+
 def _domains_first(numbers: Collection[int], places: Sequence[Place]) -> list[int]:
-    """For wiring that no order suits at every level. NVLink matters most, so domains stay whole and switches yield."""
+    """For a large tangle, which no order suits at every level. NVLink matters most, so domains stay whole."""
     domains: dict[str | int, list[int]] = {}
     for number in sorted(numbers):
         domains.setdefault(places[number].domain or number, []).append(number)

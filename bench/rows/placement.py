@@ -1,0 +1,95 @@
+"""`capacity` and `spread` on a large, busy cluster. The schedulers are stand-ins that answer from memory."""
+
+import json
+import os
+import random
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+
+from bench import workloads
+from bench.cluster import name_of, slurmd_pod
+from bench.figures import Figure, bounded, count
+from bench.programs import TOPOCAST, run
+from bench.rows.commands import saved
+from bench.sizes import Size
+from bench.stand_in import standing_in
+from pipeline.clients.kubernetes.stream import PAGE_SIZE
+from pipeline.model.hostlist import compress
+
+_JOB_NODES = 4
+_NODE_LINE = (
+    "NodeName={name} Arch=aarch64 CoresPerSocket=72  CPUAlloc=0 CPUEfctv=144 CPUTot=144 CPULoad=0.00 "
+    "AvailableFeatures=gb200 ActiveFeatures=gb200 Gres=gpu:4(S:0-1) NodeAddr={name} NodeHostName={name} "
+    "Version=26.05.5 OS=Linux 6.8.0 #1 SMP RealMemory=983040 AllocMem=0 FreeMem=900000 Sockets=2 Boards=1 "
+    "State={state} ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A Partitions=all,gpu  "
+    "BootTime=2026-01-01T00:00:00 SlurmdStartTime=2026-01-01T00:00:00 LastBusyTime=2026-01-01T00:00:00 "
+    "ResumeAfterTime=None CfgTRES=cpu=144,mem=960G,billing=144,gres/gpu=4 AllocTRES= CurrentWatts=0 AveWatts=0\n"
+)
+
+
+async def measure(size: Size, folder: Path) -> list[Figure]:
+    nodes = size.traced_nodes
+    model = saved(folder / "model.yaml", workloads.model(nodes))
+    # A fifth as many jobs as nodes, scattered at random. They leave a fifth of the nodes free.
+    busy = random.Random(nodes).sample(range(nodes), nodes // 5 * _JOB_NODES)
+    jobs = [busy[start : start + _JOB_NODES] for start in range(0, len(busy), _JOB_NODES)]
+
+    async def commands(scheduler: str, env: Mapping[str, str], calls: Callable[[], int], *most: int) -> list[Figure]:
+        figures = []
+        for command, expected in zip(("capacity", "spread"), most, strict=True):
+            arguments, before = [TOPOCAST, command, model, "--scheduler", scheduler, "--json"], calls()
+            report = json.loads((await run(folder, *arguments, env=env)).output)
+            name = f"{command}, {scheduler}, {nodes:,} nodes, {len(jobs):,} jobs"
+            found = report["total"]["free"] if command == "capacity" else len(report["jobs"])
+            figures += [
+                count(f"{name}: calls and pages", calls() - before, expected),
+                count(f"{name}: miscounted", abs(found - (nodes - len(busy) if command == "capacity" else len(jobs)))),
+            ]
+            figures += await _timed(size, folder, name, arguments, env)
+        return figures
+
+    env, log = _slurm(folder, nodes, jobs), folder / "calls"
+    figures = await commands("slurm", env, lambda: len(log.read_text().split()), 1, 1)
+    everything = [TOPOCAST, "spread", model, "--hosts", compress(map(name_of, range(nodes))), "--format", "hostfile"]
+    figures += await _timed(size, folder, f"hostfile, {nodes:,} nodes", everything, env)
+    async with standing_in(folder) as server:
+        server.populate(nodes)
+        container = {"name": "main", "resources": {"limits": {"nvidia.com/gpu": "4"}}}
+        for index, job in enumerate(jobs):
+            for number in job:
+                pod = slurmd_pod(number)
+                pod["metadata"]["labels"], pod["spec"]["containers"] = {"job-name": f"job{index}"}, [container]
+                server.collections["/api/v1/pods"].store(pod)
+        node_pages, pod_pages = -(-nodes // PAGE_SIZE), -(-len(busy) // PAGE_SIZE)
+        figures += await commands("kubernetes", server.env, lambda: len(server.calls), node_pages + pod_pages, pod_pages)
+    return figures
+
+
+async def _timed(
+    size: Size, folder: Path, name: str, arguments: Sequence[object], env: Mapping[str, str]
+) -> list[Figure]:
+    runs = [await run(folder, *arguments, env=env) for _ in range(size.slow_runs)]
+    return [
+        bounded(name, median(one.seconds for one in runs), "s", 1),
+        bounded(f"{name}: peak", median(one.megabytes for one in runs), "MB", 150),
+    ]
+
+
+def _slurm(folder: Path, nodes: int, jobs: Sequence[Sequence[int]]) -> dict[str, str]:
+    busy = {number for job in jobs for number in job}
+    answers = {
+        "scontrol": (
+            _NODE_LINE.format(name=name_of(number), state="ALLOCATED" if number in busy else "IDLE")
+            for number in range(nodes)
+        ),
+        "squeue": (
+            f"{number}|{number}|RUNNING|ada|{compress(map(name_of, job))}|None|train\n"
+            for number, job in enumerate(jobs, 1)
+        ),
+    }
+    calls = saved(folder / "calls", [])
+    for program, lines in answers.items():
+        answer = saved(folder / f"{program}.txt", lines)
+        saved(folder / program, [f"#!/bin/sh\necho {program} >>'{calls}'\nexec cat '{answer}'\n"]).chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}

@@ -1,0 +1,36 @@
+"""Runs `capacity` and `spread` in this process, on a topology saved as a snapshot."""
+
+import gc
+import json
+
+import msgspec
+from click.testing import CliRunner
+
+from pipeline.runtime.messages import Snapshot
+from topocast.cli import cli
+from topocast.reports.snapshot import Sight
+
+
+class Asker:
+    def __init__(self, folder, topology):
+        self.path = folder / "snapshot.json"
+        self.path.write_bytes(msgspec.json.encode(Sight(Snapshot(1, topology)).document()))
+
+    def run(self, command, *options):
+        try:
+            return CliRunner().invoke(cli, [command, str(self.path), *map(str, options)], catch_exceptions=False)
+        finally:
+            gc.enable()
+
+    def json(self, command, *options):
+        result = self.run(command, *options, "--json")
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
+
+    def error(self, command, *options, code=2):
+        result = self.run(command, *options)
+        assert (result.exit_code, result.stdout) == (code, ""), result.output
+        return result.stderr
+
+    def fitting_domains(self, size):
+        return [fit["name"] for fit in self.json("capacity", "--fit", size)["fits"] if fit["level"] == "domain"]
