@@ -62,7 +62,9 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
                 pod["metadata"]["labels"], pod["spec"]["containers"] = {"job-name": f"job{index}"}, [container]
                 server.collections["/api/v1/pods"].store(pod)
         node_pages, pod_pages = -(-nodes // PAGE_SIZE), -(-len(busy) // PAGE_SIZE)
-        figures += await commands("kubernetes", server.env, lambda: len(server.calls), node_pages + pod_pages, pod_pages)
+        figures += await commands(
+            "kubernetes", server.env, lambda: len(server.calls), node_pages + pod_pages, pod_pages
+        )
     return figures
 
 

@@ -204,7 +204,9 @@ def test_spread_finds_a_jobs_pods(ask, cluster):
     assert "are pending" in ask.error("spread", "--pods", "job-name=next")
     assert "no pod matches" in ask.error("spread", "--pods", "job-name=none")
     assert "is not a label selector" in ask.error("spread", "--pods", "a b c")
-    assert ask.json("capacity", "--selector", "rack=rack1")["domains"] == {"rack1": {"nodes": 4, "healthy": 4, "free": 2}}
+    assert ask.json("capacity", "--selector", "rack=rack1")["domains"] == {
+        "rack1": {"nodes": 4, "healthy": 4, "free": 2}
+    }
 
 
 def test_only_a_claim_on_a_gpu_takes_a_node(ask, cluster):

@@ -43,7 +43,10 @@ def states(fake_command):
     [
         *((state, 4, 4) for state in ("IDLE+CLOUD+POWERED_DOWN", "IDLE+NOT_RESPONDING+POWERING_UP", "IDLE~")),
         *((state, 4, 3) for state in ("MIXED", "IDLE+COMPLETING", "IDLE+RESERVED", "IDLE+POWERING_DOWN", "ALLOCATED#")),
-        *((state, 3, 3) for state in ("MIXED+DRAIN", "DOWN+POWERED_DOWN", "IDLE+NOT_RESPONDING", "IDLE*", "FUTURE", "")),
+        *(
+            (state, 3, 3)
+            for state in ("MIXED+DRAIN", "DOWN+POWERED_DOWN", "IDLE+NOT_RESPONDING", "IDLE*", "FUTURE", "")
+        ),
     ],
 )
 def test_a_slurm_state_is_free_taken_or_unhealthy(ask, states, state, healthy, free):
@@ -62,9 +65,14 @@ def test_fits_come_tightest_first_and_widen_only_when_they_must(ask, states):
     assert fits(6) == [("tier-1", "s1", 7)]
     assert fits(8, "--segment", 4) == [("tier-2", "core", 8)]
     assert fits(12, "--segment", 4) == fits(13) == []
-    assert "No domain has room. The nearest is C, which is 1 short (down: c1)." in ask.run("capacity", "--fit", 6).stdout
+    assert (
+        "No domain has room. The nearest is C, which is 1 short (down: c1)." in ask.run("capacity", "--fit", 6).stdout
+    )
     assert "No domain is that large: the largest has 6." in ask.run("capacity", "--fit", 13).stdout
-    assert "room for 2 segments of 4, each in one domain, which leaves 4 free" in ask.run("capacity", "--segment", 4).stdout
+    assert (
+        "room for 2 segments of 4, each in one domain, which leaves 4 free"
+        in ask.run("capacity", "--segment", 4).stdout
+    )
 
 
 def test_a_terminal_gets_bars_and_faults_are_marked(ask, states, monkeypatch):
@@ -110,7 +118,7 @@ def test_spread_names_the_spans_the_stragglers_and_the_cure(ask):
     assert "--segment=4" in advice
     assert "--switches=2" in advice
     assert "podset-preferred-topology: accelerator.topograph.run/domain" in advice
-    assert not ask.json("spread", "--hosts", "c[1-6],a1")["advice"]
+    assert not ask.json("spread", "--hosts", "a[1-4],b[1-3]")["advice"]
 
 
 @pytest.mark.parametrize(
@@ -132,9 +140,13 @@ def test_an_unplaced_node_is_named_and_never_dropped_from_a_hostfile(ask):
 
 def test_running_jobs_are_listed_worst_first(ask, fake_command, monkeypatch):
     rows = ["1|1|RUNNING|ada|c[1-4]|None|tidy", "2|2|RUNNING|bo|a2,c5|None|a|b", "3|3|RUNNING|cy|a3,b1|None|x"]
-    fake_command("squeue", "[ -n \"$SQUEUE_USERS\" ] || cat <<END\n" + "\n".join(rows) + "\nEND")
+    fake_command("squeue", '[ -n "$SQUEUE_USERS" ] || cat <<END\n' + "\n".join(rows) + "\nEND")
     monkeypatch.setenv("SQUEUE_USERS", "me")
-    assert [(job["job"], job["name"]) for job in ask.json("spread")["jobs"]] == [("2", "a|b"), ("3", "x"), ("1", "tidy")]
+    assert [(job["job"], job["name"]) for job in ask.json("spread")["jobs"]] == [
+        ("2", "a|b"),
+        ("3", "x"),
+        ("1", "tidy"),
+    ]
 
 
 def test_domains_past_the_limit_share_one_series(monkeypatch):

@@ -52,7 +52,7 @@ def _arrange(numbers: Collection[int], groups: Sequence[_Group], places: Sequenc
         left -= covered
         if not (parts := _line_up(component)):
             is_small = len(covered) <= _MAX_SEARCHED
-            runs.append(_best_order(covered, places) if is_small else _domains_first(covered, places))
+            runs.append(_best_order(covered, places) if is_small else _joined_greedily(covered, places))
             continue
         run = []
         for part in parts if min(parts[0]) <= min(parts[-1]) else reversed(parts):
@@ -119,24 +119,27 @@ def _best_order(numbers: Collection[int], places: Sequence[Place]) -> list[int]:
     return min(ways.values())[1]
 
 
-def _domains_first(numbers: Collection[int], places: Sequence[Place]) -> list[int]:
-    """For a large tangle, which no order suits at every level. NVLink matters most, so domains stay whole."""
+def _joined_greedily(numbers: Collection[int], places: Sequence[Place]) -> list[int]:
+    """For a large tangle. Each domain is one run, and runs are joined end to end at the lowest switch that they share."""
     domains: dict[str | int, list[int]] = {}
-    for number in sorted(numbers):
+    for number in sorted(numbers, key=lambda number: (places[number].path[::-1], number)):
         domains.setdefault(places[number].domain or number, []).append(number)
-
-    def from_root(number: int) -> SwitchPath:
-        return places[number].path[::-1]
-
-    def usual_path(members: list[int]) -> SwitchPath:
-        return Counter(map(from_root, members)).most_common(1)[0][0]
-
-    def closeness(number: int, others: Sequence[int]) -> int:
-        return max((len(set(places[number].path).intersection(places[other].path)) for other in others), default=0)
-
-    row = sorted(domains.values(), key=usual_path)
-    order: list[int] = []
-    for members, following in zip(row, [*row[1:], []], strict=True):
-        # A domain starts near where the last one ended, and ends near the next.
-        order += sorted(members, key=lambda n: (-closeness(n, order[-1:]), closeness(n, following), from_root(n)))
-    return order
+    runs = list(domains.values())
+    for tier in range(max(len(places[number].path) for number in numbers)):
+        switch_of = {number: places[number].path[tier : tier + 1] for number in numbers}
+        for switch in sorted(set(switch_of.values())):
+            inside, arriving, others = list[int](), [], []
+            for run in runs:
+                starts, ends = switch_of[run[0]] == switch, switch_of[run[-1]] == switch
+                if starts and ends:
+                    inside += run
+                elif starts or ends:
+                    arriving.append(run if ends else run[::-1])
+                else:
+                    others.append(run)
+            while inside or arriving:
+                before, after, *arriving = [*arriving, *([] for _ in range(2 - len(arriving)))]
+                others.append([*before, *inside, *reversed(after)])
+                inside = []
+            runs = others
+    return [number for run in runs for number in run]
