@@ -75,6 +75,8 @@ def test_capacity_agrees_with_sinfo_and_a_job_fits_when_slurm_would_start_it(ask
         for name, fate in fates.items():
             if fate not in ("job", "idle") or (fate == "job" and chance.random() < 0.3):
                 set_state(slurm, name, "drain" if fate == "job" else fate)
+        # A job whose node is drained as it boots goes back into the queue, and would delay every later start.
+        slurm.run("scancel", "--state=PENDING", "--user=root")
         told = dict(map(str.split, slurm.run("sinfo", "-h", "-N", "-o", "%N %T").stdout.splitlines()))
 
         def counted(names, *states):

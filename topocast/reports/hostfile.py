@@ -4,10 +4,8 @@ Sorting by path is not enough, since domains and switches need not nest. With ra
 straddles two leaves has to come between them. This is the consecutive-ones problem, solved here by overlap components.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from pipeline.model.facet import SwitchPath
 from pipeline.model.topology import Place, Topology
 from topocast.reports.outline import naturally
 
@@ -120,7 +118,7 @@ def _best_order(numbers: Collection[int], places: Sequence[Place]) -> list[int]:
 
 
 def _joined_greedily(numbers: Collection[int], places: Sequence[Place]) -> list[int]:
-    """For a large tangle. Each domain is one run, and runs are joined end to end at the lowest switch that they share."""
+    """For a large tangle. Each domain is one run, and runs are joined end to end at their lowest shared switch."""
     domains: dict[str | int, list[int]] = {}
     for number in sorted(numbers, key=lambda number: (places[number].path[::-1], number)):
         domains.setdefault(places[number].domain or number, []).append(number)
@@ -138,7 +136,7 @@ def _joined_greedily(numbers: Collection[int], places: Sequence[Place]) -> list[
                 else:
                     others.append(run)
             while inside or arriving:
-                before, after, *arriving = [*arriving, *([] for _ in range(2 - len(arriving)))]
+                before, after = (arriving.pop() if arriving else [] for _ in range(2))
                 others.append([*before, *inside, *reversed(after)])
                 inside = []
             runs = others
