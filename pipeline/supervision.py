@@ -75,6 +75,8 @@ async def keep_running(
 
 async def compute(step: Callable[[], T], *, size: int) -> T:
     """Run a pure step over `size` nodes, off the event loop if it is long enough to stall probes and the lease."""
-    if size < _INLINE_NODES:
-        return step()
+    return step() if size < _INLINE_NODES else await in_thread(step)
+
+
+async def in_thread(step: Callable[[], T]) -> T:
     return await anyio.to_thread.run_sync(step, abandon_on_cancel=True)

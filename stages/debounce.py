@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from pipeline.runtime.messages import Batch, Trigger
 from pipeline.telemetry.stage import STAGE_SECONDS
-from pipeline.telemetry.tracing import MAX_LINKS, LinkBudget, Span, SpanRef
+from pipeline.telemetry.tracing import MAX_LINKS, Attributes, LinkBudget, Span, SpanRef
 
 MAX_REASONS = 8
 # This stage empties its channel at once, so that only has to hold what sources say in one turn of the event loop.
@@ -80,7 +80,7 @@ async def debounce(
 
 
 async def _hand_over(burst: _Burst, outbox: MemoryObjectSendStream[Batch]) -> None:
-    attributes = {"topocast.triggers": burst.triggers}
+    attributes: Attributes = {"topocast.triggers": burst.triggers, "topocast.reasons": burst.reasons}
     span = Span("topocast.debounce", links=burst.links, attributes=attributes, start_ns=burst.began_ns)
     batch = Batch(burst.reasons, burst.triggers, span.ref, burst.providers)
     try:

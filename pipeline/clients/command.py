@@ -1,5 +1,6 @@
 """Runs other programs: no shell, a deadline, a cap on output, and no child left behind."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -13,6 +14,8 @@ from msgspec import Struct
 
 from pipeline.errors import TopocastError, sole_error
 from pipeline.reading.duration import format_duration
+from pipeline.secrets import redact
+from pipeline.telemetry.tracing import child_span
 from pipeline.text import one_line
 
 MAX_OUTPUT_BYTES = 128 << 20
@@ -44,13 +47,24 @@ async def run_command(
 ) -> Completed:
     """Raises `TopocastError` if the program cannot start, hangs or floods. The exit code is the caller's to judge."""
     title = " ".join(arguments[:2])
+    with child_span("topocast.command", {"topocast.command": redact(" ".join(arguments))[:200]}) as span:
+        done = await _run(arguments, title, timeout, limit, env)
+        if span:
+            span.note("topocast.exit_code", done.code)
+        return done
+
+
+async def _run(
+    arguments: Sequence[str], title: str, timeout: float, limit: int, env: Mapping[str, str] | None
+) -> Completed:
     try:
         process = await anyio.open_process(
             arguments, stdin=subprocess.DEVNULL, env=os.environ | dict(env or {}), start_new_session=True
         )
     except OSError as error:
-        message = f"cannot run {arguments[0]}: {error.strerror}; install it, or add its folder to env.PATH"
-        raise TopocastError(message, transient=False) from error
+        is_missing = error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR)
+        advice = "; install it, or add its folder to env.PATH" if is_missing else ""
+        raise TopocastError(f"cannot run {arguments[0]}: {error.strerror}{advice}", transient=not is_missing) from error
     stdout, stderr = bytearray(), bytearray()
 
     async def collect(stream: ByteReceiveStream | None, into: bytearray) -> None:

@@ -55,6 +55,15 @@ def if_empty(meaning: object) -> Meta:
     return Meta(extra={"if_empty": meaning})
 
 
+def refuse_dry_run(key: str, where: str) -> None:
+    """Any other unknown key is a warning, but whoever wrote this one expects that nothing is written."""
+    from difflib import SequenceMatcher
+
+    letters = re.sub("[^a-z]", "", key[:40].lower())
+    if "dryrun" in letters or letters == "dry" or SequenceMatcher(None, letters, "dryrun").ratio() >= 0.8:
+        raise _at(_join(where, key), "is not read here; write dryRun: true in a sink of the config, beside its engine")
+
+
 def convert(
     value: Any, shape: type[T], where: str = "", unknown: list[str] | None = None, *, secret: bool = False
 ) -> T:
@@ -230,6 +239,9 @@ class _Converter:
 
     def _note_unknown(self, key: str, info: inspect.StructType, where: str) -> None:
         known = [field.encode_name for field in info.fields]
+        # Where parameters are read only in part, a key may be known to the rest.
+        if self._unknown is not None or "params" in known or "engine" in known:
+            refuse_dry_run(key, where)
         strict = info.forbid_unknown_fields
         if strict or (self._unknown is not None and len(self._unknown) < 100):
             close = nearest(key, known)

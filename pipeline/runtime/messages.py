@@ -121,6 +121,7 @@ class Snapshot(Struct, frozen=True):
     # Seconds since the epoch.
     published: float = 0.0
     trace_id: str = ""
+    cause: str = ""
     # False for one from the saved state, until a provider has answered in this process. It may be far out of date.
     confirmed: bool = True
 
@@ -134,6 +135,7 @@ class Hold(Struct, frozen=True):
     # All that accepting it would publish.
     changes: Changes
     cause: str = ""
+    since: float = 0.0
 
 
 class Outcome(Struct, frozen=True):

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import anyio
 import msgspec
 
 from pipeline.clients.files import read_if_present, replace_file
-from pipeline.errors import Failure, InputError
+from pipeline.errors import Failure, InputError, TopocastError
+from pipeline.runtime.history import History
 from pipeline.runtime.stored_snapshot import FEED, StoredSnapshot
 from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
@@ -33,6 +34,21 @@ class Backend(Protocol):
         """Keep `data`, which cannot be used, where no later write reaches it. Returns where."""
 
 
+class Server(msgspec.Struct, frozen=True):
+    url: str
+    # The lease that it shares with its replicas, if it has any.
+    lease: str
+    # What its `/healthz` gives in a header: the lease, or else something that only this process has.
+    id: str
+
+
+@runtime_checkable
+class Claimable(Protocol):
+    """A backend that has no lock of its own."""
+
+    async def claim(self, server: Server) -> None: ...
+
+
 class FileBackend:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -41,7 +57,13 @@ class FileBackend:
         return str(self.path)
 
     async def read(self) -> bytes | None:
-        return await read_if_present(self.path, MAX_STATE_BYTES)
+        try:
+            return await read_if_present(self.path, MAX_STATE_BYTES)
+        except TopocastError as error:
+            # A path below a plain file can hold no state, now or later.
+            if error.__cause__ and isinstance(error.__cause__.__cause__, NotADirectoryError):
+                return None
+            raise
 
     async def write(self, data: bytes) -> None:
         await replace_file(self.path, data, make_folder=True)
@@ -64,12 +86,15 @@ class _Document(_Header):
 class StateStore:
     """With no backend it remembers for the life of the process. A backend's trouble is a warning, never fatal."""
 
-    def __init__(self, backend: Backend | None = None, *, read_only: bool = False) -> None:
+    def __init__(
+        self, backend: Backend | None = None, *, history: History | None = None, read_only: bool = False
+    ) -> None:
+        self.history = history or History()
         self._backend = backend
         self._read_only = read_only
         self._sections: dict[str, msgspec.Raw] = {}
         self._lock = anyio.Lock()
-        self._loaded = False
+        self.is_loaded = False
         self._unsaved = False
         self.error: str | None = None
 
@@ -79,8 +104,17 @@ class StateStore:
     async def load(self) -> None:
         """Start again from what the backend holds, which another replica may have written."""
         async with self._lock:
-            self._sections, self._loaded, self._unsaved = {}, False, False
+            self._sections, self.is_loaded, self._unsaved = {}, False, False
             self._report("read", await attempt(self._read, what=f"reading {self._backend}", timeout=_DEADLINE))
+            if self.is_loaded and not self._read_only:
+                await self.history.open()
+
+    async def claim(self, server: Server) -> None:
+        """Say which server uses the state. Raises if another one does."""
+        if isinstance(self._backend, Claimable):
+            await self._backend.claim(server)
+            self._unsaved |= not server.lease
+            await self.flush()
 
     async def flush(self) -> None:
         """Save what is unsaved."""
@@ -115,11 +149,11 @@ class StateStore:
             except InputError as error:
                 aside = None if self._read_only else await self._backend.set_aside(data)
                 log.warning("starting without the saved state", cause=str(error), state=str(self._backend), kept=aside)
-        self._loaded = True
+        self.is_loaded = True
 
     async def _write(self) -> None:
         # State that could not be read is never written over unseen.
-        if not self._loaded:
+        if not self.is_loaded:
             await self._read()
         sections = dict(self._sections)
         if self._backend:
@@ -129,7 +163,7 @@ class StateStore:
     def _report(self, verb: str, failure: Failure | None) -> None:
         error = failure.message if failure else None
         if error and error != self.error:
-            log.warning(f"the state cannot be {verb}, so guards and names will not survive a restart", error=error)
+            log.warning(f"the state cannot be {verb}", error=error)
         self.error = error
 
 

@@ -23,9 +23,13 @@ class Health(Struct, kw_only=True, rename="camel"):
     error: str | None = None
     updated: float | None = None
     last_success: float | None = None
+    # When it came into this state.
+    since: float | None = None
 
     def set(self, state: State, error: str | None = None) -> None:
-        self.state, self.error, self.updated = state, error, time.time()
+        now = time.time()
+        self.since = self.since if self.since and state == self.state else now
+        self.state, self.error, self.updated = state, error, now
         if state in ("ok", "degraded"):
             self.last_success = self.updated
 
@@ -35,6 +39,14 @@ class DiscoveryHealth(Health, kw_only=True, rename="camel"):
     # The ID of the change that is held.
     change: str | None = None
     providers: dict[str, Health] = {}
+
+
+class Contest(Struct, frozen=True):
+    """Another writer keeps undoing a sink's writes. It counts as over at `until`, unless it goes on."""
+
+    target: str
+    since: float
+    until: float
 
 
 class SinkHealth(Health, kw_only=True, rename="camel"):
@@ -49,6 +61,7 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     planned: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     attention: tuple[str, ...] = ()
+    contested: Contest | None = None
 
 
 class Revision(Struct, frozen=True):
@@ -58,6 +71,7 @@ class Revision(Struct, frozen=True):
     changes: Changes
     published: float
     trace_id: str
+    cause: str = ""
 
 
 class Board:
@@ -68,6 +82,8 @@ class Board:
     def reset(self) -> None:
         self.sources: dict[str, Health] = {}
         self.discovery = DiscoveryHealth()
+        # For each provider that is being asked: since when, and the seconds that it usually takes.
+        self.discovering: dict[str, tuple[float, float]] = {}
         self.sinks: dict[str, SinkHealth] = {}
         self.snapshot: Snapshot | None = None
         # What the last discovery saw, kept only while nothing is published: its reasons say why.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.telemetry.metrics import Metric
-from pipeline.telemetry.tracing import Attributes, Span, SpanRef, current_trace_id
+from pipeline.telemetry.tracing import Attributes, Span, SpanRef, current_span, current_trace_id
 
 STAGE_SECONDS = Metric(
     "Histogram",
@@ -19,11 +19,12 @@ STAGE_SECONDS = Metric(
 @contextmanager
 def stage_span(stage: str, parent: SpanRef, attributes: Attributes | None = None) -> Iterator[Span]:
     span = Span(f"topocast.{stage}", parent, attributes=attributes)
-    token = current_trace_id.set(span.ref.trace_id)
+    token, span_token = current_trace_id.set(span.ref.trace_id), current_span.set(span)
     started = time.perf_counter()
     try:
         yield span
     finally:
         STAGE_SECONDS.record(time.perf_counter() - started, stage)
         current_trace_id.reset(token)
+        current_span.reset(span_token)
         span.end()

@@ -10,15 +10,19 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from pipeline.errors import Failure
+from pipeline.errors import Failure, InputError, TopocastError
 
 if TYPE_CHECKING:
     from opentelemetry import trace
+    from opentelemetry.sdk.trace.export import SpanExporter
 
 MAX_LINKS = 16
+# A sink may patch thousands of Nodes, and a trace with a span for each is of no use.
+MAX_CHILDREN = 64
 _FLUSH_SECONDS = 1.5
 
-Attributes = Mapping[str, str | int | bool]
+Attribute = str | int | bool | Sequence[str]
+Attributes = Mapping[str, Attribute]
 
 current_trace_id: ContextVar[str | None] = ContextVar("current_trace_id", default=None)
 _tracer: "trace.Tracer | None" = None
@@ -42,6 +46,7 @@ class Span:
         start_ns: int | None = None,
     ) -> None:
         self._span: trace.Span | None = None
+        self.children, self.has_ended = 0, False
         if _tracer is None:
             self.ref = parent or SpanRef(f"{getrandbits(128):032x}")
             return
@@ -56,7 +61,7 @@ class Span:
         own = self._span.get_span_context()
         self.ref = SpanRef(f"{own.trace_id:032x}", own)
 
-    def note(self, key: str, value: str | int | bool) -> None:
+    def note(self, key: str, value: Attribute) -> None:
         if self._span:
             self._span.set_attribute(key, value)
 
@@ -67,8 +72,31 @@ class Span:
             self._span.set_status(StatusCode.ERROR, failure.message)
 
     def end(self) -> None:
+        self.has_ended = True
         if self._span:
             self._span.end()
+
+
+current_span: ContextVar[Span | None] = ContextVar("current_span", default=None)
+
+
+@contextmanager
+def child_span(name: str, attributes: Attributes | None = None) -> Iterator[Span | None]:
+    """A span under the one that this task is working in. Outside a stage, or with no tracer, there is none."""
+    if _tracer is None or not (parent := current_span.get()) or parent.has_ended or parent.children >= MAX_CHILDREN:
+        yield None
+        return
+    parent.children += 1
+    span = Span(name, parent.ref, attributes=attributes)
+    token = current_span.set(span)
+    try:
+        yield span
+    except TopocastError as error:
+        span.fail(Failure.of(error))
+        raise
+    finally:
+        current_span.reset(token)
+        span.end()
 
 
 class LinkBudget:
@@ -104,21 +132,40 @@ def _wanted(environ: Mapping[str, str]) -> bool:
     return bool(endpoint) or "otlp" in exporter
 
 
+def _exporter(environ: Mapping[str, str]) -> "SpanExporter":
+    from importlib import import_module
+
+    variables = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+    variable = next((name for name in variables if environ.get(name, "").strip()), variables[-1])
+    protocol = environ.get(variable, "").strip().lower() or "http/protobuf"
+    if not (transport := {"http/protobuf": "http", "grpc": "grpc"}.get(protocol)):
+        raise InputError(f"{variable}: traces cannot be sent as {protocol}; use http/protobuf or grpc")
+    try:
+        module = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")
+    except ImportError as error:
+        raise InputError(
+            f"{variable}: sending traces over gRPC needs the package opentelemetry-exporter-otlp-proto-grpc; install "
+            "it, or use http/protobuf and the collector's HTTP port, usually 4318"
+        ) from error
+    exporter: SpanExporter = module.OTLPSpanExporter()
+    return exporter
+
+
 @contextmanager
 def tracing(version: str) -> Iterator[None]:
-    """Export spans over OTLP/HTTP, if the standard `OTEL_*` variables ask for it."""
+    """Export spans over OTLP, if the standard `OTEL_*` variables ask for it."""
     global _tracer
     if not _wanted(os.environ):
         yield
         return
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    exporter = _exporter(os.environ)
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     resource = Resource.create({"service.name": "topocast", "service.version": version})
     provider = TracerProvider(resource=resource.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(BatchSpanProcessor(exporter))
     _tracer = provider.get_tracer("topocast", version)
     try:
         yield

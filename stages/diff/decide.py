@@ -125,7 +125,7 @@ def _offer(
     lost = _lost(changes)
     # New nodes are left out of the ID, or it would never hold still on a growing cluster.
     content = "\n".join([str(knowledge.accepted), *lost, *map(str, changes.moved)])
-    return Offer(Hold(sha256(content.encode()).hexdigest()[:12], lost, changes, cause), result)
+    return Offer(Hold(sha256(content.encode()).hexdigest()[:12], lost, changes, cause, now), result)
 
 
 def _lost(changes: Changes) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def absorb(
     """Forget the machines that have gone, and carry each provider's new answer into its memory."""
     roster, excluded = listing.roster, excluded_nodes(listing.overrides)
     identities = _identities(before, listing, readings)
-    replaced = _other_machines(before.listing.roster, roster)
+    replaced = other_machines(before.listing.roster, roster)
     if before.providers.keys() == {scope.provider for scope in listing.scopes} and before.identities:
         old, new = before.identities, identities
         replaced += [n for n in differing(old, new) if n in old and n in new and old[n].instance != new[n].instance]
@@ -85,7 +85,7 @@ def absorb(
         memory = replace(memory, facets=facets)
         if (reading := readings.get(scope.provider)) and reading is not memory.latest:
             # A slow provider may be speaking of machines that have been replaced since it was asked.
-            stale = [*_other_machines(reading.roster, roster), *excluded]
+            stale = [*other_machines(reading.roster, roster), *excluded]
             memory = _with_answer(memory, reading, stale, scope, roster, now=now, max_loss=max_loss)
         providers[scope.provider] = memory
     still_placed = [known.facet.values for memory in providers.values() for known in memory.facets.values()]
@@ -132,7 +132,7 @@ def _first_memory(before: Knowledge, listing: Listing) -> ProviderMemory:
     return ProviderMemory({kind: Known(facet, answered_at=1.0) for kind, facet in published.items()})
 
 
-def _other_machines(before: Roster | None, now: Roster | None) -> list[str]:
+def other_machines(before: Roster | None, now: Roster | None) -> list[str]:
     if not before or not now:
         return []
     old, new = before.machines, now.machines

@@ -1,10 +1,12 @@
 """Sums up each discovery, for requests, the status board and the log."""
 
 from pipeline.errors import Failure
+from pipeline.model.changes import Changes
 from pipeline.model.topology import Topology
 from pipeline.runtime.messages import Candidate, Hold, Outcome, Snapshot
 from pipeline.runtime.status import Board, Health, Revision
 from pipeline.telemetry.logs import log
+from pipeline.telemetry.tracing import Span
 from stages.diff.knowledge import Knowledge, ProviderMemory
 
 MAX_LOGGED = 20
@@ -76,16 +78,35 @@ def report(
         log.warning(f"discovery is {health.state}", error=health.error, trace_id=trace_id)
     _report_providers(board, knowledge, outcome)
     health.change = outcome.hold.id if outcome.hold else None
-    board.hold, board.snapshot, board.unseen_change = outcome.hold, outcome.snapshot, unseen_change
-    board.unpublished = Topology() if outcome.snapshot else seen
+    board.hold, board.unseen_change = outcome.hold, unseen_change
+    board.unpublished = Topology() if outcome.snapshot or seen.nodes else seen
+    report_snapshot(board, before, outcome.snapshot)
     roster = knowledge.listing.roster if outcome.failure and knowledge.listing.scopes else None
     listed = len(board.topology.nodes) + len(board.topology.unplaced)
     board.nodes = len(roster.machines) - len(roster.unselected) if roster else listed
+
+
+def report_snapshot(board: Board, before: Snapshot | None, snapshot: Snapshot | None) -> None:
+    board.snapshot = snapshot
     # A feed with no memory tracks no changes, and publishes nothing.
-    if (snapshot := outcome.snapshot) and (before.revision < snapshot.revision if before else snapshot.changes):
-        board.recent.append(Revision(snapshot.revision, snapshot.changes, snapshot.published, snapshot.trace_id))
+    if snapshot and (before.revision < snapshot.revision if before else snapshot.changes):
+        board.recent.append(
+            Revision(snapshot.revision, snapshot.changes, snapshot.published, snapshot.trace_id, snapshot.cause)
+        )
         _log_revision(snapshot, before.topology if before else Topology())
     board.touch()
+
+
+def trace(span: Span, before: Snapshot | None, outcome: Outcome) -> None:
+    snapshot = outcome.snapshot
+    if outcome.failure:
+        span.fail(outcome.failure)
+    span.note("topocast.revision", snapshot.revision if snapshot else 0)
+    changes = snapshot.changes if snapshot and (not before or before.revision != snapshot.revision) else Changes()
+    for verb, nodes in (("added", changes.added), ("removed", changes.removed), ("moved", changes.moved)):
+        span.note(f"topocast.{verb}", len(nodes))
+        if nodes:
+            span.note(f"topocast.{verb}.nodes", [*map(str, nodes[:MAX_LOGGED])])
 
 
 def _report_providers(board: Board, knowledge: Knowledge, outcome: Outcome) -> None:
@@ -112,6 +133,7 @@ def _log_revision(snapshot: Snapshot, old: Topology) -> None:
     log.info(
         "published",
         revision=snapshot.revision,
+        cause=snapshot.cause,
         changes=str(changes),
         placed=len(topology.nodes),
         unplaced=len(topology.unplaced),

@@ -13,8 +13,7 @@ from pipeline.model.changes import Changes
 from pipeline.model.facet import FACETS, Facet, FacetName, Value
 from pipeline.model.inventory import Identity
 from pipeline.model.roster import Roster
-from pipeline.model.topology import Topology
-from pipeline.runtime.messages import Hold, Listing
+from pipeline.runtime.messages import Hold, Listing, Snapshot
 from stages.diff.carry import Known, Suspect
 from stages.diff.guard import Guarded
 from stages.diff.knowledge import Knowledge, ProviderMemory
@@ -80,6 +79,7 @@ class _StoredHold(Struct, frozen=True):
     id: str
     lost: tuple[str, ...]
     cause: str
+    since: float = 0.0
 
 
 class StoredKnowledge(Struct, frozen=True, omit_defaults=True):
@@ -113,15 +113,15 @@ class StoredKnowledge(Struct, frozen=True, omit_defaults=True):
             },
             roster.machines if roster and any(roster.machines.values()) else {},
             knowledge.accepted,
-            _StoredHold(hold.id, hold.lost, hold.cause) if hold else None,
+            _StoredHold(hold.id, hold.lost, hold.cause, hold.since) if hold else None,
         )
 
 
-def restore(stored: StoredKnowledge | None, revision: int, topology: Topology) -> tuple[Knowledge, Hold | None]:
+def restore(stored: StoredKnowledge | None, snapshot: Snapshot) -> tuple[Knowledge, Hold | None]:
     """A state that holds only a snapshot gives the guard that snapshot."""
-    published = topology.facets()
+    topology, published = snapshot.topology, snapshot.topology.facets()
     identities = {name: Identity(node.instance, node.region) for name, node in topology.nodes.items()}
-    if not stored or stored.revision != revision:
+    if not stored or stored.revision != snapshot.revision:
         return Knowledge(guarded={kind: Guarded(published[kind]) for kind in FACETS}, identities=identities), None
 
     def known(one: _StoredKnown, base: Facet) -> Known:
@@ -137,5 +137,13 @@ def restore(stored: StoredKnowledge | None, revision: int, topology: Topology) -
         kind: Guarded(one.facet.restore(published[kind]), one.losses, one.settling, frozenset(one.held))
         for kind, one in stored.guarded.items()
     }
-    hold = Hold(stored.hold.id, stored.hold.lost, Changes(), stored.hold.cause) if stored.hold else None
-    return Knowledge(Listing(roster=Roster(stored.machines)), providers, guarded, identities, stored.accepted), hold
+    hold = (
+        Hold(stored.hold.id, stored.hold.lost, Changes(), stored.hold.cause, stored.hold.since) if stored.hold else None
+    )
+    return Knowledge(
+        Listing(roster=Roster(stored.machines) if stored.machines else None),
+        providers,
+        guarded,
+        identities,
+        stored.accepted,
+    ), hold

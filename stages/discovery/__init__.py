@@ -10,10 +10,11 @@ from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
 from pipeline.errors import Failure
 from pipeline.runtime.messages import Answer, Batch, Listing, Observation, Run, tick
+from pipeline.runtime.status import Board
 from pipeline.supervision import JOB_ATTEMPTS, attempt, backoff
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.stage import stage_span
-from pipeline.telemetry.tracing import Span
+from pipeline.telemetry.tracing import Span, child_span
 from stages.discovery.cluster import Cluster, ProviderEntry
 
 # A wrong password or a missing file is no outage, but a feed with sinks must still get over it unaided.
@@ -32,6 +33,8 @@ class _Schedule:
         # Whether the other providers' answers are sent on without waiting for its.
         self.is_late = False
         self.attempts = 0
+        # How long its recent answers took, the latest counting most.
+        self.usual_seconds = 0.0
 
     def failed(self, failure: Failure, *, persistent: bool) -> None:
         self.is_retrying = failure.transient and not failure.retried and self.attempts < JOB_ATTEMPTS
@@ -48,8 +51,9 @@ class Discovery:
     A `persistent` feed never gives up; others do after a job's five attempts.
     """
 
-    def __init__(self, cluster: Cluster, *, timeout: float, persistent: bool) -> None:
+    def __init__(self, cluster: Cluster, board: Board, *, timeout: float, persistent: bool) -> None:
         self._cluster, self._timeout, self._persistent = cluster, timeout, persistent
+        self._discovering = board.discovering = {}
         self._schedules = {entry.id: _Schedule(entry) for entry in cluster.providers}
         self._pause = anyio.CancelScope()
         self._answers: dict[str, Answer] = {}
@@ -125,18 +129,27 @@ class Discovery:
         names = ", ".join(schedule.entry.id for schedule in due)
 
         async def ask(schedule: _Schedule, listing: Listing) -> None:
-            answer = await self._cluster.ask(schedule.entry, listing, started=run.started, timeout=self._timeout)
+            with child_span("topocast.provider", {"topocast.provider": schedule.entry.id}) as own:
+                answer = await self._cluster.ask(schedule.entry, listing, started=run.started, timeout=self._timeout)
+                failure = answer.findings if isinstance(answer.findings, Failure) else None
+                if own and failure:
+                    own.fail(failure)
             self._answers[schedule.entry.id] = answer
-            ended(schedule, answer.findings if isinstance(answer.findings, Failure) else None)
+            ended(schedule, failure)
 
         def ended(schedule: _Schedule, failure: Failure | None) -> None:
             schedule.is_running, schedule.is_late = False, failure is not None
-            if failure:
+            del self._discovering[schedule.entry.id]
+            if not failure:
+                took = time.monotonic() - run.began
+                schedule.usual_seconds = (took + (schedule.usual_seconds or took)) / 2
+            else:
                 span.fail(failure)
                 schedule.failed(failure, persistent=self._persistent)
             self._unsent, self._send_by = run, min(self._send_by, anyio.current_time() + SLOW_PROVIDER_SECONDS)
             self._pause.cancel()
 
+        self._discovering.update({schedule.entry.id: (time.time(), schedule.usual_seconds) for schedule in due})
         with stage_span("discovery", batch.span, {"topocast.provider": names}) as span:
             log.debug("discovering", provider=names, reasons=batch.reasons, triggers=batch.triggers)
             listing = await attempt(self._cluster.list, what=f"discovery by {names}", timeout=self._timeout)
@@ -150,6 +163,9 @@ class Discovery:
 
 
 def _retry_of(last: Batch) -> Batch:
-    span = Span("topocast.debounce", links=[last.span], attributes={"topocast.triggers": 0})
+    reasons = tuple(f"another look after: {reason}" for reason in last.reasons)
+    span = Span(
+        "topocast.debounce", links=[last.span], attributes={"topocast.triggers": 0, "topocast.reasons": reasons}
+    )
     span.end()
-    return Batch(("the last discovery fell short",), 0, span.ref)
+    return Batch(reasons, 0, span.ref)

@@ -1,7 +1,8 @@
 """Stage 6: keep one target equal to the newest snapshot. Each sink plans, applies and retries alone."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,20 +11,16 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 
 from pipeline.errors import Failure
-from pipeline.model.topology import Topology as Topology
-from pipeline.runtime.components import Engine as Engine
-from pipeline.runtime.components import Plan
+from pipeline.runtime.components import Change, Plan
 from pipeline.runtime.fanout import Fanout
+from pipeline.runtime.freeze import Freezer
 from pipeline.runtime.messages import Outcome, SinkResult, Snapshot
-from pipeline.runtime.status import Board, SinkHealth
+from pipeline.runtime.status import Board, Contest, SinkHealth
 from pipeline.supervision import JOB_ATTEMPTS, backoff, keep_running
-from pipeline.supervision import attempt as attempt
 from pipeline.telemetry.logs import log
-from pipeline.telemetry.stage import stage_span as stage_span
-from pipeline.telemetry.tracing import SpanRef as SpanRef
-from stages.sink.delivery import Sink
+from stages.sink.delivery import MAX_SHOWN, Sink
 
-MAX_SHOWN = 20
+MAX_LOGGED_CHARACTERS = 4096
 # Watch events come in flurries, and one look serves them all.
 SETTLE_SECONDS = 0.1
 # Repairs of the same thing, this close together, mean that another writer is fighting us.
@@ -35,8 +32,11 @@ _WAKE_WHILE_FAILING = 3.0
 class SinkActor:
     """Runs every write to one target: for a configured sink with `run`, and for requests with `answer`."""
 
-    def __init__(self, sink: Sink, board: Board) -> None:
+    def __init__(self, sink: Sink, board: Board, freezer: Freezer | None = None) -> None:
         self.sink = sink
+        # In a dry run, all that its last plan would change.
+        self.unwritten: Sequence[Change] = ()
+        self._freezer = freezer or Freezer()
         self.results: Fanout[SinkResult] = Fanout()
         self._board = board
         self._health = board.sinks[sink.name] = SinkHealth(engine=sink.engine_name, dry_run=sink.dry_run)
@@ -45,7 +45,7 @@ class SinkActor:
         self._next_look = math.inf
         self._rest_until = 0.0
         self._failures = 0
-        self._input_changed = False
+        self._input_changed = self._target_changed = False
         self._watch_failure: Failure | None = None
         self._fights = 0
         self._last_repair: tuple[float, frozenset[str]] = (-math.inf, frozenset())
@@ -75,11 +75,14 @@ class SinkActor:
                 if is_late or not result.transient or result.retried:
                     return outcome.in_context(result)
             elif not sink.postpones(result):
-                return outcome.in_context(Failure(result.pending)) if result.pending else result
+                if not result.pending:
+                    return result
+                return await self._freezer.refusal() or outcome.in_context(Failure(result.pending))
             await anyio.sleep_until(self._next_look)
 
     def wake(self, *, drift: bool = True) -> None:
         self._input_changed |= not drift
+        self._target_changed |= drift
         soonest = max(anyio.current_time() + SETTLE_SECONDS, self._rest_until if drift or self._failures else 0)
         # Guarantee 4: someone else's edit is put back.
         self._look_by(soonest)
@@ -103,33 +106,54 @@ class SinkActor:
         return fresh
 
     async def _look(self, outcome: Outcome, snapshot: Snapshot, *, traced: bool) -> Plan[Any] | Failure:
-        health, sink = self._health, self.sink
-        repairing = snapshot.revision == health.revision and not self._input_changed and not self._failures
-        self._input_changed = False
-        if snapshot.revision != health.revision:
-            health.behind_since = health.behind_since or snapshot.published
-        result = await sink.deliver(
-            snapshot.topology, outcome.run.span if traced else None, confirmed=snapshot.confirmed
+        health, sink, revision, trace = self._health, self.sink, snapshot.revision, outcome.run.span
+        is_repair = (
+            self._target_changed and revision == health.revision and not self._input_changed and not self._failures
         )
-        planned = await sink.describe(result.changes[:MAX_SHOWN]) if sink.dry_run and isinstance(result, Plan) else []
-        trace_id = outcome.run.span.trace_id
-        if isinstance(planned, Failure):
-            result, planned = planned, []
+        self._input_changed = self._target_changed = False
+        if revision != health.revision:
+            health.behind_since = health.behind_since or (snapshot.published if health.revision else time.time())
+        apply = partial(self._unless_frozen, revision)
+        result = await sink.deliver(
+            snapshot.topology, trace if traced else None, confirmed=snapshot.confirmed, apply=apply
+        )
+        is_described = isinstance(result, Plan) and (sink.dry_run or (is_repair and not sink.postpones(result)))
+        described = await sink.describe(result.changes[:MAX_SHOWN]) if isinstance(result, Plan) and is_described else []
+        if isinstance(described, Failure):
+            result, described = described, []
         if isinstance(result, Failure):
-            self._failed(result, trace_id)
-            self.results.publish(SinkResult(outcome.run, result))
+            self._failed(result, trace.trace_id)
         elif sink.postpones(result):
+            self._target_changed |= is_repair
             self._look_by(anyio.current_time() + result.wait)
             if not self._failures:
                 health.set("pending")
         else:
             self._failures, self._rest_until = 0, 0.0 if self._fights <= FREE_REPAIRS else self._rest_until
-            if repairing and result.changes and not sink.dry_run:
-                self._count_repair(frozenset(change.target for change in result.changes))
-            self._succeeded(result, planned, snapshot.revision, trace_id)
-            self.results.publish(SinkResult(outcome.run, Failure(result.pending) if result.pending else result.output))
+            self._target_changed |= is_repair and bool(result.pending)
+            self._report_changes(result, described, revision, trace.trace_id, is_repair=is_repair)
+            if not result.pending:
+                await self._freezer.note_written(sink.name, revision)
+            self._succeeded(result, revision, trace.trace_id)
+        await self._tell_requests(outcome, result, traced=traced)
         self._board.touch()
         return result
+
+    async def _unless_frozen(self, revision: int, write: Callable[[], Awaitable[None]]) -> str:
+        if self._freezer.allows(self.sink.name, revision):
+            # Each write to Kubernetes stands alone. A file's write and its reconfigure must both happen.
+            with self._freezer.writing(can_stop=self.sink.engine.uses_kubernetes):
+                await write()
+                return ""
+        return str(self._freezer.freeze or "writing was frozen")
+
+    async def _tell_requests(self, outcome: Outcome, result: Plan[Any] | Failure, *, traced: bool) -> None:
+        if len(self.results) and traced and (refusal := await self._freezer.refusal()):
+            self.results.publish(SinkResult(outcome.run, refusal))
+        elif isinstance(result, Failure):
+            self.results.publish(SinkResult(outcome.run, result))
+        elif not self.sink.postpones(result):
+            self.results.publish(SinkResult(outcome.run, Failure(result.pending) if result.pending else result.output))
 
     def _failed(self, failure: Failure, trace_id: str) -> None:
         self._failures += 1
@@ -153,27 +177,45 @@ class SinkActor:
         self._last_repair = now, targets
         if self._fights > FREE_REPAIRS:
             self._rest(backoff(self._fights - FREE_REPAIRS, first=1))
+            earlier = self._health.contested if self._fights > FREE_REPAIRS + 1 else None
+            since = earlier.since if earlier else time.time()
+            self._health.contested = Contest(min(targets), since, time.time() + FIGHT_SECONDS)
             log.warning("another writer keeps changing a sink's target", sink=self.sink.name, target=min(targets))
 
-    def _succeeded(self, plan: Plan[Any], described: Sequence[str], revision: int, trace_id: str) -> None:
-        health = self._health
-        warnings = [self._watch_failure.message, *plan.warnings] if self._watch_failure else plan.warnings
-        for warning in warnings[:MAX_SHOWN]:
-            if warning not in health.warnings:
-                log.warning(warning, sink=self.sink.name if log.is_serving else None, trace_id=trace_id)
-        health.warnings, health.attention = tuple(warnings[:MAX_SHOWN]), tuple(plan.attention[:MAX_SHOWN])
+    def _report_changes(
+        self, plan: Plan[Any], described: Sequence[str], revision: int, trace_id: str, *, is_repair: bool
+    ) -> None:
+        health, name, count = self._health, self.sink.name, len(plan.changes)
+        first = tuple(_shortened(text) for text in described)
         if self.sink.dry_run:
-            planned = tuple(text[:4096] for text in described)
-            if planned and planned != health.planned:
-                log.info("a dry run would write", sink=self.sink.name, changes=len(plan.changes), first=planned)
-            health.changes, health.planned = len(plan.changes), planned
-        elif plan.changes:
+            if first and first != health.planned:
+                log.info("a dry run would write", sink=name, changes=count, first=first)
+            health.changes, health.planned, self.unwritten = count, first, plan.changes
+        elif plan.changes and is_repair:
+            health.changes = count
             log.info(
-                "a sink wrote", sink=self.sink.name, revision=revision, changes=len(plan.changes), trace_id=trace_id
+                "a sink repaired someone else's edit", sink=name, revision=revision, changes=count, difference=first
             )
-            health.changes = len(plan.changes)
+            self._count_repair(frozenset(change.target for change in plan.changes))
+        elif plan.changes:
+            health.changes = count
+            log.info("a sink wrote", sink=name, revision=revision, changes=count, trace_id=trace_id)
+
+    def _succeeded(self, plan: Plan[Any], revision: int, trace_id: str) -> None:
+        health = self._health
+        blind = [self._watch_failure.message] if self._watch_failure else []
+        warnings, attention = (*blind, *plan.warnings)[:MAX_SHOWN], (*blind, *plan.attention)[:MAX_SHOWN]
+        for warning in dict.fromkeys((*warnings, *attention)):
+            if warning not in (*health.warnings, *health.attention):
+                log.warning(warning, sink=self.sink.name if log.is_serving else None, trace_id=trace_id)
+        health.warnings, health.attention = warnings, attention
         if plan.pending:
             health.set("pending", plan.pending)
         else:
             health.revision, health.behind_since = revision, None
             health.set("ok")
+
+
+def _shortened(text: str) -> str:
+    left_out = len(text) - MAX_LOGGED_CHARACTERS
+    return f"{text[:MAX_LOGGED_CHARACTERS]}\n... and {left_out:,} more characters" if left_out > 0 else text

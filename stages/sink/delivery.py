@@ -1,6 +1,6 @@
 """One sink, and one attempt to bring its target to a snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,17 @@ from msgspec.structs import replace
 from pipeline.errors import Failure
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Change, Engine, Plan, Target
-from pipeline.supervision import attempt, compute
+from pipeline.secrets import redact
+from pipeline.supervision import attempt, in_thread
 from pipeline.telemetry.stage import stage_span
 from pipeline.telemetry.tracing import SpanRef
 
+MAX_SHOWN = 20
 _UNCONFIRMED = "waiting for a discovery to confirm the saved topology"
+
+
+# Makes a plan's writes. Returns why it did not, or nothing.
+Apply = Callable[[Callable[[], Awaitable[None]]], Awaitable[str]]
 
 
 class Sink(Struct, frozen=True):
@@ -30,11 +36,14 @@ class Sink(Struct, frozen=True):
         return self.engine.context.name
 
     async def deliver(
-        self, topology: Topology, trace: SpanRef | None = None, *, confirmed: bool = True
+        self, topology: Topology, trace: SpanRef | None = None, *, confirmed: bool = True, apply: Apply | None = None
     ) -> Plan[Any] | Failure:
-        """Plan, and apply if there is something to do and it may be done now."""
+        """Plan, and apply if there is something to do and it may be done now. `apply` may refuse or stop that."""
         work = partial(
-            attempt, partial(self._plan_and_apply, topology, confirmed), what=f"sink {self.name}", timeout=self.timeout
+            attempt,
+            partial(self._plan_and_apply, topology, confirmed, apply),
+            what=f"sink {self.name}",
+            timeout=self.timeout,
         )
         if trace is None:
             return await work()
@@ -44,10 +53,14 @@ class Sink(Struct, frozen=True):
                 span.fail(result)
             else:
                 span.note("topocast.changes", len(result.changes))
+                span.note("topocast.targets", [str(change.target) for change in result.changes[:MAX_SHOWN]])
         return result
 
     async def describe(self, changes: Sequence[Change]) -> list[str] | Failure:
-        work = partial(compute, lambda: [str(change.describe()) for change in changes], size=len(changes))
+        """In a thread, since the difference of two large files takes a while."""
+        if all(type(change).describe is Change.describe for change in changes):
+            return [change.describe() for change in changes]
+        work = partial(in_thread, lambda: [redact(str(change.describe())) for change in changes])
         return await attempt(work, what=f"sink {self.name}", timeout=self.timeout)
 
     def shared_target(self, other: "Sink") -> str | None:
@@ -56,7 +69,7 @@ class Sink(Struct, frozen=True):
     def postpones(self, plan: Plan[Any]) -> bool:
         return bool(plan.changes and plan.wait and not self.dry_run)
 
-    async def _plan_and_apply(self, topology: Topology, confirmed: bool) -> Plan[Any]:
+    async def _plan_and_apply(self, topology: Topology, confirmed: bool, apply: Apply | None) -> Plan[Any]:
         engine = self.engine
         awaited = topology.unknown.explain(engine.needed_facets()) if confirmed else _UNCONFIRMED
         # Text that is only returned replaces nothing.
@@ -66,5 +79,12 @@ class Sink(Struct, frozen=True):
             plan = await engine.plan(topology)
         # Guarantee 4: an empty plan writes nothing.
         if plan.changes and not plan.wait and not self.dry_run:
-            await engine.apply(plan.changes)
+            write = partial(engine.apply, plan.changes)
+            if refusal := await (apply or _unhindered)(write):
+                return replace(plan, changes=(), pending=refusal)
         return plan
+
+
+async def _unhindered(write: Callable[[], Awaitable[None]]) -> str:
+    await write()
+    return ""

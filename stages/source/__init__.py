@@ -1,5 +1,6 @@
 """Stage 1: say "look again", and why."""
 
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -41,10 +42,10 @@ async def run_source(
     provider: str = "",
 ) -> None:
     """`provider` is the ID of the one provider that its triggers rerun. Empty for all."""
-    health = board.sources[name] = Health()
-    health.set("ok")
+    health = board.sources[name] = Health(state="ok", updated=time.time(), since=time.time())
 
     def notify(reason: str) -> None:
+        health.last_success = time.time()
         # A full channel already holds triggers that have yet to start a discovery, so this one would add nothing.
         # A closed one means that the feed has stopped.
         with suppress(anyio.WouldBlock, anyio.ClosedResourceError, anyio.BrokenResourceError):

@@ -69,8 +69,11 @@ def test_one_change_is_one_trace_through_every_stage_and_sink(serve, cluster_mod
     published = next(line for line in map(json.loads, server.log.splitlines()) if line.get("moved"))
     trace = [span for span in spans if span.trace_id.hex() == published["trace_id"]]
     assert sorted(span.name.removeprefix("topocast.") for span in trace) == [
-        *("debounce", "diff", "discovery", "normalize", "sink", "sink")
+        *("debounce", "diff", "discovery", "normalize", "provider", "sink", "sink")
     ]
+    by_name = {span.name: span for span in trace}
+    assert "model.yaml changed" in str(by_name["topocast.debounce"].attributes)
+    assert "n4: spine/leaf1" in str(by_name["topocast.diff"].attributes)
     assert {attribute(span, "topocast.sink.name") for span in trace} == {None, "tree", "graph"}
     (root,) = (span for span in trace if not span.parent_span_id)
     sources = {span.span_id: span for span in spans if span.name == "topocast.source"}
@@ -99,7 +102,7 @@ def test_a_schedulers_inventory_replaces_the_models(serve, tmp_path, cluster_mod
 
 def test_state_that_cannot_be_written_is_only_a_warning(serve, cluster_model):
     server = serve(model_config(*SINKS, stateFile="model.yaml/state.json"))
-    assert "Not a directory" in server.settled()["state"]["error"]
+    assert "cannot write" in server.settled()["state"]["error"]
 
 
 def test_a_port_in_use_is_a_plain_error(tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from pipeline.model.topology import Node, Topology, Unplaced
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.state import MAX_REQUEST_SECTIONS, FileBackend, StateStore
-from pipeline.runtime.stored_snapshot import StoredSnapshot
+from pipeline.runtime.stored_snapshot import SnapshotEncoder, StoredSnapshot
 from tests.support.program import DATA
 
 SNAPSHOT = Snapshot(
@@ -21,6 +21,7 @@ SNAPSHOT = Snapshot(
         groups={"S-a": ("S-a", "S-b"), "S-c": ("S-c",)},
     ),
     published=1_700_000_000.0,
+    confirmed=False,
 )
 
 
@@ -32,7 +33,7 @@ async def opened(path, **options):
 
 async def test_every_section_survives_a_restart(tmp_path):
     store = await opened(tmp_path / "new/state.json")
-    await store.memory("feed", "config").remember(StoredSnapshot.of(SNAPSHOT))
+    await store.memory("feed", "config").remember(SnapshotEncoder().encode(SNAPSHOT))
     await store.memory("sink", "a").remember({"owed": True})
     again = await opened(tmp_path / "new/state.json")
     assert again.memory("feed", "config").recall(StoredSnapshot).restore() == SNAPSHOT

@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from pipeline.errors import TopocastError
+from pipeline.supervision import compute
 from tests.support.components import virtual_time  # noqa: F401
 from tests.support.simulated import Overwrite, RecordingEngine, ScriptedProvider, findings, rediscover, running_feed
 
@@ -63,6 +64,8 @@ async def test_a_dry_run_reports_its_plan_and_writes_nothing():
 
 async def test_a_change_that_cannot_describe_itself_fails_only_its_sink(monkeypatch):
     monkeypatch.setattr(Overwrite, "describe", lambda self: 1 / 0)
+    # Virtual time would run ahead of a thread.
+    monkeypatch.setattr("stages.sink.delivery.in_thread", lambda step: compute(step, size=0))
     async with running_feed(ScriptedProvider(findings({"n1": "a"})), RecordingEngine(), dry_run=True) as feed:
         await anyio.sleep(10)
         assert (feed.board.discovery.state, "ZeroDivisionError" in feed.board.sinks["recorder"].error) == ("ok", True)

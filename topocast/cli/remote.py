@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from shlex import join
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import SplitResult, urlencode, urlsplit
 
@@ -24,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 TOKEN_VARIABLE = "TOPOCAST_TOKEN"
 MAX_REPLY_BYTES = 512 << 20
-_SILENCE_SECONDS = 60
+_SILENCE_SECONDS = 90
 _ACCESS_OPTIONS = {
     "--token-file": f"The server's bearer token. Default: ${TOKEN_VARIABLE}.",
     "--ca-file": "The CA that signed the server's certificate.",
@@ -56,6 +57,13 @@ class Remote:
         self.url = self._address.geturl().rstrip("/")
         self._token = _token(token_file)
         self._ca_file, self._cert_file, self._key_file = ca_file, cert_file, key_file
+        # The server's own certificate, to be trusted whatever host it names.
+        self.pinned: Path | None = None
+        # What a command that is shown to the user needs in order to reach the same server.
+        files = zip(_ACCESS_OPTIONS, (token_file, ca_file, cert_file, key_file), strict=True)
+        self.options = join(
+            ["--server", self.url, *(word for name, file in files if file for word in (name, str(file)))]
+        )
         if self._address.scheme != "https" and (ca_file or cert_file):
             raise InputError("--ca-file and --cert-file need a --server that starts with https://")
 
@@ -108,7 +116,10 @@ class Remote:
         if self._address.scheme == "http":
             return HTTPConnection(self._address.netloc, timeout=_SILENCE_SECONDS)
         try:
-            context = ssl.create_default_context(cafile=self._ca_file)
+            context = ssl.create_default_context(cafile=self.pinned or self._ca_file)
+            if self.pinned:
+                context.check_hostname = False
+                context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
             if self._cert_file:
                 context.load_cert_chain(self._cert_file, self._key_file, password="")
         except OSError as error:

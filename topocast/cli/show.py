@@ -16,6 +16,7 @@ from pipeline.text import one_line
 from topocast.cli.common import reported_errors, run_with_clients
 from topocast.cli.origin import Origin, origin_options
 from topocast.cli.remote import Remote
+from topocast.cli.server import remote_of
 from topocast.reports.fabric_text import fabric_lines
 from topocast.reports.node import NodeReport, node_lines, report_on
 from topocast.reports.origins import Look
@@ -30,9 +31,10 @@ _FORMATS = ("tree", "table", "json", "dot", "svg")
 @click.command("show")
 @origin_options
 @click.option("--node", metavar="NAME", help="Say where this node is, why, and what each sink says of it.")
+@click.option("--revision", type=click.IntRange(0), metavar="N", help="An earlier revision of a running server.")
 @click.option("--format", "form", type=click.Choice(_FORMATS), help="Default: tree.")
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
-def command(origin: Origin, node: str | None, form: str | None, as_json: bool) -> None:
+def command(origin: Origin, node: str | None, revision: int | None, form: str | None, as_json: bool) -> None:
     """Show the fabric of INPUT, of a config or of a running server, and write nothing.
 
     INPUT is a model, ibnetdiscover output, a request body, or a snapshot saved with --json. `-` is standard input.
@@ -40,13 +42,19 @@ def command(origin: Origin, node: str | None, form: str | None, as_json: bool) -
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"--json and --format {form} exclude each other")
     form = "json" if as_json else form or "tree"
+    if revision is not None and origin.argument is not None:
+        raise click.UsageError("--revision asks a running server, so it takes no INPUT")
     if node is not None and form in ("dot", "svg"):
         raise click.UsageError(f"--node has no {form} form")
     # Nearly everything made here lives until the process ends.
     gc.disable()
     with reported_errors():
         with progress(origin.activity()):
-            if (server := origin.server) is not None:
+            server = origin.server
+            if revision is not None:
+                remote = remote_of(origin.config_path, origin.access) if server is None else origin.remote()
+                found, failure = _ask_about_past(remote, node, revision), None
+            elif server is not None:
                 found, failure = _ask(origin.remote(), node), None
             else:
                 found, failure = run_with_clients(partial(_examine, origin.look, node))
@@ -68,6 +76,12 @@ async def _examine(
     if node is not None:
         return await report_on(node, seen.sight, seen.sinks), seen.failure
     return await compute(seen.sight.document, size=len(topology.nodes)), seen.failure
+
+
+def _ask_about_past(remote: Remote, node: str | None, revision: int) -> SnapshotDocument | NodeReport:
+    if node is not None:
+        return remote.call("/v1/node", NodeReport, name=node, revision=str(revision))
+    return remote.call("/v1/snapshot", SnapshotDocument, revision=str(revision))
 
 
 def _ask(remote: Remote, node: str | None) -> SnapshotDocument | NodeReport:

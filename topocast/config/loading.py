@@ -13,9 +13,11 @@ from pipeline.clients.files import read_bytes
 from pipeline.errors import InputError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
 from pipeline.reading.params import convert
+from pipeline.runtime.history import History
 from pipeline.runtime.state import FileBackend, StateStore
 from pipeline.secrets import protect_credentials
 from topocast.config.settings import Settings
+from topocast.config.state_lock import lock_state
 
 DEFAULT_PATHS = (Path("/etc/topocast/config.yaml"), Path("/etc/topograph/topograph-config.yaml"))
 
@@ -49,11 +51,20 @@ class Config(Struct, frozen=True):
         return {"the config": self.path} | {what: self.resolve(name) for what, name in names.items() if name}
 
     def state_store(self, clients: Clients, *, read_only: bool = False) -> StateStore:
+        """Raises if it is to be written, and another server has the file."""
         if name := self.settings.state_config_map:
             from topocast.config.state_config_map import ConfigMapBackend
 
-            return StateStore(ConfigMapBackend(clients, name), read_only=read_only)
-        return StateStore(FileBackend(self.state_path()), read_only=read_only)
+            history = History()
+            return StateStore(
+                ConfigMapBackend(clients, name, None if read_only else history), history=history, read_only=read_only
+            )
+        path = self.state_path()
+        if not read_only:
+            lock_state(path, self.settings.leader_election.lease)
+        return StateStore(
+            FileBackend(path), history=History(path.with_name(f"{path.name}.history")), read_only=read_only
+        )
 
     async def installation(self, clients: Clients) -> str:
         """A digest of the lease or the state ConfigMap with its namespace, or else of the state's path."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pipeline.errors import InputError
 from pipeline.model.facet import FACETS
 from pipeline.reading.duration import Duration
-from pipeline.reading.params import Params
+from pipeline.reading.params import Params, if_empty, refuse_dry_run
 from stages.discovery.inventory import NodeMetadata
 from stages.discovery.inventory.fixed import NodeGroup
 from topocast.config.cabling import CablingSettings
@@ -41,6 +41,13 @@ class Ssl(Params, frozen=True):
     require_client_cert: bool = False
 
 
+class Listener(Params, frozen=True):
+    """The part of a config that tells a command where its server is."""
+
+    http: Http = Http()
+    ssl: Ssl = Ssl()
+
+
 class SourceSettings(Params, frozen=True):
     kind: str
     params: dict[str, Any] = {}
@@ -51,7 +58,8 @@ class SinkSettings(Params, frozen=True):
     # Defaults to the engine's.
     name: Name = ""
     params: dict[str, Any] = {}
-    dry_run: bool = False
+    # Left blank it is a mistake, and not a licence to write.
+    dry_run: Annotated[bool, if_empty(True)] = False
     timeout: Duration = Duration(600)
 
     def __post_init__(self) -> None:
@@ -113,7 +121,10 @@ class Settings(Params, frozen=True):
             requestAggregationDelay=self.request_aggregation_delay,
             maxAggregationDelay=self.max_aggregation_delay,
             discoveryTimeout=self.discovery_timeout,
+            **{"history.keep": self.history.keep},
         )
+        if self.status_config_map and self.status_config_map == self.state_config_map:
+            raise InputError("statusConfigMap and stateConfigMap are the same; give each its own")
         if self.state_file and self.state_config_map:
             raise InputError("stateFile and stateConfigMap are both set; keep one")
         for key, name in (
@@ -126,6 +137,9 @@ class Settings(Params, frozen=True):
 
                 check_object_name(name, key)
         self._check_providers()
+        for where, keys in (("engineParams", self.engine_params), ("providerParams", self.provider_params)):
+            for key in keys:
+                refuse_dry_run(key, where)
         for name, value in self.env.items():
             if not name or "=" in name or "\0" in name + value:
                 raise InputError("env: a name is empty or holds '=', or a name or value holds a null character")

@@ -3,19 +3,26 @@
 import gzip
 import time
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import anyio
+import msgspec
 from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, Stored
 from pipeline.errors import TopocastError
-from pipeline.runtime.state import MAX_STATE_BYTES
+from pipeline.runtime.history import History
+from pipeline.runtime.state import MAX_STATE_BYTES, Server
 
 KEY = "state.json.gz"
+HISTORY_KEY = "history.msgpack"
+SERVER_ANNOTATION = "topocast/server"
+SERVER_HEADER = "X-Topocast-Server"
 _CONFIG_MAP_BYTES = 1 << 20
+_SPARE_BYTES = 4096
 
 
 class _ConfigMap(Struct, rename="camel"):
@@ -27,14 +34,19 @@ class _ConfigMap(Struct, rename="camel"):
 
 
 class ConfigMapBackend:
-    def __init__(self, clients: Clients, name: str) -> None:
-        self._clients, self._name = clients, name
+    def __init__(self, clients: Clients, name: str, history: History | None = None) -> None:
+        self._clients, self._name, self._history = clients, name, history
+        self._server: Server | None = None
 
     def __str__(self) -> str:
         return f"ConfigMap {self._name}"
 
     async def read(self) -> bytes | None:
         found = await self._fetch()
+        if self._history:
+            await anyio.to_thread.run_sync(
+                self._history.load, found.binary_data.get(HISTORY_KEY, b"") if found else b""
+            )
         stored = _take(found) if found else None
         if stored is None:
             return None
@@ -45,11 +57,33 @@ class ConfigMapBackend:
             return stored
 
     async def write(self, data: bytes) -> None:
-        packed = await anyio.to_thread.run_sync(lambda: gzip.compress(data, compresslevel=6, mtime=0))
+        # The fastest level is enough for all but the largest clusters, and every sink waits for this.
+        level = 1 if len(data) < _CONFIG_MAP_BYTES else 6
+        packed = await anyio.to_thread.run_sync(lambda: gzip.compress(data, compresslevel=level, mtime=0))
         found = await self._fetch() or _ConfigMap({"name": self._name})
         _take(found)
         found.binary_data[KEY] = packed
+        if self._history:
+            found.binary_data.pop(HISTORY_KEY, None)
+            room = _CONFIG_MAP_BYTES - _SPARE_BYTES - sum(map(len, [*found.binary_data.values(), *found.data.values()]))
+            if dumped := await anyio.to_thread.run_sync(self._history.dump, room):
+                found.binary_data[HISTORY_KEY] = dumped
+        if self._server:
+            found.metadata.setdefault("annotations", {})[SERVER_ANNOTATION] = msgspec.json.encode(self._server).decode()
         await self._store(found)
+
+    async def claim(self, server: Server) -> None:
+        """A ConfigMap has no lock, so the server that last wrote it is asked whether it is still running."""
+        found = await self._fetch()
+        with suppress(msgspec.DecodeError):
+            mark = found.metadata.get("annotations", {}).get(SERVER_ANNOTATION, "") if found else ""
+            if (other := msgspec.json.decode(mark, type=Server)).id != server.id and await _is_running(other):
+                raise TopocastError(
+                    f"another server ({other.url}) is using the state in {self}; stop it, give this one a "
+                    "stateConfigMap of its own, or give both the same leaderElection.lease",
+                    status=409,
+                )
+        self._server = server
 
     async def set_aside(self, data: bytes) -> str:
         aside = f"unreadable-{time.time_ns()}.json.gz"
@@ -71,6 +105,19 @@ class ConfigMapBackend:
         await client.request(
             verb, CONFIG_MAPS.within(client.namespace), name, into=Stored, body=config_map, paced=False
         )
+
+
+async def _is_running(server: Server) -> bool:
+    import aiohttp
+
+    with suppress(aiohttp.ClientError, TimeoutError, ValueError):
+        # Nothing secret is sent, and no certificate names a pod's address.
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=2)) as session,
+            session.get(f"{server.url}/healthz", ssl=False, allow_redirects=False) as reply,
+        ):
+            return reply.headers.get(SERVER_HEADER) == server.id
+    return False
 
 
 def _take(config_map: _ConfigMap) -> bytes | None:

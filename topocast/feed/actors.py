@@ -7,6 +7,8 @@ import anyio
 from anyio.abc import TaskStatus
 from msgspec.structs import asdict
 
+from pipeline.runtime.freeze import Freezer
+from pipeline.runtime.history import History
 from pipeline.runtime.messages import Batch, Candidate, Observation, Trigger
 from pipeline.runtime.state import Memory
 from pipeline.runtime.status import Board, Health
@@ -30,7 +32,13 @@ class Feed:
     """With a `memory`, each discovery is judged by the last good one. Without, each stands alone."""
 
     def __init__(
-        self, blueprint: Blueprint, settings: Settings, board: Board | None = None, memory: Memory | None = None
+        self,
+        blueprint: Blueprint,
+        settings: Settings,
+        board: Board | None = None,
+        memory: Memory | None = None,
+        history: History | None = None,
+        freezer: Freezer | None = None,
     ) -> None:
         self.blueprint, self._settings = blueprint, settings
         self.board, self.provider = board or Board(), blueprint.provider_names
@@ -39,13 +47,19 @@ class Feed:
             one.id: healths.get(one.id) or Health() for one in blueprint.cluster.providers
         }
         self._discovery = Discovery(
-            blueprint.cluster, timeout=settings.discovery_timeout, persistent=bool(blueprint.sinks)
+            blueprint.cluster, self.board, timeout=settings.discovery_timeout, persistent=bool(blueprint.sinks)
         )
         self.differ = Differ(
-            guard_rules(settings), self.board, memory, rescans=self._discovery, inspector=blueprint.inspector
+            guard_rules(settings),
+            self.board,
+            memory,
+            history=history,
+            freezer=freezer,
+            rescans=self._discovery,
+            inspector=blueprint.inspector,
         )
         self.outcomes = self.differ.outcomes
-        self.sinks = [SinkActor(sink, self.board) for sink in blueprint.sinks]
+        self.sinks = [SinkActor(sink, self.board, freezer) for sink in blueprint.sinks]
         self._budget = LinkBudget()
         self._scope = anyio.CancelScope()
         self._triggers, self._to_debounce = anyio.create_memory_object_stream[Trigger](TRIGGER_BUFFER)

@@ -1,5 +1,123 @@
 """History, freeze, thaw and rollback."""
 
+from ipaddress import ip_address
+from typing import TypeVar
+
+import msgspec
 from aiohttp import web
 
+from pipeline.errors import InputError
+from pipeline.reading.documents import load_json
+from pipeline.reading.duration import parse_duration
+from pipeline.reading.encoding import decode_text
+from pipeline.reading.params import convert
+from pipeline.supervision import compute
+from pipeline.telemetry.logs import log
+from pipeline.text import quoted
+from topocast.config.loading import blamed_on
+from topocast.http.common import SERVICE, as_json, read_body
+from topocast.reports.history import (
+    MAX_REVISION,
+    FreezeRequest,
+    Frozen,
+    PastRevision,
+    Revisions,
+    RollbackRequest,
+    RolledBack,
+    Thawed,
+    parse_since,
+)
+from topocast.reports.snapshot import ChangeList
+from topocast.service.control import freeze, roll_back, thaw
+
+T = TypeVar("T")
+
+OPERATOR_PATHS = frozenset({"/v1/freeze", "/v1/thaw", "/v1/rollback"})
+# With this, a standby tells the leader that it has checked the caller.
+PEER_KEY_HEADER = "X-Topocast-Peer-Key"
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP", "X-Topocast-Forwarded")
+_MAX_BODY_BYTES = 4096
+
 routes = web.RouteTableDef()
+
+
+def require_operator(request: web.Request) -> None:
+    """A token or a client certificate has been checked by now. A server with neither trusts only its own host."""
+    service = request.app[SERVICE]
+    settings = service.config.settings
+    if service.security.token or (settings.http.ssl and settings.ssl.require_client_cert):
+        return
+    if service.is_peer(request.headers.get(PEER_KEY_HEADER, "")):
+        return
+    # A proxy on this host makes every caller look local.
+    is_proxied = any(header in request.headers for header in _PROXY_HEADERS)
+    if is_proxied or not request.remote or not ip_address(request.remote.removeprefix("::ffff:")).is_loopback:
+        raise InputError(
+            f"{request.path} is open only to this server's own host; run the command there, or set http.tokenFile",
+            status=403,
+        )
+
+
+async def small_body(request: web.Request, shape: type[T], form: str) -> T:
+    """`form` shows what the body should look like."""
+    body = await read_body(request)
+    with blamed_on(f"the body must be {form}"):
+        if len(body) > _MAX_BODY_BYTES:
+            raise InputError(f"it is over {_MAX_BODY_BYTES} bytes")
+        text = decode_text(body, "the body")
+        return convert(load_json(text) if text.strip() else None, shape)
+
+
+def whole_number(request: web.Request, name: str) -> int | None:
+    if (text := request.query.get(name)) is None:
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 17 and int(text) <= MAX_REVISION):
+        raise InputError(f"{name}: expected a whole number, got {quoted(text)}")
+    return int(text)
+
+
+@routes.get("/v1/history")
+async def history(request: web.Request) -> web.Response:
+    node, since = request.query.get("node", "").strip(), request.query.get("since", "")
+    before, limit, listed = (whole_number(request, name) for name in ("before", "limit", "listed"))
+    with blamed_on("since"):
+        oldest = parse_since(since) if since else 0
+    records = await request.app[SERVICE].store.history.records(
+        node=node.encode(errors="replace").decode(), since=oldest, before=before or 0, limit=limit or -1
+    )
+
+    def encode() -> bytes:
+        return msgspec.json.encode(Revisions([PastRevision.of(one, node=node, listed=listed) for one in records]))
+
+    body = await compute(encode, size=sum(len(record.packed) for record in records) // 10)
+    return web.Response(body=body, content_type="application/json")
+
+
+@routes.post("/v1/freeze")
+async def freeze_writing(request: web.Request) -> web.Response:
+    require_operator(request)
+    asked = await small_body(request, FreezeRequest, '{"for": "2h", "why": "TEXT"}, or empty')
+    with blamed_on("for"):
+        seconds = parse_duration(asked.duration) if asked.duration else None
+        if seconds is not None and not 0 < seconds <= 3650 * 86400:
+            raise InputError("must be more than zero, and at most ten years")
+    frozen = await freeze(request.app[SERVICE], seconds, asked.why)
+    log.warning("writing is frozen", why=asked.why or None, duration=asked.duration or None, client=request.remote)
+    return as_json(Frozen(frozen.until, frozen.why, frozen.since))
+
+
+@routes.post("/v1/thaw")
+async def thaw_writing(request: web.Request) -> web.Response:
+    require_operator(request)
+    service = request.app[SERVICE]
+    ended = await thaw(service, client=request.remote)
+    return as_json(Thawed(ended is not None, ended.refused if ended else 0, service.board.revision))
+
+
+@routes.post("/v1/rollback")
+async def rollback(request: web.Request) -> web.Response:
+    require_operator(request)
+    asked = await small_body(request, RollbackRequest, '{"revision": N}')
+    snapshot, unwritten = await roll_back(request.app[SERVICE], asked.revision)
+    log.warning("rolled back and frozen", to=asked.revision, revision=snapshot.revision, client=request.remote)
+    return as_json(RolledBack(snapshot.revision, ChangeList.of(snapshot.changes), unwritten))

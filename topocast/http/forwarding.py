@@ -9,10 +9,12 @@ from aiohttp import web
 from pipeline.clients import Clients
 from pipeline.errors import TopocastError
 from topocast.http.common import SERVICE, Handler, read_body
+from topocast.http.control import OPERATOR_PATHS, PEER_KEY_HEADER, require_operator
+from topocast.http.status import FORWARDED_HOST
 
 _FORWARDED = "X-Topocast-Forwarded"
 _REQUEST_HEADERS = ("Authorization", "Content-Type", "Accept", "traceparent", "tracestate", "Last-Event-ID")
-_REPLY_HEADERS = ("Content-Type", "Cache-Control", "Retry-After", "Allow")
+_REPLY_HEADERS = ("Content-Type", "Cache-Control", "Retry-After", "Allow", "Content-Disposition")
 # No total: an event stream never ends, but it is never silent for this long.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=2, sock_read=60)
 
@@ -32,6 +34,11 @@ async def to_leader(request: web.Request, handler: Handler) -> web.StreamRespons
     if not (leader := service.leader_url) or _FORWARDED in request.headers:
         raise TopocastError(f"no replica is known to lead: {service.lease_error or 'try again shortly'}", status=503)
     headers = {name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers}
+    headers[FORWARDED_HOST] = request.host
+    if request.path in OPERATOR_PATHS:
+        # The leader sees only this replica's address, so the caller is judged here.
+        require_operator(request)
+        headers[PEER_KEY_HEADER] = service.leader_key
     body, session = await read_body(request), await service.clients.shared(_session)
     try:
         reply = await session.request(

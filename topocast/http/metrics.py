@@ -1,6 +1,7 @@
 """`/metrics`: the gauges are read off the status board at each scrape."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
@@ -13,6 +14,7 @@ from pipeline.runtime.status import Board, SinkHealth
 from pipeline.telemetry import metrics
 from topocast import __version__
 from topocast.http.common import SERVICE, Handler
+from topocast.reports.attention import KINDS
 from topocast.service.service import Service
 
 MAX_MISSING_SERIES = 1_000
@@ -85,6 +87,12 @@ class _BoardCollector(Collector):
             for queue, depth in feed.queue_depths().items():
                 depths[queue,] = depths.get((queue,), 0) + depth
         yield _gauge("topocast_queue_depth", "Messages waiting in front of a stage.", ["queue"], depths)
+        # A standby has nothing to say, and must not be taken for a healthy leader or for one that is starting.
+        kinds = Counter(entry.kind for entry in service.attention()) if service.is_leader else None
+        entries: dict[tuple[str, ...], float] = {} if kinds is None else {(kind,): kinds[kind] for kind in KINDS}
+        yield _gauge("topocast_attention", "Entries in the list of what needs a person.", ["kind"], entries)
+        problems: Counter[tuple[str, ...]] = Counter((one.kind, one.severity) for one in board.topology.problems)
+        yield _gauge("topocast_problems", "Open problems of the fabric.", ["kind", "severity"], problems)
         yield from _discovery_metrics(board)
         yield from _sink_metrics(board)
 

@@ -11,11 +11,27 @@ from topocast import __version__
 from topocast.feed.request import Request
 from topocast.http.common import as_json
 from topocast.http.guards import OPEN_PATHS
+from topocast.reports.history import FreezeRequest, Frozen, Revisions, RollbackRequest, RolledBack, Thawed
 from topocast.reports.node import NodeReport
 from topocast.reports.snapshot import SnapshotDocument
-from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, Status
+from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, SinkPlan, Status
 
-_SHAPES = (Request, AcceptRequest, Accepted, Status, SnapshotDocument, NodeReport, ChangeEvent)
+_SHAPES = (
+    Request,
+    AcceptRequest,
+    Accepted,
+    Status,
+    SnapshotDocument,
+    NodeReport,
+    ChangeEvent,
+    SinkPlan,
+    Revisions,
+    FreezeRequest,
+    Frozen,
+    Thawed,
+    RollbackRequest,
+    RolledBack,
+)
 _SCHEMAS = "#/components/schemas/{name}"
 
 routes = web.RouteTableDef()
@@ -45,12 +61,18 @@ def _get(summary: str, replies: Mapping[int | str, object], *parameters: dict[st
 
 
 def _post(summary: str, body: dict[str, Any], replies: Mapping[int | str, object]) -> dict[str, Any]:
-    refusals: dict[int | str, object] = {408: "The body came too slowly.", 413: "The body is too large."}
-    return {"post": _get(summary, {**replies, **refusals})["get"] | {"requestBody": body}}
+    refusals: dict[int | str, object] = {
+        403: "This caller may not do that, or it came from another site's page.",
+        429: "Other large bodies are being read.",
+        408: "The body came too slowly.",
+        413: "The body is too large.",
+    }
+    return {"post": _get(summary, {**refusals, **replies})["get"] | {"requestBody": body}}
 
 
 def _paths() -> dict[str, dict[str, Any]]:
     feed = _parameter("feed", "A key of `feeds` in the status. Default: `config`.")
+    revision = _parameter("revision", "An earlier revision of the config's feed. Default: the newest.")
     request = _json("Every part is optional, and the config fills in what is missing.", Request)
     result: dict[int | str, object] = {
         200: "The engine's output.",
@@ -69,13 +91,21 @@ def _paths() -> dict[str, dict[str, Any]]:
         "/v1/lookup": _post("The result of the job that this request would start", request, result),
         "/v1/status": _get("How each stage and sink is doing", {200: _json("The status.", Status)}),
         "/v1/snapshot": _get(
-            "The published topology", {200: _json("The snapshot.", SnapshotDocument), 404: "No such feed."}, feed
+            "The published topology",
+            {
+                200: _json("The snapshot.", SnapshotDocument),
+                400: "A bad revision.",
+                404: "No such feed, or the revision is not kept.",
+            },
+            feed,
+            revision,
         ),
         "/v1/node": _get(
             "Where one node is, why, and what each sink says of it",
             {200: _json("The report.", NodeReport), 400: "No name was given.", 404: "No such node or feed."},
             _parameter("name", "The node's name.", required=True),
             feed,
+            revision,
         ),
         "/v1/events": _get(
             "Changes as they are published",
@@ -89,7 +119,41 @@ def _paths() -> dict[str, dict[str, Any]]:
         "/v1/accept": _post(
             "Publish a held change",
             _json("The change.", AcceptRequest) | {"required": True},
-            {200: _json("It is published.", Accepted), 400: "The body is bad.", 409: "That change is not held."},
+            {
+                200: _json("It is published.", Accepted),
+                400: "The body is bad.",
+                409: "That change is not held, or writing is frozen.",
+            },
+        ),
+        "/v1/plan": _get(
+            "All that a sink in a dry run would change",
+            {200: _json("The changes.", SinkPlan), 404: "No such sink."},
+            _parameter("sink", "The sink's name.", required=True),
+        ),
+        "/v1/history": _get(
+            "The revisions that are kept",
+            {200: _json("Newest first.", Revisions), 400: "A parameter is bad."},
+            _parameter("node", "Only those that changed this node's place."),
+            _parameter("since", "A duration such as `24h`, an ISO date, or seconds since the epoch."),
+            _parameter("before", "Only those before this revision."),
+            _parameter("limit", "At most this many revisions."),
+            _parameter("listed", "At most this many nodes in each list of changes. The counts stay whole."),
+        ),
+        "/v1/freeze": _post(
+            "Stop new revisions and every write",
+            _json("Both keys are optional.", FreezeRequest),
+            {200: _json("Writing is frozen.", Frozen), 400: "The body is bad."},
+        ),
+        "/v1/thaw": _post("Resume writing", _json("It is not read.", None), {200: _json("It has resumed.", Thawed)}),
+        "/v1/rollback": _post(
+            "Publish an earlier revision again, and freeze",
+            _json("The revision.", RollbackRequest) | {"required": True},
+            {
+                200: _json("It is published.", RolledBack),
+                400: "The body is bad.",
+                404: "That revision is not kept.",
+                409: "The server has no sinks.",
+            },
         ),
         "/v1/openapi.json": _get("This description", {200: _json("OpenAPI 3.1.", None)}),
         "/healthz": _get("Whether the process is alive", {200: "It is."}),

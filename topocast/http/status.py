@@ -1,5 +1,7 @@
 """The probes, what the pipeline knows, and the one thing that an operator can tell it."""
 
+import re
+import shlex
 import time
 from collections.abc import Mapping
 from typing import cast
@@ -7,27 +9,27 @@ from typing import cast
 import anyio
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
-from pipeline.errors import InputError, TopocastError
+from pipeline.errors import Failure, InputError, TopocastError
 from pipeline.model.topology import Unplaced
-from pipeline.reading.documents import load_json
-from pipeline.reading.encoding import decode_text
-from pipeline.reading.params import convert
-from pipeline.runtime.status import Health
+from pipeline.runtime.status import Board, Health
 from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.telemetry.logs import log
 from pipeline.text import quoted
 from topocast import __version__
-from topocast.config.loading import blamed_on
 from topocast.http.boards import Latest, board_of, guards, running_feeds, shown_feed
-from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json, read_body
+from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json
+from topocast.http.control import small_body, whole_number
+from topocast.reports.history import Frozen
 from topocast.reports.node import report_on
-from topocast.reports.snapshot import Sight
-from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, FeedStatus, HeldChange, Status
+from topocast.reports.snapshot import ChangeList, Sight
+from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, FeedStatus, HeldChange, SinkPlan, Status
 from topocast.service.service import Service
 
 MAX_LISTED = 20
-_MAX_ACCEPT_BYTES = 4096
+FORWARDED_HOST = "X-Forwarded-Host"
+_HOST = re.compile(r"[A-Za-z0-9_.:\[\]-]{1,300}").fullmatch
 
 
 class Replies:
@@ -38,6 +40,7 @@ class Replies:
         self.unplaced: Latest[msgspec.Raw] = Latest()
         # A report walks the whole topology once for each sink.
         self.one_report = anyio.Lock()
+        self.one_past_revision = anyio.Lock()
 
 
 REPLIES = web.AppKey("replies", Replies)
@@ -46,7 +49,7 @@ routes = web.RouteTableDef()
 
 @routes.route("*", "/healthz")
 async def health(request: web.Request) -> web.Response:
-    return web.Response(text="OK\n")
+    return web.Response(text="OK\n", headers={"X-Topocast-Server": request.app[SERVICE].server_id})
 
 
 @routes.get("/readyz")
@@ -68,10 +71,21 @@ async def status(request: web.Request) -> web.Response:
 
         unplaced = await request.app[REPLIES].unplaced.get(nodes, encode, size=len(nodes))
         if service.board.topology.unplaced is nodes:
-            return as_json(_status_of(service, cast("Mapping[str, str]", unplaced)))
+            return as_json(_status_of(service, cast("Mapping[str, str]", unplaced), _command_options(request)))
 
 
-def _status_of(service: Service, unplaced: Mapping[str, str]) -> Status:
+def _command_options(request: web.Request) -> str:
+    """How a command reaches this server: at the address that this reader used, and with the config's token."""
+    config, host = request.app[SERVICE].config, request.headers.get(FORWARDED_HOST) or request.headers.get("Host", "")
+    http, ssl = config.settings.http, config.settings.ssl
+    scheme = "https" if request.secure or request.headers.get("X-Forwarded-Proto") == "https" else "http"
+    options = ["--server", f"{scheme}://{host if _HOST(host) else f'localhost:{http.port}'}"]
+    options += ["--token-file", str(config.resolve(http.token_file))] if http.token_file else []
+    options += ["--ca-file", str(config.resolve(ssl.ca_cert))] if http.ssl and ssl.ca_cert else []
+    return shlex.join(options)
+
+
+def _status_of(service: Service, unplaced: Mapping[str, str], options: str) -> Status:
     board, feeds, shown = service.board, guards(service), shown_feed(service)
     return Status(
         version=__version__,
@@ -91,18 +105,39 @@ def _status_of(service: Service, unplaced: Mapping[str, str]) -> Status:
             if own is not board
         },
         held=[
-            HeldChange(hold.id, key, len(hold.lost), hold.lost[:MAX_LISTED])
+            HeldChange(
+                hold.id,
+                key,
+                len(hold.lost),
+                hold.lost[:MAX_LISTED],
+                hold.cause,
+                ChangeList.of(hold.changes, MAX_LISTED),
+            )
             for key, _, own, _ in feeds
             if (hold := own.hold)
         ],
         shown=shown,
         recent=[ChangeEvent.of(revision, MAX_LISTED) for revision in reversed(board_of(service, shown).recent)],
+        attention=service.attention(options),
+        frozen=Frozen(freeze.until, freeze.why, freeze.since) if (freeze := service.freezer.freeze) else None,
     )
+
+
+async def _sight_of(request: web.Request) -> Sight:
+    service, feed = request.app[SERVICE], request.query.get("feed", CONFIG_FEED)
+    board, revision = board_of(service, feed), whole_number(request, "revision")
+    if revision is None or (board.snapshot and revision == board.revision):
+        return Sight.of(board)
+    if feed != CONFIG_FEED:
+        raise InputError("only the config's feed keeps earlier revisions", status=404)
+    # Each reader would otherwise build a whole topology of its own, all at the same time.
+    async with request.app[REPLIES].one_past_revision:
+        return Sight(await service.store.history.snapshot_at(revision, board.snapshot))
 
 
 @routes.get("/v1/snapshot")
 async def snapshot(request: web.Request) -> web.Response:
-    sight = Sight.of(board_of(request.app[SERVICE], request.query.get("feed", CONFIG_FEED)))
+    sight = await _sight_of(request)
     topology = sight.snapshot.topology
     body = await request.app[REPLIES].snapshot.get(
         topology,
@@ -119,29 +154,51 @@ async def node(request: web.Request) -> web.Response:
     if not (name := request.query.get("name")):
         raise InputError("name the node, as in /v1/node?name=gpu01")
     async with request.app[REPLIES].one_report:
-        feed = running_feeds(service).get(key)
-        sinks = [actor.sink for actor in feed.sinks] if feed else []
-        return as_json(await report_on(name, Sight.of(board_of(service, key)), sinks))
+        sight, feed, board = await _sight_of(request), running_feeds(service).get(key), board_of(service, key)
+        sinks = [actor.sink for actor in feed.sinks] if feed and sight.snapshot is board.snapshot else []
+        unwritten = {sink.name: why for sink in sinks if (why := _why_unwritten(board, sink.name))}
+        report = await report_on(name, sight, [sink for sink in sinks if sink.name not in unwritten])
+        return as_json(
+            replace(report, sinks={one.name: unwritten.get(one.name) or report.sinks.get(one.name) for one in sinks})
+        )
+
+
+def _why_unwritten(board: Board, sink: str) -> str:
+    """An engine explains what it would write, which is worth saying only if its target holds that."""
+    health = board.sinks[sink]
+    if health.dry_run and (health.changes or health.state != "ok"):
+        return "not written, as the sink is a dry run"
+    if health.state == "ok" and health.revision == board.revision:
+        return ""
+    holds = f"; its target last held revision {health.revision}" if health.revision else ""
+    return f"not written, as the sink is {health.state if health.state != 'ok' else 'still writing'}{holds}"
+
+
+@routes.get("/v1/plan")
+async def plan(request: web.Request) -> web.Response:
+    feed, name = running_feeds(request.app[SERVICE]).get(CONFIG_FEED), request.query.get("sink", "")
+    if not (actor := next((one for one in (feed.sinks if feed else ()) if one.sink.name == name), None)):
+        raise InputError(f"there is no sink {quoted(name)}; /v1/status lists them", status=404)
+    async with request.app[REPLIES].one_report:
+        if isinstance(changes := await actor.sink.describe(actor.unwritten), Failure):
+            raise changes.error()
+    return as_json(SinkPlan(name, changes))
 
 
 @routes.post("/v1/accept")
 async def accept(request: web.Request) -> web.Response:
-    change, feeds = _change_in(await read_body(request)), guards(request.app[SERVICE])
+    service, asked = request.app[SERVICE], await small_body(request, AcceptRequest, '{"change": "ID"}')
+    change, feeds = asked.change.strip(), guards(service)
     with anyio.move_on_after(SLOW_CLIENT_SECONDS):
         for key, _, board, differ in feeds:
             if await differ.accept(change):
                 log.info("a held change was accepted", change=change, feed=key, client=request.remote)
-                return as_json(Accepted(change, key, board.revision))
+                return as_json(
+                    Accepted(change, key, board.revision, key != CONFIG_FEED or not service.config.settings.sinks)
+                )
         if any(board.hold and board.hold.id == change for _, _, board, _ in feeds):
             raise TopocastError("no discovery has listed the nodes since the start; try again shortly", status=503)
         another = any(board.hold for _, _, board, _ in feeds)
         instead = "another one is; look at it with topocast show --server URL" if another else "no change is"
         raise InputError(f"the change {quoted(change)} is not held, and {instead}", status=409)
     raise TopocastError(f"the change {quoted(change)} is not published yet; see /v1/status", status=503)
-
-
-def _change_in(body: bytes) -> str:
-    with blamed_on('the body must be {"change": "ID"}'):
-        if len(body) > _MAX_ACCEPT_BYTES:
-            raise InputError(f"it is over {_MAX_ACCEPT_BYTES} bytes")
-        return convert(load_json(decode_text(body, "the body")), AcceptRequest).change.strip()

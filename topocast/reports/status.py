@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from pipeline.reading.params import Params
 from pipeline.runtime.status import DiscoveryHealth, Health, Revision, SinkHealth
+from topocast.reports.attention import Attention
+from topocast.reports.history import Frozen
 from topocast.reports.snapshot import ChangeList
 
 
@@ -16,10 +18,17 @@ class ChangeEvent(Struct, frozen=True, rename="camel"):
     published: float
     trace_id: str
     changes: ChangeList
+    cause: str = ""
 
     @classmethod
     def of(cls, revision: Revision, limit: int) -> "ChangeEvent":
-        return cls(revision.revision, revision.published, revision.trace_id, ChangeList.of(revision.changes, limit))
+        return cls(
+            revision.revision,
+            revision.published,
+            revision.trace_id,
+            ChangeList.of(revision.changes, limit),
+            revision.cause,
+        )
 
 
 class HeldChange(Struct, frozen=True):
@@ -29,6 +38,8 @@ class HeldChange(Struct, frozen=True):
     feed: str
     count: int
     lost: Sequence[str]
+    cause: str = ""
+    changes: ChangeList = ChangeList()
 
 
 class FeedStatus(Struct, frozen=True):
@@ -58,6 +69,8 @@ class Status(Struct, frozen=True, kw_only=True):
     held: Sequence[HeldChange]
     shown: str
     recent: Sequence[ChangeEvent]
+    attention: Sequence[Attention] | UnsetType = UNSET
+    frozen: Frozen | None = None
 
 
 class AcceptRequest(Params, frozen=True):
@@ -67,8 +80,16 @@ class AcceptRequest(Params, frozen=True):
 
 
 class Accepted(Struct, frozen=True):
-    """The change is published, as that revision of that feed."""
+    """The change is published, as that revision of that feed. With `resend`, only a new request writes it."""
 
     change: str
     feed: str
     revision: int
+    resend: bool = False
+
+
+class SinkPlan(Struct, frozen=True):
+    """All that a dry run would change, each as a line or a diff."""
+
+    sink: str
+    changes: Sequence[str]

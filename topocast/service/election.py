@@ -15,7 +15,7 @@ from pipeline.clients.kubernetes.resources import KubeError, Resource
 from pipeline.errors import Failure
 from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
-from topocast.service.service import Service
+from topocast.service.service import Service, reachable
 
 LEASE_SECONDS = 15
 # The leader stops this long after it sent its last good renewal, which leaves writes in flight time to land.
@@ -27,6 +27,7 @@ _RELEASE_SECONDS = 1.5
 
 LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease")
 URL_ANNOTATION = "topocast/url"
+KEY_ANNOTATION = "topocast/peer-key"
 
 
 class _Lease(Struct, frozen=True):
@@ -40,14 +41,7 @@ class _Lease(Struct, frozen=True):
 
 async def run_leader_election(service: Service, url: str) -> None:
     """Run the service whenever this replica holds the lease. `url` is where it listens."""
-    await _Elector(service, _reachable(url)).run()
-
-
-def _reachable(url: str) -> str:
-    own = os.environ.get("POD_IP") or socket.gethostname()
-    for everywhere in ("//0.0.0.0:", "//[::]:"):
-        url = url.replace(everywhere, f"//[{own}]:" if ":" in own else f"//{own}:")
-    return url
+    await _Elector(service, reachable(url)).run()
 
 
 class _Elector:
@@ -103,6 +97,7 @@ class _Elector:
             lasts = lease.spec.get("leaseDurationSeconds") or LEASE_SECONDS
             if anyio.current_time() - self._changed_at < lasts:
                 self._service.leader_url = lease.metadata.get("annotations", {}).get(URL_ANNOTATION)
+                self._service.leader_key = lease.metadata.get("annotations", {}).get(KEY_ANNOTATION, "")
                 return False
         self._service.leader_url = None
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -141,10 +136,11 @@ class _Elector:
         """The version in the old lease's metadata makes this fail if anyone else has written since."""
         client = await kube_client(self._service.clients)
         metadata: dict[str, Any] = lease.metadata if lease else {"name": self._name}
+        own = {URL_ANNOTATION: self._url, KEY_ANNOTATION: self._service.peer_key}
         body = {
             "apiVersion": LEASES.api_version,
             "kind": LEASES.kind,
-            "metadata": metadata | {"annotations": metadata.get("annotations", {}) | {URL_ANNOTATION: self._url}},
+            "metadata": metadata | {"annotations": metadata.get("annotations", {}) | own},
             "spec": (lease.spec if lease else {}) | spec,
         }
         send = partial(client.request, into=_Lease, body=body, paced=False)

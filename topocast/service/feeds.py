@@ -7,6 +7,7 @@ from typing import TypeVar
 from anyio.abc import TaskGroup
 
 from pipeline.errors import TopocastError
+from pipeline.runtime.freeze import Freezer
 from pipeline.runtime.state import REQUEST_PREFIX, StateStore
 from pipeline.runtime.status import Board
 from pipeline.runtime.stored_snapshot import CONFIG_FEED, FEED
@@ -26,7 +27,8 @@ MAX_FEEDS = 64
 class Feeds:
     """All that runs under one config. `board` is where the config's own feed reports."""
 
-    def __init__(self, tasks: TaskGroup, settings: Settings, store: StateStore, board: Board) -> None:
+    def __init__(self, tasks: TaskGroup, settings: Settings, store: StateStore, board: Board, freezer: Freezer) -> None:
+        self.freezer = freezer
         self._tasks, self._settings, self._store, self._board = tasks, settings, store, board
         # Least recently used first.
         self.running: dict[str, Feed] = {}
@@ -40,7 +42,11 @@ class Feeds:
             if idle := self._make_room(self.running):
                 idle.stop()
             # A request's feed remembers nothing. The guard's memory belongs to the target that is written.
-            own = (self._board, self._store.memory(FEED, key)) if key == CONFIG_FEED else ()
+            own = (
+                (self._board, self._store.memory(FEED, key), self._store.history, self.freezer)
+                if key == CONFIG_FEED
+                else ()
+            )
             self.running[key] = Feed(blueprint, self._settings, *own)
             self._tasks.start_soon(self.running[key].run)
         return self._use(self.running, key)
@@ -53,7 +59,9 @@ class Feeds:
             if feed != CONFIG_FEED:
                 # Release 0.1.0 kept a request's guard under the key of its feed.
                 self._store.rename(f"{FEED}/{feed}", f"{FEED}/{key}")
-            self.targets[key] = RequestTarget(sink, guard_rules(self._settings), self._store.memory(FEED, key))
+            self.targets[key] = RequestTarget(
+                sink, guard_rules(self._settings), self._store.memory(FEED, key), self.freezer
+            )
         return key, self._use(self.targets, key)
 
     def leave(self, key: str) -> None:

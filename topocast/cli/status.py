@@ -1,0 +1,66 @@
+"""`topocast status`: one screen of a running server's health."""
+
+import sys
+from collections.abc import Iterator
+
+import click
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.runtime.status import Health
+from pipeline.text import clock_time, counted, one_line
+from topocast.cli.remote import Remote
+from topocast.cli.server import json_option, server_options
+from topocast.reports.status import Status
+from topocast.reports.terminal import EXIT_CHANGES, Line, print_json, print_lines, table
+
+_STYLES = {"ok": "", "failing": "red"}
+
+
+@click.command("status")
+@server_options
+@json_option
+def command(remote: Remote, as_json: bool) -> None:
+    """Say whether anything needs attention, and what to run next. Exits 3 if something does."""
+    status = remote.call("/v1/status", Status)
+    if status.attention is msgspec.UNSET:
+        raise click.ClickException(f"{remote.url} is an older topocast; use topocast show --server")
+    status = replace(status, attention=[entry.reaching(remote.options) for entry in status.attention])
+    if as_json:
+        print_json(status)
+    else:
+        print_lines(_lines(status))
+    if status.attention:
+        sys.exit(EXIT_CHANGES)
+
+
+def _lines(status: Status) -> Iterator[Line]:
+    attention = status.attention or ()
+    need = "needs" if len(attention) == 1 else "need"
+    yield [(f"{counted(len(attention), 'thing')} {need} attention.", "red") if attention else ("All is well.", "green")]
+    for entry in attention:
+        yield ""
+        yield [(f"{one_line(entry.kind)}: ", "yellow"), (one_line(entry.message), "")]
+        yield [(f"  since {clock_time(entry.since)}", "dim")]
+        yield [("  next: ", "dim"), (one_line(entry.command), "cyan")]
+    yield ""
+    placed = f"{counted(status.nodes, 'node')}, {len(status.unplaced):,} unplaced"
+    yield f"Revision {status.revision}: {placed}." if status.revision else "Nothing is published yet."
+    parts: list[tuple[str, str, Health, str]] = [
+        ("provider", name, one, f"last answered {clock_time(one.last_success)}" if one.last_success else "")
+        for name, one in status.discovery.providers.items()
+    ]
+    for name, sink in status.sinks.items():
+        holds = f"holds revision {sink.revision}" if sink.revision else ""
+        parts.append(
+            (
+                "sink",
+                name,
+                sink,
+                f"a dry run, with {counted(sink.changes, 'change')} to make" if sink.dry_run else holds,
+            )
+        )
+    rows = [(kind, one_line(name), health.state, detail) for kind, name, health, detail in parts]
+    yield from table(rows, [_STYLES.get(health.state, "yellow") for _, _, health, _ in parts], "  ")
+    for name, sink in status.sinks.items():
+        yield from ([(one_line(f"  note from {name}: {warning}"), "dim")] for warning in sink.warnings[:3])

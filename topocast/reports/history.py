@@ -1,0 +1,133 @@
+"""The JSON of the routes for history, freeze, thaw and rollback, and the text of `topocast history`."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from pipeline.errors import InputError, TopocastError
+from pipeline.model.changes import Changes, place_of
+from pipeline.reading.duration import parse_duration
+from pipeline.reading.params import Params
+from pipeline.runtime.history import Record
+from pipeline.text import clock_time, counted, one_line, quoted
+from topocast.reports.snapshot import ChangeList, Place
+from topocast.reports.terminal import Line
+
+MAX_REVISION = 1 << 53
+# The text names this many nodes of each revision.
+_SHOWN_NODES = 10
+
+
+class PastRevision(Struct, frozen=True, rename="camel"):
+    """`places` says where each added node was put, and where each removed one had been."""
+
+    revision: int
+    published: float
+    cause: str
+    trace_id: str
+    changes: ChangeList
+    places: Mapping[str, Place]
+
+    @classmethod
+    def of(cls, record: Record, *, node: str = "", listed: int | None = None) -> "PastRevision":
+        """With `node`, only its place is given. `listed` cuts each list of changes short."""
+        changes, places = Changes(), {}
+        # One damaged record must not hide the rest.
+        with suppress(TopocastError):
+            delta = record.delta()
+            changes = delta.changes()
+            for name in [node] if node else [*changes.added[:listed], *changes.removed[:listed]]:
+                before, after = delta.nodes.get(name, (None, None))
+                if not (before and after) and (only := before or after):
+                    places[name] = Place.of(only)
+        return cls(
+            record.revision, record.published, record.cause, record.trace_id, ChangeList.of(changes, listed), places
+        )
+
+
+class Revisions(Struct, frozen=True):
+    """Newest first."""
+
+    revisions: Sequence[PastRevision]
+
+
+# A misspelt `for` would otherwise freeze for ever.
+class FreezeRequest(Params, frozen=True, forbid_unknown_fields=True):
+    """`for` is a duration such as `2h`. Without it, the freeze lasts until a thaw."""
+
+    duration: str = field(name="for", default="")
+    why: Annotated[str, Meta(max_length=500)] = ""
+
+
+class Frozen(Struct, frozen=True):
+    """Times are seconds since the epoch. `until` is null if it lasts until a thaw."""
+
+    until: float | None
+    why: str
+    since: float
+
+
+class Thawed(Struct, frozen=True, rename="camel"):
+    """`refused` counts the requests that the freeze refused. They must be sent again."""
+
+    was_frozen: bool
+    refused: int
+    revision: int
+
+
+class RollbackRequest(Params, frozen=True):
+    """The revision to publish again."""
+
+    revision: Annotated[int, Meta(ge=1, le=MAX_REVISION)]
+
+
+class RolledBack(Struct, frozen=True):
+    """`revision` is the new one. `unwritten` says why each sink that has not written it yet has not."""
+
+    revision: int
+    changes: ChangeList
+    unwritten: Mapping[str, str]
+
+
+def parse_since(text: str) -> float:
+    """A duration back from now, a date, or seconds since the epoch."""
+    text = text.strip()
+    with suppress(InputError):
+        return time.time() - parse_duration(text)
+    if re.fullmatch(r"[0-9]{9,11}(\.[0-9]*)?", text):
+        return float(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise InputError(
+            f"{quoted(text)} is not a time; write a duration such as 24h, or a date such as 2026-03-10"
+        ) from None
+
+
+def history_lines(history: Revisions, node: str | None) -> Iterator[Line]:
+    for one in history.revisions:
+        changes = one.changes
+        told = [f"{counted(count, 'node')} {verb}" for verb, count in changes.counts.items() if count]
+        yield [
+            (f"revision {one.revision}", "bold"),
+            (f"  {clock_time(one.published)}  {', '.join(told) or 'no node moved'}", ""),
+        ]
+        yield [(f"  cause: {one_line(one.cause)}", "dim")]
+        lines = [
+            (f"  ~ {move.node}: {place_of(move.before.node())} -> {place_of(move.after.node())}", "yellow")
+            for move in changes.moved
+            if node in (None, move.node)
+        ]
+        for names, form, style in ((changes.removed, "- {}: was at {}", "red"), (changes.added, "+ {}: {}", "green")):
+            shown = (name for name in names if name in one.places)
+            lines += [("  " + form.format(name, place_of(one.places[name].node())), style) for name in shown]
+        yield from ([line] for line in lines[:_SHOWN_NODES])
+        if not node and (more := sum(changes.counts.values()) - min(len(lines), _SHOWN_NODES)):
+            yield f"  and {more:,} more; --json lists them all"
+    if not history.revisions:
+        yield f"No revision that is kept changed {one_line(node)}." if node else "No revision is kept from that time."
