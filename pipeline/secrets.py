@@ -15,6 +15,8 @@ _IS_PUBLIC = re.compile(
     r"(user|login|account|client|serviceaccount|tenant|tenancy|org|organization|project|workspace)(id|name)?"
     r"|email|publickeyid|fingerprint|region|zone|domain|realm|audience|scopes?|granttype|tokenurl|issuerurl"
 ).fullmatch
+# For the name of a header or query parameter.
+names_a_secret = re.compile(r"auth|key|token|secret|passw|cookie|sig|session|cred", re.IGNORECASE).search
 
 _configured: dict[str, None] = {}
 _passing: Lru[str, None] = Lru(MAX_PASSING_SECRETS)

@@ -1,6 +1,7 @@
 import json
 import signal
 import socket
+from itertools import count
 
 import anyio
 import pytest
@@ -103,7 +104,7 @@ topocast.service.service.Service.reconfigure = reconfigure_and_edit
     config.replace(edit)
     server.configure(model_config(TREE))
     server.start(server.command_after(program)).settled()
-    server.process.send_signal(signal.SIGHUP)
+    server.configure(model_config(TREE, pageSize=5))
     eventually(lambda: list(server.status()["sinks"]) == ["graph"])
 
 
@@ -134,3 +135,41 @@ def test_a_config_that_no_longer_needs_kubernetes_is_ready_without_it(serve, tmp
     assert server.call("/readyz")[0] == 503
     server.configure(model_config(TREE))
     eventually(lambda: server.call("/readyz")[0] == 200)
+
+
+SLOW_DISCOVERY = """
+import anyio
+from stages.discovery.providers.files.model import ModelProvider
+discover = ModelProvider.discover
+async def slowly(self, inventory):
+    print("discovering slowly", flush=True)
+    await anyio.sleep(2)
+    return await discover(self, inventory)
+ModelProvider.discover = slowly
+"""
+
+
+@pytest.mark.parametrize("changes", [False, True], ids=["touched", "rotated"])
+def test_reloads_cannot_starve_a_discovery(tmp_path, changes):
+    save(tmp_path / "model.yaml", model("n[1-4]"))
+    credentials = save(tmp_path / "credentials.yaml", "token: number-0")
+    server, numbers = Server(tmp_path, model_config(TREE, credentialsPath="credentials.yaml")), count(1)
+
+    def is_written():
+        save(credentials, f"token: number-{next(numbers) if changes else 0}")
+        return (tmp_path / "tree.conf").exists()
+
+    try:
+        server.start(server.command_after(SLOW_DISCOVERY))
+        eventually(is_written, interval=0.5)
+    finally:
+        server.stop()
+    assert ("reloaded" in server.log, server.log.count("discovering slowly") > 1) == (changes, changes)
+
+
+def test_a_new_token_takes_effect_though_the_config_is_the_same(serve, tmp_path):
+    save(tmp_path / "token", "first-token")
+    server = serve({"http": {"tokenFile": "token"}})
+    save(tmp_path / "token", "second-token")
+    eventually(lambda: server.call("/v1/status", headers={"Authorization": "Bearer second-token"})[0] == 200)
+    assert "password field" in server.call("/v1/status", headers={"Authorization": "Bearer first-token"})[1]

@@ -1,3 +1,7 @@
+import errno
+import os
+from pipeline.errors import InputError
+from pipeline.clients.files import read_bytes
 import fcntl
 import os
 
@@ -58,3 +62,13 @@ async def test_a_swap_of_symlinks_as_in_a_mounted_configmap_is_noticed(tmp_path)
         with anyio.fail_after(30):
             await noticed.wait()
         tasks.cancel_scope.cancel()
+
+
+def test_running_out_of_descriptors_is_worth_another_try(tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="Too many open files") as raised:
+        patch.setattr(os, "open", exhausted)
+        read_bytes(tmp_path / "model.yaml", 100)
+    assert raised.value.transient

@@ -235,7 +235,7 @@ async def test_a_reload_loses_no_waiting_request(world):
         await anyio.sleep(5)
         client.service.reconfigure(config_of(requestAggregationDelay="1s"))
         assert await client.result(uid) == (200, "aaaaaaaa")
-    assert world.starts == [6]
+    assert world.starts == [5]
 
 
 @pytest.mark.parametrize(("domains", "status"), [(None, 400), (Failure("the NVLink manager is down"), 502)])

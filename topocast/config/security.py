@@ -1,6 +1,7 @@
 """TLS and the bearer token, read from the files that the config names."""
 
 import ssl
+from hashlib import sha256
 
 from msgspec import Struct
 
@@ -18,13 +19,22 @@ class Security(Struct, frozen=True):
     token: str | None = None
     # For a standby's calls to the leader.
     peer_tls: ssl.SSLContext | None = None
+    # Of the TLS files, as contexts cannot be compared.
+    digest: bytes = b""
+
+    def is_same_as(self, other: "Security") -> bool:
+        return (self.token, self.digest) == (other.token, other.digest)
 
 
 def load_security(config: Config) -> Security:
     http = config.settings.http
     with blamed_on(config.path):
         token = _token(config) if http.token_file else None
-        return Security(_tls(config), token, _peer_tls(config)) if http.ssl else Security(token=token)
+        if not http.ssl:
+            return Security(token=token)
+        # Taken first, so that a file which changes while it is loaded is loaded again.
+        digest = _digest_of_files(config)
+        return Security(_tls(config), token, _peer_tls(config), digest)
 
 
 def _peer_tls(config: Config) -> ssl.SSLContext:
@@ -49,8 +59,8 @@ def _token(config: Config) -> str:
     return token
 
 
-def _tls(config: Config) -> ssl.SSLContext:
-    files = config.settings.ssl
+def _digest_of_files(config: Config) -> bytes:
+    files, digest = config.settings.ssl, sha256()
     needed = {"cert": files.cert, "key": files.key}
     if files.ca_cert or files.require_client_cert:
         needed["ca_cert"] = files.ca_cert
@@ -58,7 +68,12 @@ def _tls(config: Config) -> ssl.SSLContext:
         with blamed_on(f"ssl.{key}"):
             if not name:
                 raise InputError("is required with http.ssl")
-            read_bytes(config.resolve(name), _MAX_FILE_BYTES)
+            digest.update(read_bytes(config.resolve(name), _MAX_FILE_BYTES))
+    return digest.digest()
+
+
+def _tls(config: Config) -> ssl.SSLContext:
+    files = config.settings.ssl
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         # The password keeps OpenSSL from prompting for one.

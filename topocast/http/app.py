@@ -1,32 +1,34 @@
 """Puts the routes on a port."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import anyio
 from aiohttp import web
 
 from pipeline.errors import TopocastError
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES
 from topocast.http import cabling, control, events, forwarding, guards, metrics, openapi, page, status, topograph
+from topocast.http.bodies import BodyBudget
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS
+from topocast.http.connections import Connections, listeners
 from topocast.service.service import Service
 
-LARGE_BODIES_AT_ONCE = 2
 _SHUTDOWN_SECONDS = 0.4
 
 
 def build_app(service: Service) -> web.Application:
     middlewares = [
         metrics.measured,
-        guards.drop_stalled_readers,
+        guards.within_limits,
         guards.plain_errors,
+        guards.refuse_other_sites,
         guards.require_token,
         forwarding.to_leader,
     ]
-    app = web.Application(middlewares=middlewares, client_max_size=MAX_DOCUMENT_BYTES + 1)
+    app = web.Application(middlewares=middlewares)
     app[SERVICE] = service
-    app[topograph.LARGE_BODIES] = anyio.Semaphore(LARGE_BODIES_AT_ONCE)
+    app[guards.BODY_BUDGET] = BodyBudget()
+    app[guards.CONNECTIONS] = Connections(SLOW_CLIENT_SECONDS)
     app[status.REPLIES] = status.Replies()
     app[events.STREAMS] = set()
     app.on_shutdown.append(events.end_streams)
@@ -48,16 +50,28 @@ async def listening(service: Service) -> AsyncIterator[str]:
         shutdown_timeout=_SHUTDOWN_SECONDS,
         keepalive_timeout=SLOW_CLIENT_SECONDS,
         handler_cancellation=True,
+        # Bodies are inflated only once there is room for them.
+        auto_decompress=False,
+        read_bufsize=64 << 10,
+        max_headers=64,
     )
     await runner.setup()
+    assert runner.server
     try:
-        try:
-            await web.TCPSite(runner, http.host or None, http.port, ssl_context=tls, backlog=1024).start()
-        except OSError as error:
-            where = f"{http.host or 'all interfaces'}, port {http.port}"
-            raise TopocastError(f"cannot listen on {where}: {error.strerror}; see http.host and http.port") from error
-        host, port = runner.addresses[0][:2]
-        yield f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        with ExitStack() as stack:
+            try:
+                sockets = [stack.enter_context(one) for one in listeners(http.host, http.port)]
+            except OSError as error:
+                where = f"{http.host or 'all interfaces'}, port {http.port}"
+                raise TopocastError(
+                    f"cannot listen on {where}: {error.strerror}; see http.host and http.port"
+                ) from error
+            host, port = sockets[0].getsockname()[:2]
+            async with anyio.create_task_group() as tasks:
+                for listener in sockets:
+                    tasks.start_soon(runner.app[guards.CONNECTIONS].accept, listener, runner.server, tls, tasks)
+                yield f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+                tasks.cancel_scope.cancel()
     finally:
         with anyio.move_on_after(3 * _SHUTDOWN_SECONDS, shield=True):
             await runner.cleanup()

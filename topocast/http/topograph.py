@@ -1,8 +1,5 @@
 """Topograph's routes, with its statuses and texts."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 import anyio
 from aiohttp import web
 
@@ -21,9 +18,8 @@ from topocast.service.requests.identity import request_id
 from topocast.service.requests.jobs import REQUEST_SECONDS
 from topocast.service.service import Service
 
-# Bodies over this size are read a few at a time, so that many at once cannot exhaust memory.
-_LARGE_BODY_BYTES = 1 << 20
-LARGE_BODIES = web.AppKey("large_bodies", anyio.Semaphore)
+# What a parsed value takes in memory, however short its text.
+_VALUE_BYTES = 64
 
 routes = web.RouteTableDef()
 
@@ -34,8 +30,10 @@ async def generate(http: web.Request) -> web.Response:
     uid, request = await _request_of(http)
     if request.provider.name == "test":
         faked_submission(request.provider.params)
+    body = await read_body(http)
+    size = len(body) + _VALUE_BYTES * sum(map(body.count, (b",", b"[", b"{")))
     with anyio.move_on_after(SLOW_CLIENT_SECONDS):
-        (await service.running_jobs()).submit(uid, request, caller_span(http.headers), size=len(await http.read()))
+        (await service.running_jobs()).submit(uid, request, caller_span(http.headers), size=size)
         return plain(202, uid)
     raise TopocastError("the pipeline is not running on this replica; try again shortly", status=503)
 
@@ -65,31 +63,11 @@ async def _request_of(http: web.Request) -> tuple[str, Request]:
     try:
         if http.method != "POST":
             raise InputError("Invalid request method", status=405)
-        size = http.content_length
-        if not http.body_exists or (size is not None and size <= _LARGE_BODY_BYTES):
-            return await _read(http)
-        async with _turn(http.app[LARGE_BODIES]):
-            return await _read(http)
+        body, settings = await read_body(http), http.app[SERVICE].config.settings
+        return await compute(lambda: _parse(body, settings), size=len(body) // 16)
     except TopocastError as error:
         REQUEST_SECONDS.record(0, "", "", str(error.status))
         raise
-
-
-@asynccontextmanager
-async def _turn(readers: anyio.Semaphore) -> AsyncIterator[None]:
-    with anyio.move_on_after(SLOW_CLIENT_SECONDS) as waiting:
-        await readers.acquire()
-    if waiting.cancelled_caught:
-        raise TopocastError("other large requests are being read; try again shortly", status=429)
-    try:
-        yield
-    finally:
-        readers.release()
-
-
-async def _read(http: web.Request) -> tuple[str, Request]:
-    body, settings = await read_body(http), http.app[SERVICE].config.settings
-    return await compute(lambda: _parse(body, settings), size=len(body) // 16)
 
 
 def _parse(body: bytes, settings: Settings) -> tuple[str, Request]:

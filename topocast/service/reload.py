@@ -12,42 +12,59 @@ from pipeline.errors import Failure, InputError
 from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
 from topocast.config.loading import Config, apply_environment, load_config
+from topocast.config.security import load_security
+from topocast.service.pacer import Pacer
 from topocast.service.service import Service
 
 # An editor may write a file in several steps.
 _SETTLE_SECONDS = 0.3
 
 
-async def follow_config(service: Service, hangups: AsyncIterator[signal.Signals], last_read: Config) -> Config:
+async def follow_config(
+    service: Service, hangups: AsyncIterator[signal.Signals], last_read: Config, pacer: Pacer
+) -> Config:
     """Reload on each change. Returns a good config that the server has to be set up afresh for."""
     watched = _signatures(service.config)
     # Starting takes a while, and no watch was running then.
     missed = _differs_on_disk(last_read)
-    while True:
-        if not missed:
-            await _next_change(watched, hangups)
-        missed = False
-        # Taken before each file is read, as it may change again while the reload is under way.
-        watched = {path: signature(path) for path in watched}
-        latest = service.config
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(pacer.follow, service, None)
+        while True:
+            if not missed:
+                await _next_change(watched, hangups)
+            missed = False
+            if _would_change(service):
+                await pacer.wait()
+            # Taken before each file is read, as it may change again while the reload is under way.
+            watched = {path: signature(path) for path in watched}
+            latest = service.config
 
-        async def reload() -> Config | None:
-            nonlocal latest
-            latest = load_config(service.config.path)
-            apply_environment(latest.settings)
-            if _foundations(latest) != _foundations(service.config):
-                Service(latest, service.clients, service.store)
-                return latest
-            service.reconfigure(latest)
-            return None
+            async def reload() -> Config | None:
+                nonlocal latest
+                latest = load_config(service.config.path)
+                if _is_running(latest, service):
+                    return None
+                apply_environment(latest.settings)
+                if _foundations(latest) != _foundations(service.config):
+                    Service(latest, service.clients, service.store)
+                    pacer.restarting(latest.settings)
+                    return latest
+                service.reconfigure(latest)
+                pacer.restarting(latest.settings)
+                tasks.start_soon(pacer.follow, service, service.jobs)
+                return None
 
-        result = await attempt(reload, what="reloading the config")
-        if isinstance(result, Config):
-            return result
-        report_reload(service, result)
-        # A refused config may be waiting for a file that only it names.
-        named = _signatures(service.config) | _signatures(latest)
-        watched = {path: watched.get(path, now) for path, now in named.items()}
+            before = service.security
+            result = await attempt(reload, what="reloading the config")
+            if isinstance(result, Config):
+                tasks.cancel_scope.cancel()
+                return result
+            if result or service.security is not before or service.config_health.state != "ok":
+                report_reload(service, result)
+            # A refused config may be waiting for a file that only it names.
+            named = _signatures(service.config) | _signatures(latest)
+            watched = {path: watched.get(path, now) for path, now in named.items()}
+    raise AssertionError
 
 
 def report_reload(service: Service, failure: Failure | None) -> None:
@@ -70,6 +87,18 @@ async def _next_change(seen: Mapping[Path, Signature], hangups: AsyncIterator[si
             tasks.start_soon(partial(watch_file, path, changed, since=last))
         async for _ in hangups:
             changed()
+
+
+def _is_running(config: Config, service: Service) -> bool:
+    return config == service.config and load_security(config).is_same_as(service.security)
+
+
+def _would_change(service: Service) -> bool:
+    """A config that cannot be read is refused, which changes nothing."""
+    try:
+        return not _is_running(load_config(service.config.path), service)
+    except Exception:
+        return False
 
 
 def _differs_on_disk(config: Config) -> bool:

@@ -64,9 +64,10 @@ class Jobs:
     def resume(self) -> None:
         """Take over the requests that were waiting under the last config."""
         for ticket in list(self._results.pending.values()):
-            self._start(ticket, None)
+            # They have waited already, and one reload after another must not start their wait afresh.
+            self._start(ticket, None, immediate=True)
 
-    def _start(self, ticket: Ticket, caller: SpanRef | None) -> Failure | None:
+    def _start(self, ticket: Ticket, caller: SpanRef | None, *, immediate: bool = False) -> Failure | None:
         with ExitStack() as joined:
             try:
                 request = self._validator.wire(ticket.request)
@@ -83,7 +84,7 @@ class Jobs:
                 return failure
             self._feed_of[ticket.uid] = feed
             self._tasks.start_soon(self._work, ticket, request, feed, target, ticket.arrived, joined.pop_all())
-        feed.trigger("http", "a request", caller=caller)
+        feed.trigger("http", "a request", caller=caller, immediate=immediate)
         return None
 
     async def _work(
@@ -105,14 +106,20 @@ class Jobs:
                 outcome = await self._discovery(ticket, outcomes, after)
                 after = outcome.run.started
                 answer: str | Failure
-                if isinstance(topology := outcome.topology(guarded=from_config or bool(sink.targets)), Failure):
-                    answer = topology
-                elif results:
-                    answer = await _written_by_sink(results, outcome)
-                elif target:
-                    answer = await target.write(sink, outcome, feed.provider, from_config=from_config)
-                else:
-                    answer = await _text(sink, replace(outcome, snapshot=Snapshot(1, topology)))
+                try:
+                    if isinstance(topology := outcome.topology(guarded=from_config or bool(sink.targets)), Failure):
+                        answer = topology
+                    elif results:
+                        answer = await _written_by_sink(results, outcome)
+                    elif target:
+                        answer = await target.write(sink, outcome, feed.provider, from_config=from_config)
+                    else:
+                        answer = await _text(sink, replace(outcome, snapshot=Snapshot(1, topology)))
+                except anyio.EndOfStream:
+                    raise
+                except Exception as error:
+                    # Whatever a request brings about ends its job, and never the server.
+                    answer = failure_of(error, "a request")
                 self._answer(ticket, answer, started=after, began=outcome.run.began)
             del self._feed_of[ticket.uid]
             self._results.finish(ticket)

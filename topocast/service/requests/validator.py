@@ -1,33 +1,37 @@
 """Decides what a request may do, which feed it joins and which sink answers it."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.clients.access import CallerAccess
+from pipeline.clients.access import CallerAccess, real_path
 from pipeline.errors import InputError
-from pipeline.reading.documents import with_json_types
 from pipeline.runtime.state import REQUEST_PREFIX, StateStore
 from pipeline.runtime.stored_snapshot import CONFIG_FEED
-from pipeline.secrets import protect_credentials
+from pipeline.secrets import names_a_secret, protect_credentials
 from pipeline.telemetry.logs import log
 from stages.discovery.cluster import ProviderEntry
 from stages.discovery.inventory.fixed import NodeGroup
 from stages.discovery.registry import PROVIDERS
 from stages.sink.delivery import Sink
-from stages.sink.file_engine import FileParams
+from stages.sink.file_engine import FileParams, FileTarget, file_target
 from topocast.config.loading import Config
 from topocast.config.providers import ProviderSettings
 from topocast.feed.blueprint import Blueprint
-from topocast.feed.request import Request
+from topocast.feed.request import ProviderRequest, Request
 from topocast.feed.wiring import Wiring
 from topocast.service.requests.identity import digest, secret_digest
+from topocast.service.requests.logins import LoginRules
+from topocast.service.requests.parameters import ENGINE_PARAMS, PROVIDER_PARAMS, Classes, chosen, value_at
+
+_OTHER_FORM = {"topology.conf": "topology.yaml", "topology.yaml": "topology.conf"}
 
 
 class WiredRequest(Struct, frozen=True):
@@ -43,25 +47,23 @@ class RequestValidator:
     def __init__(self, config: Config, clients: Clients, store: StateStore, standing: Blueprint | None) -> None:
         self._config, self._clients, self._store, self._standing = config, clients, store, standing
         settings = config.settings
-        self._access = CallerAccess(
-            config.resolve(""),
-            configured=frozenset(
-                _texts([settings.provider_params, *(one.params for one in settings.provider_entries)])
-            ),
-            model_dir=config.model_dir,
-            writable=_writable_paths(config),
+        self._configured = frozenset(
+            _texts([settings.provider_params, *(one.params for one in settings.provider_entries)])
         )
-        self._own = standing or Wiring(config, clients, store).default_feed()
+        wiring = Wiring(config, clients, store)
+        self._own = standing or wiring.default_feed()
         self._own_key = self._own and _feed_key(self._own, settings.nodes, None)
+        own = self._own or wiring.request_feed([], [], kubernetes=False, overridden=True)
+        self._logins = LoginRules(settings, own.cluster)
 
     def wire(self, request: Request) -> WiredRequest:
         """Raises `InputError` with the status that the job is to report."""
         settings, name = self._config.settings, request.provider.name
-        wiring = Wiring(self._config, self._clients, self._store, self._access)
+        wiring = Wiring(self._config, self._clients, self._store, self._access(request.engine.name))
         providers = [self._provider(wiring, request)] if name else wiring.own_providers()
         is_configured = not name or settings.entry_for(name) is not None
         owner = self._owner(request)
-        sink = owner or wiring.request_sink(request.engine, self._standing.sinks if self._standing else ())
+        sink = owner or self._sink(wiring, request)
         nodes = request.nodes or (settings.nodes if is_configured or not settings.provider_entries else [])
         kubernetes = sink.engine.uses_kubernetes or bool(self._standing and self._standing.uses_kubernetes)
         blueprint = wiring.request_feed(providers, nodes, kubernetes=kubernetes, overridden=is_configured)
@@ -72,7 +74,29 @@ class RequestValidator:
             return WiredRequest(CONFIG_FEED, self._own, sink)
         if owner:
             raise _taken(owner, "with another provider, credentials or nodes")
-        return WiredRequest(key, blueprint, sink)
+        cluster = self._logins.applied_to(blueprint.cluster, is_configured=is_configured)
+        return WiredRequest(key, replace(blueprint, cluster=cluster), sink)
+
+    def _access(self, engine: str) -> CallerAccess:
+        config = self._config
+        return CallerAccess(
+            config.resolve(""),
+            configured=self._configured,
+            model_dir=config.model_dir,
+            writable=_writable_paths(config, engine),
+        )
+
+    def _sink(self, wiring: Wiring, request: Request) -> Sink:
+        classes = ENGINE_PARAMS.get(request.engine.name, Classes())
+        # An engine takes no credentials from a request.
+        kept = f"{classes.operator} {classes.credentials}".split()
+        if refused := next(chosen(kept, request.engine.params or {}, self._config.settings.engine_params), None):
+            raise InputError(f"engine.params.{refused} can only be set in the config", status=403)
+        sink = wiring.request_sink(request.engine, self._standing.sinks if self._standing else ())
+        for what, path in self._config.own_files().items():
+            if file_target(path) in sink.targets:
+                raise InputError(f"a request may not write {what}", status=403)
+        return sink
 
     def _is_one_of_own(self, request: Request, asked: ProviderEntry) -> bool:
         """Slurm's trigger script names one provider, and means the sink's whole feed."""
@@ -80,29 +104,28 @@ class RequestValidator:
         return any((entry.id, entry.provider.params) == (asked.id, asked.provider.params) for entry in own)
 
     def _provider(self, wiring: Wiring, request: Request) -> ProviderEntry:
-        chosen, settings = request.provider, self._config.settings
-        kind, entry = PROVIDERS.load(chosen.name), settings.entry_for(chosen.name) or ProviderSettings(chosen.name)
-        configured, credentials = (
-            _by_lower_key(settings.params_for(chosen.name)),
-            self._config.credentials_for(entry.id),
-        )
-        own = frozenset(
-            key for key, value in _by_lower_key(chosen.params or {}).items() if value != configured.get(key)
-        )
-        if refused := [key for key in kind.operator_params if key.lower() in own]:
-            raise InputError(f"provider.params.{refused[0]} can only be set in the config", status=403)
-        redirected = [key for key in kind.endpoint_params if key.lower() in own]
+        asked, settings = request.provider, self._config.settings
+        kind, entry = PROVIDERS.load(asked.name), settings.entry_for(asked.name) or ProviderSettings(asked.name)
+        classes, credentials = PROVIDER_PARAMS.get(asked.name, Classes()), self._config.credentials_for(entry.id)
+        params, configured = asked.params or {}, settings.params_for(asked.name)
+        if refused := next(chosen([*kind.operator_params, *classes.operator.split()], params, configured), None):
+            raise InputError(f"provider.params.{refused} can only be set in the config", status=403)
+        redirected = [*chosen([*kind.endpoint_params], params, configured)]
         # Guarantee 9: a caller cannot redirect the config's credentials.
-        if redirected and credentials and not chosen.creds:
+        if redirected and credentials and not asked.creds:
             raise InputError(
                 f"provider.params.{redirected[0]} is not the config's, and configured credentials go only to "
                 "configured endpoints; set it in the config's providerParams, or send provider.creds",
                 status=403,
             )
-        protect_credentials(chosen.creds or {})
-        return wiring.entry(
-            replace(entry, params=chosen.params or {}), "provider.params", chosen.creds or credentials, own
-        )
+        fetching = [key for key in classes.credentials.split() if key not in kind.endpoint_params]
+        if key := next(chosen(fetching, params, configured), None):
+            # The first is the address. One that the config gives may trust this machine without credentials.
+            lent = [value_at(configured, address) for address in kind.endpoint_params[:1] if address not in redirected]
+            _check_nothing_is_borrowed(key, asked, credentials, lent[0] if lent else None)
+        protect_credentials(asked.creds or {})
+        own = frozenset(chosen([key.lower() for key in params], params, configured))
+        return wiring.entry(replace(entry, params=params), "provider.params", asked.creds or credentials, own)
 
     def _owner(self, request: Request) -> Sink | None:
         """The config's sink whose target the request names. It may name one that it could not write itself."""
@@ -117,7 +140,38 @@ class RequestValidator:
                 if type(sink.engine) is not type(asked.engine) or _comparable(sink) != _comparable(asked):
                     raise _taken(sink, "with other parameters")
                 return sink
+        for sink in self._standing.sinks:
+            if _other_forms(sink) & {target.name for target in asked.targets} or _other_forms(asked) & {
+                target.name for target in sink.engine.targets()
+            }:
+                raise _taken(sink, "and Slurm reads only one of topology.conf and topology.yaml")
         return None
+
+
+def _check_nothing_is_borrowed(key: str, asked: ProviderRequest, credentials: object, address: object) -> None:
+    """`address` is the config's, if the request goes there. For provider `http` it is a section, and may hold keys."""
+    fault = f"provider.params.{key} is not the config's, and chooses what is fetched or extracted; set it in the config"
+    if (credentials or address) and not asked.creds:
+        raise InputError(f"{fault}, or send provider.creds", status=403)
+    if isinstance(address, dict) and _holds_keys(address):
+        raise InputError(f"{fault}, or send a request parameter too, as the config's holds keys", status=403)
+
+
+def _holds_keys(request: dict[str, Any]) -> bool:
+    url = urlsplit(str(value_at(request, "url")))
+    names = [*(value_at(request, "headers") or ()), *(value_at(request, "query") or ()), *parse_qs(url.query)]
+    return "@" in url.netloc or any(map(names_a_secret, names))
+
+
+def _other_forms(sink: Sink) -> set[str]:
+    """The targets that a topology.yaml hides from Slurm, or that would hide a topology.conf."""
+    names = {target.name for target in sink.engine.targets()}
+    others = {name.replace(one, other) for name in names for one, other in _OTHER_FORM.items() if one in name}
+    if isinstance(sink.engine, FileTarget) and (path := sink.engine.path()):
+        # Either name may be a link.
+        spellings = [one for one in (path, real_path(path)) if one.name in _OTHER_FORM]
+        others = {file_target(one.with_name(_OTHER_FORM[one.name])).name for one in spellings}
+    return others
 
 
 def _taken(sink: Sink, how: str) -> InputError:
@@ -136,11 +190,6 @@ def _feed_key(blueprint: Blueprint, nodes: list[NodeGroup], credentials: dict[st
     return REQUEST_PREFIX + digest([*providers, secret_digest(credentials), blueprint.inventory, nodes])
 
 
-def _by_lower_key(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Two spellings of one key are refused later, so neither can hide behind the other."""
-    return {key.lower(): with_json_types(value) for key, value in params.items() if value is not None}
-
-
 def _texts(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
@@ -149,14 +198,18 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _writable_paths(config: Config) -> list[str]:
+def _writable_paths(config: Config, engine: str) -> list[str]:
     settings = config.settings
     if settings.http.writable_paths is not None:
         return [str(config.resolve(pattern)) for pattern in settings.http.writable_paths]
     folders = [Path("/etc/slurm")]
     with suppress(KeyError):
         folders.append(Path(os.environ["SLURM_CONF"]).absolute().parent)
-    paths = [folder / name for folder in folders for name in ("topology.conf", "topology.yaml")]
-    if isinstance(default := _by_lower_key(settings.engine_params).get("topologyconfigpath"), str):
-        paths.append(config.resolve(default))
+    of_slurm = [folder / name for folder in folders for name in _OTHER_FORM]
+    # slurmctld does not start on another engine's output.
+    paths = [*of_slurm] if engine == "slurm" else []
+    if isinstance(name := value_at(settings.engine_params, "topologyConfigPath"), str):
+        default = config.resolve(name)
+        if engine == settings.engine or real_path(default) not in map(real_path, of_slurm):
+            paths.append(default)
     return [str(path) for path in paths]
