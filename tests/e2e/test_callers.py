@@ -51,7 +51,9 @@ def test_only_listed_hosts_are_logged_in_to(serve, logins, slurm, fake_command):
     assert logins(server, "lldp-bm", "gpu1") == (True, set())
     fake_command("scontrol", "echo NodeName=gpu1 State=IDLE")
     assert logins(server, "lldp-bm", "gpu1", "listed", "spare07") == (False, {"gpu1", "listed", "spare07"})
-    assert "a.lab.invalid" in eventually(lambda: logins(server, "lldp-bm", "a.lab.invalid")[1] - {"gpu1", "listed", "spare07"})
+    assert "a.lab.invalid" in eventually(
+        lambda: logins(server, "lldp-bm", "a.lab.invalid")[1] - {"gpu1", "listed", "spare07"}
+    )
 
 
 def test_with_no_list_only_the_configs_provider_logs_in(serve, logins):

@@ -1,14 +1,11 @@
 import errno
-import os
-from pipeline.errors import InputError
-from pipeline.clients.files import read_bytes
 import fcntl
 import os
 
 import anyio
 import pytest
 
-from pipeline.clients.files import read_file, replace_file, watch_file
+from pipeline.clients.files import read_bytes, read_file, replace_file, watch_file
 from pipeline.errors import InputError, TopocastError
 
 

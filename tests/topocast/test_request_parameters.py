@@ -64,7 +64,9 @@ def refusal(name, params, configured=None, *, credentials=None, creds=None):
 def test_every_parameter_has_one_class(registry, table, name):
     kind, classes = registry.load(name), table.get(name, Classes())
     paths, callers = paths_of(kind), classes.caller.split()
-    counts = {path: (path in callers) + within(path, classes.credentials) + within(path, classes.operator) for path in paths}
+    counts = {
+        path: (path in callers) + within(path, classes.credentials) + within(path, classes.operator) for path in paths
+    }
     unclassed = " ".join(path for path, count in counts.items() if not count)
     assert not unclassed, (
         f'In topocast/service/requests/parameters.py, add "{unclassed}" to {registry.kind.upper()}_PARAMS["{name}"]: '
@@ -87,7 +89,9 @@ def test_a_request_is_held_to_each_parameters_class(name):
         # Null would put the default in place of the config's value.
         for asked in (nested(path, "other"), nested(path.upper(), "other"), nested(path, None)):
             assert bool(refusal(name, asked, configured, credentials=lent)) == (not within(path, classes.caller)), path
-            assert bool(refusal(name, asked, configured, credentials=lent, creds=own)) == within(path, classes.operator), path
+            assert bool(refusal(name, asked, configured, credentials=lent, creds=own)) == within(
+                path, classes.operator
+            ), path
 
 
 def test_the_configs_api_is_not_lent_even_where_it_has_no_credentials_file():

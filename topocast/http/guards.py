@@ -26,6 +26,8 @@ async def plain_errors(request: web.Request, handler: Handler) -> web.StreamResp
         response = plain(error.status, f"{redact(str(error))}\n")
         if error.status in (429, 503):
             response.headers["Retry-After"] = "1"
+        # An error from a thread is in a cycle, and its frames would keep the body until the next full collection.
+        error.__traceback__ = error.__cause__ = error.__context__ = None
     except web.HTTPNotFound:
         response = plain(404, "404 page not found\n")
     except web.HTTPMethodNotAllowed as error:

@@ -26,7 +26,7 @@ async def follow_config(
     """Reload on each change. Returns a good config that the server has to be set up afresh for."""
     watched = _signatures(service.config)
     # Starting takes a while, and no watch was running then.
-    missed = _differs_on_disk(last_read)
+    missed = _differs_on_disk(last_read) or (last_read == service.config and _would_change(service))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(pacer.follow, service, None)
         while True:

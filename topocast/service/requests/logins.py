@@ -81,11 +81,13 @@ class LoginRules:
         reason = "they are not among Slurm's or the config's nodes"
         if shutil.which("scontrol"):
             try:
-                known = {name.lower() for name in (await SlurmNodes().roster()).machines}
+                roster = await SlurmNodes().roster()
             except TopocastError as error:
                 # An outage must not let everyone in. It may pass, which a site that uses this provider waits for.
                 reason = f"Slurm's nodes cannot be listed ({error})"
                 raise _refused(strangers, reason, transient=is_configured and error.transient) from error
+            usable = roster.machines.keys() - await self.excluded(roster.machines)
+            known = {host.lower() for name in usable for host in (name, *roster.aliases.get(name, ()))}
             strangers, has_list = [name for name in strangers if name.lower() not in known], True
         if strangers and (has_list or not is_configured):
             raise _refused(strangers, reason, transient=False)
