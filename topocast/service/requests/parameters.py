@@ -75,7 +75,9 @@ _PODS = _under("podSelector", f"matchLabels {_under('matchExpressions', 'key ope
 
 ENGINE_PARAMS = {
     "graph": Classes("topologyConfigPath"),
-    "k8s": Classes("nodeSelector fabricLabels acceleratorLabel acceleratorDomainSourceLabel preset padTiers healthLabel"),
+    "k8s": Classes(
+        "nodeSelector fabricLabels acceleratorLabel acceleratorDomainSourceLabel preset padTiers healthLabel"
+    ),
     "kai": Classes("name labelsFrom levels"),
     "kueue": Classes("name labelsFrom levels"),
     "nfd": Classes("nodeSelector cleanup acceleratorDomainSourceLabel"),
