@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import save
 
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,response_schema_conformance"
+CHECKS = [f"{part}_conformance" for part in ("status_code", "content_type", "response_headers", "response_schema")]
 
 
 def test_bad_input_gets_no_server_error_and_every_reply_is_as_documented(serve, tmp_path):
@@ -18,7 +18,8 @@ def test_bad_input_gets_no_server_error_and_every_reply_is_as_documented(serve, 
     server = serve(config | {"http": {"writablePaths": []}})
     server.settled()
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/v1/openapi.json"]
-    command += ["--checks", CHECKS, "--seed", "1", "--max-examples", os.environ.get("TOPOCAST_EXAMPLES", "10")]
+    command += ["--checks", ",".join(["not_a_server_error", *CHECKS])]
+    command += ["--seed", "1", "--max-examples", os.environ.get("TOPOCAST_EXAMPLES", "10")]
     # An event stream has no end to wait for.
     command += ["--phases", "coverage,fuzzing", "--exclude-path", "/v1/events", "--generation-database", "none"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=1800, check=False)

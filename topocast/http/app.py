@@ -1,10 +1,13 @@
 """Puts the routes on a port."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
 import anyio
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 
 from pipeline.errors import TopocastError
 from topocast.http import cabling, control, events, forwarding, guards, metrics, openapi, page, status, topograph
@@ -37,6 +40,11 @@ def build_app(service: Service) -> web.Application:
     return app
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp answers malformed HTTP with 400, and also logs a traceback that quotes the client's headers."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
 @asynccontextmanager
 async def listening(service: Service) -> AsyncIterator[str]:
     """Serve for the length of the block, which is given the server's URL."""
@@ -44,6 +52,7 @@ async def listening(service: Service) -> AsyncIterator[str]:
     if tls:
         # Each handshake takes the newest certificate.
         tls.sni_callback = lambda connection, _name, _context: setattr(connection, "context", service.security.tls)
+    server_logger.addFilter(_is_our_fault)
     runner = web.AppRunner(
         build_app(service),
         access_log=None,
