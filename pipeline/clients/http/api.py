@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.http.auth import Auth, StaticAuth
 from pipeline.clients.http.echo import said
+from pipeline.clients.http.entries import BadRecords
 from pipeline.clients.http.transport import Reply, Request, Tls, exchange
 from pipeline.clients.http.urls import joined, shown
 from pipeline.clients.retries import ATTEMPTS, MAX_RETRY_AFTER, retry_after, with_retries
@@ -62,15 +63,17 @@ class Api(Struct, frozen=True):
     def using(self, auth: Auth) -> "Api":
         return replace(self, auth=auth)
 
-    async def get(self, path: str, shape: type[T], **options: Unpack[Options]) -> T:
-        return self.decode(await self.send("GET", path, **options), shape, path)
+    async def get(self, path: str, shape: type[T], bad: BadRecords | None = None, **options: Unpack[Options]) -> T:
+        return self.decode(await self.send("GET", path, **options), shape, path, bad)
 
-    async def post(self, path: str, shape: type[T], **options: Unpack[Options]) -> T:
-        return self.decode(await self.send("POST", path, **options), shape, path)
+    async def post(self, path: str, shape: type[T], bad: BadRecords | None = None, **options: Unpack[Options]) -> T:
+        return self.decode(await self.send("POST", path, **options), shape, path, bad)
 
-    def decode(self, reply: Reply, shape: type[T], path: str = "") -> T:
+    def decode(self, reply: Reply, shape: type[T], path: str = "", bad: BadRecords | None = None) -> T:
+        """With `bad`, a malformed `Entry` goes there and the rest of the reply is used."""
+        body = reply.body.removeprefix(b"\xef\xbb\xbf")
         try:
-            return msgspec.json.decode(reply.body.removeprefix(b"\xef\xbb\xbf"), type=shape, strict=False)
+            return bad.decode(body, shape) if bad else msgspec.json.decode(body, type=shape, strict=False)
         except msgspec.ValidationError as error:
             fault = f"JSON of another form ({one_line(str(error))[:200]})"
         except (ValueError, RecursionError):

@@ -38,7 +38,7 @@ async def all_pages(
         if hash(page.next) in seen:
             raise endless("repeated a page token")
         # A server that ignores offsets gives no token that could repeat.
-        if page.items and page.items == previous:
+        if any(item is not None for item in page.items) and page.items == previous:
             raise endless("repeated a page")
         if len(items) > MAX_ITEMS:
             raise endless(f"sent more than {MAX_ITEMS:,} records")

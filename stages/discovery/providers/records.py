@@ -1,14 +1,22 @@
 """From what a cloud says of each instance to findings. Pure."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 
+from pipeline.clients.http import BadRecords
+from pipeline.errors import UpstreamError
 from pipeline.model.facet import SwitchPath
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Identity
 from pipeline.text import quoted
+
+K = TypeVar("K", bound=Hashable)
+
+# What APIs print for no value. Taken for a name, it would put every such instance in one domain.
+_NO_VALUE = frozenset({"", "null", "none", "n/a", "<nil>"})
 
 
 class Record(Struct, frozen=True, gc=False):
@@ -30,6 +38,7 @@ def findings_of(
     advice: str,
     has_domains: bool,
     numbered: bool,
+    bad: BadRecords | None = None,
 ) -> Findings:
     """`records` are by node name. `advice` tells which instances have a topology at all."""
     paths: dict[str, SwitchPath] = {}
@@ -40,11 +49,25 @@ def findings_of(
         if record and trimmed[record.path]:
             paths[name] = trimmed[record.path]
         else:
-            reasons[name] = _reason(identity, record, advice)
-    domains = {name: record.domain for name, record in records.items() if record.domain and record.domain.strip()}
+            fault = bad.mentions.get(identity.instance) if bad and not record else None
+            reasons[name] = fault or _reason(identity, record, advice)
+    domains = {name: record.domain for name, record in records.items() if record.domain and is_value(record.domain)}
     sub_domains = {name: part for name in domains if (part := records[name].sub_domain)}
-    fabric = Fabric(paths, _numbered(trimmed) if numbered else {}, reasons)
+    # An API leaves the path out while an instance stops or starts, so only trimming says for sure that there is none.
+    answered = {name for name in reasons if name in records and _trim(records[name].path, 0)}
+    fabric = Fabric(
+        paths,
+        _numbered(trimmed) if numbered else {},
+        reasons,
+        partial=bad.partial if bad else "",
+        problems=bad.problems() if bad else (),
+        answered=answered,
+    )
     return Findings(fabric, Domains(domains, sub_domains) if has_domains else None, no_topology=True)
+
+
+def is_value(text: str) -> bool:
+    return text.strip().lower() not in _NO_VALUE
 
 
 def _trim(path: SwitchPath, tiers: int) -> SwitchPath:
@@ -70,6 +93,22 @@ def _numbered(trimmed: Mapping[SwitchPath, SwitchPath]) -> dict[str, str]:
                 counts[tier] += 1
                 names[switch] = f"switch.{tier}.{counts[tier]}"
     return names
+
+
+def listed_once(service: str, listed: Sequence[tuple[K, Record]], bad: BadRecords) -> dict[K, Record]:
+    """For an API that lists each key once. One that comes twice may have pushed another off its page."""
+    records: dict[K, Record] = {}
+    for key, record in listed:
+        if key in records:
+            fault = f"{service} listed {quoted(record.instance)} twice, so its pages may also lack some"
+            bad.add({"id": record.instance, "path": record.path}, "it is listed twice", is_shared=True)
+            differing = Record(record.instance, reason=f"{service} lists it twice, in different places; remove one")
+            records[key] = record if records[key] == record else differing
+        else:
+            records[key] = record
+    if len(listed) >= 2 * len(records) > 0:
+        raise UpstreamError(fault)
+    return records
 
 
 def first_of_each(records: Iterable[Record]) -> dict[str, Record]:

@@ -5,7 +5,7 @@ from math import ceil
 
 import msgspec
 
-from pipeline.clients.http import Page, all_pages, bearer, check_url
+from pipeline.clients.http import Entry, Page, all_pages, bearer, check_url
 from pipeline.errors import UpstreamError
 from pipeline.model.inventory import Identity
 from pipeline.runtime.components import ProviderContext
@@ -37,15 +37,19 @@ class _Uplink(Wire, frozen=True):
     device: str | None = None
 
 
-class _Host(Wire, frozen=True):
+class _Host(Entry, frozen=True):
     host_uuid: str
-    region: str = ""
+    region: str | None = None
 
 
-class _Switch(Wire, frozen=True):
+class _Switch(Entry, frozen=True):
+    is_shared = True
+
     name: str
     uplink: _Uplink | None = None
     hosts: list[_Host] | None = None
+    # `gpu_fabric`, or `fabric` for the front-end network.
+    fabric: str | None = None
 
 
 class _Listing(Wire, frozen=True):
@@ -63,9 +67,15 @@ async def _records(get: Callable[[int], Awaitable[_Listing]]) -> list[Record]:
         return Page(listing.data or [], str(number + 1) if number < listing.pages else None)
 
     switches = await all_pages("Akamai", fetch)
+    on_gpu_fabric = {host.host_uuid for one in switches if one.fabric == "gpu_fabric" for host in one.hosts or ()}
     return records_under(
         ((switch.name, switch.uplink.device or "") for switch in switches if switch.uplink),
-        ((host.host_uuid, switch.name, None) for switch in switches for host in switch.hosts or ()),
+        (
+            (host.host_uuid, switch.name, None)
+            for switch in switches
+            for host in switch.hosts or ()
+            if switch.fabric == "gpu_fabric" or host.host_uuid not in on_gpu_fabric
+        ),
     )
 
 
@@ -88,7 +98,9 @@ class AkamaiProvider(MetadataProvider[AkamaiParams]):
 
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         query = {"region": region, "page_size": str(self.page_size)}
-        return await _records(lambda page: self._api.get("topology", _Listing, query=query | {"page": str(page)}))
+        return await _records(
+            lambda page: self._api.get("topology", _Listing, self.bad, query=query | {"page": str(page)})
+        )
 
     @classmethod
     def identity_in(cls, documents: Sequence[str]) -> Identity:

@@ -21,11 +21,12 @@ from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from pipeline.telemetry.metrics import Metric
+from pipeline.text import quoted
 from stages.discovery.providers.clouds import sdk
 from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes
 from stages.discovery.providers.clouds.metadata import REGION, MetadataService, SessionToken, checked
 from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
-from stages.discovery.providers.records import Record
+from stages.discovery.providers.records import Record, is_value
 from stages.discovery.providers.rest import credentials_of
 
 if TYPE_CHECKING:
@@ -52,14 +53,19 @@ class _IdsRefusedError(UpstreamError):
     """One instance that is gone, or one malformed ID, can make EC2 refuse a whole batch."""
 
 
+def record_of(item: Mapping[str, Any]) -> Record:
+    """One item of `Instances`, as the SDK gives it or the CLI has saved it."""
+    instance, switches, block = (item.get(key) for key in ("InstanceId", "NetworkNodes", "CapacityBlockId"))
+    instance, switches = instance if isinstance(instance, str) else "", switches or []
+    if not isinstance(switches, list | tuple) or not all(isinstance(one, str) and is_value(one) for one in switches):
+        return Record(instance, reason=f"EC2's record of it has the NetworkNodes {quoted(switches)}, which is no path")
+    return Record(instance, tuple(switches)[::-1], block if isinstance(block, str) and is_value(block) else None)
+
+
 async def _records(describe: Describe, ids: Sequence[str], page_size: int) -> list[Record]:
     async def page(arguments: dict[str, Any], token: str) -> Page[Record]:
         reply = await describe(arguments | ({"NextToken": token} if token else {}))
-        records = [
-            Record(item.get("InstanceId", ""), tuple(item.get("NetworkNodes", ()))[::-1], item.get("CapacityBlockId"))
-            for item in reply["Instances"]
-        ]
-        return Page(records, reply.get("NextToken"))
+        return Page([*map(record_of, reply["Instances"])], reply.get("NextToken"))
 
     records: list[Record] = []
     try:

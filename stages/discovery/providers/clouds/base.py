@@ -10,6 +10,7 @@ from msgspec import DecodeError, Meta, Struct
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
+from pipeline.clients.http import BadRecords
 from pipeline.errors import InputError
 from pipeline.model.facet import FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
@@ -80,6 +81,8 @@ class CloudProvider(Provider[P]):
     region_label: ClassVar[str] = REGION_LABEL
     # Gauges about single instances, which each discovery sets afresh.
     gauges: ClassVar[tuple[Metric, ...]] = ()
+    # The running discovery's malformed records.
+    bad: BadRecords
 
     @abstractmethod
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
@@ -101,6 +104,7 @@ class CloudProvider(Provider[P]):
         assert inventory is not None
         for gauge in self.gauges:
             gauge.clear()
+        self.bad = BadRecords(f"provider {self.context.name}")
         return await self.locate(inventory)
 
     async def locate(self, inventory: Inventory) -> Findings:
@@ -120,6 +124,7 @@ class CloudProvider(Provider[P]):
         return records
 
     async def findings(self, members: Mapping[str, Identity], records: Mapping[str, Record]) -> Findings:
+        self.bad.check(any_good=any(record.path or record.domain for record in records.values()))
         step = partial(
             findings_of,
             members,
@@ -128,6 +133,7 @@ class CloudProvider(Provider[P]):
             advice=self.advice,
             has_domains=self.has_domains,
             numbered=self.numbers_switches,
+            bad=self.bad,
         )
         return await compute(step, size=len(members))
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from pipeline.clients.http import Api, Auth, Login, Page, Token, all_pages, bearer, check_url, segment
+from pipeline.clients.http import Api, Auth, Entry, Login, Page, Token, all_pages, bearer, check_url, segment
 from pipeline.clients.http.oauth import client_token, token_endpoint
 from pipeline.errors import InputError
 from pipeline.runtime.components import ProviderContext
@@ -42,30 +42,31 @@ class _Credentials(Struct, frozen=True):
                 check_url(url, key, https=True)
 
 
-class _Node(Wire, frozen=True):
+class _Node(Entry, frozen=True):
     node_id: str
     accelerated_network_id: str | None = None
 
 
 class _Switch(Wire, frozen=True):
     # Those below it.
-    switches: list[str] | None = None
+    switches: list[str | None] | None = None
     nodes: list[_Node] | None = None
 
 
 class _Listing(Wire, frozen=True):
-    switches: list[dict[str, _Switch]] | None
+    switches: list[dict[str, _Switch | None]] | None
     next_page_token: str | None = None
 
 
 async def _records(get: Callable[[str], Awaitable[_Listing]]) -> list[Record]:
-    async def fetch(token: str) -> Page[dict[str, _Switch]]:
+    async def fetch(token: str) -> Page[dict[str, _Switch | None]]:
         listing = await get(token)
         return Page(listing.switches or [], listing.next_page_token)
 
-    switches = [named for entry in await all_pages("DSX", fetch, status=422) for named in entry.items()]
+    entries = await all_pages("DSX", fetch, status=422)
+    switches = [(name, switch) for entry in entries for name, switch in entry.items() if switch]
     return records_under(
-        ((child, name) for name, switch in switches for child in switch.switches or ()),
+        ((child, name) for name, switch in switches for child in switch.switches or () if child),
         ((node.node_id, name, node.accelerated_network_id) for name, switch in switches for node in switch.nodes or ()),
     )
 
@@ -98,7 +99,7 @@ class DsxProvider(CloudProvider[DsxParams]):
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         size = self.page_size
         return await _records(
-            lambda token: self._api.get(self._path, _Listing, query={"page_size": size, "page_token": token})
+            lambda token: self._api.get(self._path, _Listing, self.bad, query={"page_size": size, "page_token": token})
         )
 
 
@@ -107,7 +108,9 @@ class DsxSimulator(Simulator, of=DsxProvider):
 
     async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         uplinks = uplinks_along(group.path[:_SIMULATED_TIERS] for group in hosts.values())
-        entries = [{parent: _Switch([switch])} for switch, parent in uplinks.items() if parent]
+        entries: list[dict[str, _Switch | None]] = [
+            {parent: _Switch([switch])} for switch, parent in uplinks.items() if parent
+        ]
         entries += [
             {group.path[0]: _Switch(nodes=[_Node(host, group.domain)])} for host, group in hosts.items() if group.path
         ]

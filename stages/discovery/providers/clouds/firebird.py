@@ -1,15 +1,13 @@
 """Providers `firebird` and `firebird-sim`: Firebird's topology API."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
-from pipeline.clients.http import Login, Page, Token, all_pages, check_url
+from pipeline.clients.http import BadRecords, Entry, Login, Page, Token, all_pages, check_url
 from pipeline.errors import UpstreamError
 from pipeline.runtime.components import ProviderContext
-from pipeline.text import quoted
 from stages.discovery.providers.clouds.base import CloudProvider, RestCloudParams
 from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
-from stages.discovery.providers.records import Record
+from stages.discovery.providers.records import Record, listed_once
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
     TLS_PARAMS,
@@ -32,7 +30,7 @@ class _Grant(Wire, frozen=True, rename="camel"):
     expires_in: float | None = None
 
 
-class _Node(Wire, frozen=True, rename="camel"):
+class _Node(Entry, frozen=True, rename="camel"):
     node_id: str
     network_path: list[str] | None = None
 
@@ -48,16 +46,13 @@ class _Listing(Wire, frozen=True, rename="camel"):
     next_page_token: str | None = None
 
 
-async def _records(get: Callable[[str], Awaitable[_Listing]]) -> list[Record]:
+async def _records(get: Callable[[str], Awaitable[_Listing]], bad: BadRecords) -> list[Record]:
     async def fetch(token: str) -> Page[_Node]:
         listing = await get(token)
         return Page(listing.nodes or [], listing.next_page_token)
 
     nodes = await all_pages("Firebird", fetch)
-    for node, count in Counter(node.node_id for node in nodes).most_common(1):
-        if count > 1:
-            raise UpstreamError(f"Firebird listed the node {quoted(node)} twice, so its pages may also lack some")
-    return [node.record() for node in nodes]
+    return [*listed_once("Firebird", [(node.node_id, node.record()) for node in nodes], bad).values()]
 
 
 class FirebirdProvider(CloudProvider[FirebirdParams]):
@@ -85,7 +80,10 @@ class FirebirdProvider(CloudProvider[FirebirdParams]):
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         size = self.page_size
         return await _records(
-            lambda token: self._api.get("topology/nodes", _Listing, query={"pageSize": size, "pageToken": token})
+            lambda token: self._api.get(
+                "topology/nodes", _Listing, self.bad, query={"pageSize": size, "pageToken": token}
+            ),
+            self.bad,
         )
 
 
@@ -101,4 +99,4 @@ class FirebirdSimulator(Simulator, of=FirebirdProvider):
             page, following = page_of(nodes, token, self.page_size)
             return _Listing(list(page), following)
 
-        return await _records(get)
+        return await _records(get, self.bad)

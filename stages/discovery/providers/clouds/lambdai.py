@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import field
 
 from pipeline.clients.files import read_file
-from pipeline.clients.http import Api, Auth, Login, Page, Token, all_pages, bearer, check_url
+from pipeline.clients.http import Api, Auth, Entry, Login, Page, Token, all_pages, bearer, check_url
 from pipeline.errors import InputError
 from pipeline.reading.encoding import decode_text
 from pipeline.reading.params import Params
@@ -52,7 +52,7 @@ class _NvLink(Wire, frozen=True):
     clique_id: str | int | None = None
 
 
-class _Instance(Wire, frozen=True):
+class _Instance(Entry, frozen=True):
     id: str
     path: list[_Switch] | None = field(name="networkPath", default=None)
     nvlink: _NvLink | None = None
@@ -130,7 +130,9 @@ class LambdaiProvider(CloudProvider[LambdaiParams]):
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         query = {"workspace_id": self._workspace, "region": region, "page_size": str(self.page_size)}
         return await _records(
-            lambda token: self._api.get("api/v1/topology/instance", _Listing, query=query | {"page_token": token})
+            lambda token: self._api.get(
+                "api/v1/topology/instance", _Listing, self.bad, query=query | {"page_token": token}
+            )
         )
 
 

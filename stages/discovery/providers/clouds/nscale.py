@@ -8,7 +8,8 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.clients.http import Page, all_pages, bearer, check_url
+from pipeline.clients.http import BadRecords, Entry, Page, all_pages, bearer, check_url
+from pipeline.errors import UpstreamError
 from pipeline.model.host_names import match_names
 from pipeline.model.inventory import Identity
 from pipeline.reading.params import Params
@@ -46,7 +47,7 @@ class _Credentials(Params, frozen=True):
     region: str = ""
 
 
-class _Server(Wire, frozen=True):
+class _Server(Entry, frozen=True):
     server_id: str | None = None
     # What the first version of the API calls it.
     instance_id: str | None = None
@@ -63,7 +64,7 @@ class _Named(Wire, frozen=True):
     name: str
 
 
-class _Instance(Wire, frozen=True):
+class _Instance(Entry, frozen=True):
     metadata: _Named
 
 
@@ -76,11 +77,14 @@ class _Metadata(Wire, frozen=True):
     meta: _Meta
 
 
-async def _records(get: Callable[[int], Awaitable[_Listing]]) -> list[Record]:
+async def _records(get: Callable[[int], Awaitable[_Listing]], bad: BadRecords) -> list[Record]:
     async def fetch(token: str) -> Page[_Server]:
-        offset = int(token or 0)
+        offset, faults = int(token or 0), len(bad.messages)
         servers = (await get(offset)).results or []
-        return Page(servers, str(offset + len(servers)) if servers else None)
+        # Malformed records count towards the offset, but a server that ignores it must not be asked for ever.
+        count = len(servers) + len(bad.messages) - faults
+        is_repeat = not servers and set(bad.messages[:faults]).issuperset(bad.messages[faults:])
+        return Page(servers, None if is_repeat else str(offset + count))
 
     return [
         Record(one.server_id or one.instance_id or "", tuple(reversed(one.network_node_path or ())), one.block_id)
@@ -91,6 +95,7 @@ async def _records(get: Callable[[int], Awaitable[_Listing]]) -> list[Record]:
 class NscaleProvider(MetadataProvider[NscaleParams]):
     endpoint_params = ("radarApiUrl", "instanceApiUrl", *TLS_PARAMS)
     metadata = MetadataService("http://169.254.169.254/openstack/latest/meta_data.json", paths=("",))
+    _identifies_by_name = False
 
     def __init__(self, params: NscaleParams, context: ProviderContext) -> None:
         super().__init__(params, context)
@@ -102,9 +107,16 @@ class NscaleProvider(MetadataProvider[NscaleParams]):
         async def get(offset: int) -> _Listing:
             query = {"limit": self.page_size, "offset": offset}
             headers = {"X-Organization": self._org, "X-Region": region}
-            return await self._api.get("v2/topology", _Listing, query=query, headers=headers)
+            return await self._api.get("v2/topology", _Listing, self.bad, query=query, headers=headers)
 
-        return await _records(get)
+        records = await _records(get, self.bad)
+        if self._identifies_by_name and records and instances.keys().isdisjoint(one.instance for one in records):
+            raise UpstreamError(
+                f"no ID from the instance API, such as {quoted(min(instances))}, is a server_id in the topology, such "
+                f"as {quoted(records[0].instance)}; remove instanceApiUrl, and each node's metadata service is asked",
+                transient=False,
+            )
+        return records
 
     @classmethod
     def identity_in(cls, documents: Sequence[str]) -> Identity:
@@ -120,6 +132,7 @@ class NscaleProvider(MetadataProvider[NscaleParams]):
 
     async def identify_hosts(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
         if self.params.instance_api_url and self._region and not self.params.imds_url:
+            self._identifies_by_name = True
             return await self._identify_by_name(names)
         return {
             name: f"it is in region {quoted(found.region)}, but the credential region is {quoted(self._region)}"
@@ -131,9 +144,12 @@ class NscaleProvider(MetadataProvider[NscaleParams]):
     async def _identify_by_name(self, names: Sequence[str]) -> Mapping[str, Identity | str]:
         api = replace(self._api, url=self.params.instance_api_url)
         query = {"organizationID": self._org, "regionID": self._region}
-        listed = [instance.metadata for instance in await api.get("v2/instances", list[_Instance], query=query)]
+        bad = BadRecords("Nscale")
+        listed = [instance.metadata for instance in await api.get("v2/instances", list[_Instance], bad, query=query)]
+        bad.check(any_good=bool(listed))
         matches = match_names((instance.name for instance in listed), names)
         absent = "the instance API lists no instance of this name in the region; check both"
+        absent += f". It may be this one: {bad.messages[0]}" if bad.messages else ""
         found: dict[str, Identity | str] = {}
         for instance in listed:
             if name := matches.nodes.get(instance.name):
@@ -155,4 +171,4 @@ class NscaleSimulator(Simulator, of=NscaleProvider):
         async def get(offset: int) -> _Listing:
             return _Listing(servers[offset : offset + self.page_size])
 
-        return await _records(get)
+        return await _records(get, self.bad)

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pipeline.clients.http import Page, all_pages, bearer, check_url, said
+from pipeline.clients.http import BadRecords, Entry, HttpError, Page, all_pages, bearer, check_url, said
 from pipeline.errors import InputError, UpstreamError
 from pipeline.model.cabling import Cabling
 from pipeline.model.facet import FABRIC, FacetName
@@ -16,21 +16,32 @@ from pipeline.model.topology import MAX_TIERS
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
 from pipeline.text import quoted
-from stages.discovery.providers.fabrics.devices import cabling_between
+from stages.discovery.providers.fabrics.devices import Link, cabling_between
 from stages.discovery.providers.rest import TLS_PARAMS, RestParams, Text, TokenCredentials, Wire, api_of, credentials_of
 
 _PAGE_SIZE = 100
 _MAX_PAGE_SIZE = 1000
+_DEVICE = "id name serial status { name } role { name }"
+_PORT = f"name device {{ {_DEVICE} }}"
+# Before 3.2, an interface of a module has no device. A module may itself sit in a module.
+_IN_DEVICE = f"parent_device {{ {_DEVICE} }}"
+_IN_MODULE = f"parent_module {{ parent_module_bay {{ {_IN_DEVICE} }} }}"
+_MODULE_PORT = f"{_PORT} module {{ parent_module_bay {{ {_IN_DEVICE} {_IN_MODULE} }} }}"
 _QUERY = """
 query Switches($limit: Int, $offset: Int, $role: [String], $location: [String], $platform: [String], $id: [String]) {
   devices(limit: $limit, offset: $offset, role: $role, location: $location, platform: $platform, id: $id) {
-    id name serial status { name } role { name }
-    interfaces(has_cable: true) {
-      cable_peer_interface { device { id name serial status { name } role { name } } }
-    }
+    %s
+    %s { id name cable { status { name } %s } cable_peer_interface { %s } }
   }
 }
 """
+# For releases with breakout cables, for those with modules, and for those with neither.
+_QUERIES = (
+    _QUERY % (_DEVICE, "all_interfaces", f"terminations {{ cable_end interface {{ id {_PORT} }} }}", _MODULE_PORT),
+    _QUERY % (_DEVICE, "all_interfaces", "", _MODULE_PORT),
+    _QUERY % (_DEVICE, "interfaces(has_cable: true)", "", _PORT),
+)
+_UNKNOWN_FIELD = b"Cannot query field"
 
 _Names = Text | tuple[Text, ...]
 _SomeNames = Text | Annotated[tuple[Text, ...], Meta(min_length=1)]
@@ -62,19 +73,55 @@ class _Device(Struct, frozen=True):
     status: _Named | None = None
     role: _Named | None = None
     interfaces: "list[_Interface] | None" = None
+    all_interfaces: "list[_Interface] | None" = None
 
-    def peers(self) -> "Iterator[_Device]":
-        for interface in self.interfaces or ():
-            if (far := interface.cable_peer_interface) and far.device:
-                yield far.device
+    def ports(self) -> "list[_Interface]":
+        return self.all_interfaces or self.interfaces or []
+
+
+class _Bay(Wire, frozen=True):
+    parent_device: _Device | None = None
+    parent_module: "_Module | None" = None
+
+
+class _Module(Wire, frozen=True):
+    parent_module_bay: _Bay | None = None
+
+    def device(self) -> _Device | None:
+        bay = self.parent_module_bay or _Bay()
+        return bay.parent_device or (bay.parent_module.device() if bay.parent_module else None)
 
 
 class _FarEnd(Wire, frozen=True):
+    id: str | None = None
+    name: str | None = None
     device: _Device | None = None
+    module: _Module | None = None
 
 
-class _Interface(Wire, frozen=True):
+class _Termination(Wire, frozen=True):
+    cable_end: str | None = None
+    interface: _FarEnd | None = None
+
+
+class _Cable(Wire, frozen=True):
+    status: _Named | None = None
+    terminations: list[_Termination] | None = None
+
+
+class _Interface(Entry, frozen=True):
+    id: str | None = None
+    name: str | None = None
+    cable: _Cable | None = None
     cable_peer_interface: _FarEnd | None = None
+
+    def far_ends(self) -> list[_FarEnd]:
+        """`cable_peer_interface` is only the first of those that a breakout cable fans out to."""
+        ends = (self.cable and self.cable.terminations) or []
+        side = next((end.cable_end for end in ends if end.interface and end.interface.id == self.id), None)
+        if side and sum(end.cable_end == side for end in ends) == 1:
+            return [end.interface for end in ends if end.interface and end.cable_end != side]
+        return [self.cable_peer_interface] if self.cable_peer_interface else []
 
 
 class _Data(Wire, frozen=True):
@@ -88,6 +135,10 @@ class _Error(Wire, frozen=True):
 class _Answer(Wire, frozen=True):
     data: _Data | None = None
     errors: list[_Error] | None = None
+
+
+class _OlderReleaseError(UpstreamError):
+    """The query names a field that this Nautobot does not have."""
 
 
 class NautobotProvider(Provider[NautobotParams]):
@@ -107,39 +158,53 @@ class NautobotProvider(Provider[NautobotParams]):
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
-        switches = await self._switches()
-        size = sum(len(switch.interfaces or ()) for switch in switches)
-        return Findings(await compute(lambda: self._cabling(switches, inventory), size=size))
+        bad = BadRecords("Nautobot")
+        for query in _QUERIES:
+            try:
+                switches = await self._switches(query, bad)
+                break
+            except _OlderReleaseError:
+                if query is _QUERIES[-1]:
+                    raise
+        size = sum(len(switch.ports()) for switch in switches)
+        cabling = await compute(lambda: self._cabling(switches, inventory), size=size)
+        return Findings(replace(cabling, problems=bad.problems()))
 
-    async def _switches(self) -> list[_Device]:
+    async def _switches(self, query: str, bad: BadRecords) -> list[_Device]:
         """Those that the filters select, and those that their cables lead to, such as cores in another location."""
         params = self.params
         filters = {"role": params.switch_roles, "location": params.location, "platform": params.platform}
-        found = await self._devices({key: _listed(names) for key, names in filters.items() if names})
+        found = await self._devices(query, bad, {key: _listed(names) for key, names in filters.items() if names})
         switches: dict[str, _Device] = {}
         for _ in range(MAX_TIERS):
             found = [device for device in found if self._counts(device, self._switch_roles)]
             switches.update((switch.id, switch) for switch in found)
-            peers = {peer.id for switch in found for peer in switch.peers() if self._counts(peer, self._switch_roles)}
+            peers = {peer.id for _, peer in self._links(found) if self._counts(peer, self._switch_roles)}
             if not (unseen := sorted(peers - switches.keys())):
                 return list(switches.values())
             found = []
             for start in range(0, len(unseen), _PAGE_SIZE):
-                found += await self._devices({"id": unseen[start : start + _PAGE_SIZE]})
+                found += await self._devices(query, bad, {"id": unseen[start : start + _PAGE_SIZE]})
         raise UpstreamError(f"Nautobot's switches lead more than {MAX_TIERS} hops past the filters", transient=False)
 
-    async def _devices(self, filters: Mapping[str, Sequence[str]]) -> list[_Device]:
+    async def _devices(self, query: str, bad: BadRecords, filters: Mapping[str, Sequence[str]]) -> list[_Device]:
         limit = min(self.context.page_size or _PAGE_SIZE, _MAX_PAGE_SIZE)
         seen: set[str] = set()
 
         async def fetch(token: str) -> Page[_Device]:
             offset = int(token or 0)
-            body = {"query": _QUERY, "variables": {**filters, "limit": limit, "offset": offset}}
-            answer = await self._api.post("api/graphql/", _Answer, json=body)
+            body = {"query": query, "variables": {**filters, "limit": limit, "offset": offset}}
+            try:
+                answer = await self._api.post("api/graphql/", _Answer, bad, json=body)
+            except HttpError as error:
+                if _UNKNOWN_FIELD in error.reply.body:
+                    raise _OlderReleaseError(str(error), transient=False) from error
+                raise
             # GraphQL reports errors with status 200, and may send part of the data with them.
             if answer.errors or not answer.data or answer.data.devices is None:
                 fault = said(answer.errors[0].message) if answer.errors else "it sent no list of devices"
-                raise UpstreamError(f"Nautobot did not answer the query: {fault}", transient=False)
+                kind = _OlderReleaseError if _UNKNOWN_FIELD.decode() in fault else UpstreamError
+                raise kind(f"Nautobot did not answer the query: {fault}", transient=False)
             devices, known = answer.data.devices, len(seen)
             seen.update(device.id for device in devices)
             # A short page need not be the last, as a server may have a lower limit of its own.
@@ -148,21 +213,31 @@ class NautobotProvider(Provider[NautobotParams]):
 
         return await all_pages("Nautobot", fetch)
 
+    def _links(self, switches: Sequence[_Device]) -> Iterator[tuple[Link, _Device]]:
+        """Each cable that is in place, with the device at its far end."""
+        for switch in switches:
+            for port in switch.ports():
+                status = port.cable.status.name.casefold() if port.cable and port.cable.status else ""
+                for far in () if status == "planned" or status in self._excluded else port.far_ends():
+                    if peer := far.device or (far.module and far.module.device()):
+                        yield Link(switch.id, peer.id, port.name, far.name), peer
+
     def _counts(self, device: _Device, roles: frozenset[str]) -> bool:
         status, role = (named.name.casefold() if named else "" for named in (device.status, device.role))
         return role in roles and status not in self._excluded
 
     def _cabling(self, switches: Sequence[_Device], inventory: Inventory) -> Cabling:
-        node_of = {identity.instance: name for name, identity in inventory.members.items()}
+        # Names are matched to nodes later, by their host names where Slurm gives any.
+        node_of = {of.instance: inventory.aliases.get(name, (name,))[0] for name, of in inventory.members.items()}
 
         def host_name(device: _Device) -> str:
             name = device.name or device.id
             return node_of.get(device.id) or node_of.get(name) or node_of.get(device.serial or device.id) or name
 
-        peers = (peer for switch in switches for peer in switch.peers())
-        hosts = {peer.id: host_name(peer) for peer in peers if self._counts(peer, self._host_roles)}
+        links = list(self._links(switches))
+        hosts = {peer.id: host_name(peer) for _, peer in links if self._counts(peer, self._host_roles)}
         names = {switch.id: switch.name or switch.id for switch in switches}
-        cables = ((switch.id, peer.id) for switch in switches for peer in switch.peers())
+        cables = (link for link, _ in links)
         return replace(cabling_between("Nautobot", hosts, names, cables), trim_tiers=self.params.trim_tiers)
 
 

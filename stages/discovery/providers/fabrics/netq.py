@@ -1,20 +1,21 @@
 """Provider `netq`: Ethernet cabling from NVIDIA NetQ, and NVLink domains from its NMX service."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 from msgspec import field
 from msgspec.structs import replace
 
-from pipeline.clients.http import Api, HttpError, Login, Token, basic, check_url, segment
+from pipeline.clients.http import Api, BadRecords, Entry, HttpError, Login, Token, basic, check_url, segment
 from pipeline.errors import UpstreamError
 from pipeline.model.cabling import Cabling
+from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.inventory import Inventory
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.secrets import protect
 from pipeline.supervision import attempt, compute
-from stages.discovery.providers.fabrics.devices import cabling_between, domains_of
+from stages.discovery.providers.fabrics.devices import Link, cabling_between, domains_of
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
     TLS_PARAMS,
@@ -49,7 +50,7 @@ class _Session(Wire, frozen=True):
     premises: list[_Premises] | None = None
 
 
-class _Device(Wire, frozen=True):
+class _Device(Entry, frozen=True):
     id: str
     name: str | None = None
     tier: float | None = None
@@ -59,8 +60,25 @@ class _Compound(Wire, frozen=True):
     compounded_nodes: list[_Device] | None = None
 
 
-class _Link(Wire, frozen=True):
+class _Interface(Wire, frozen=True):
+    node: str | None = None
+    interface: str | None = None
+
+
+class _Cable(Entry, frozen=True):
+    interfaces: list[_Interface] | None = None
+
+
+class _Link(Entry, frozen=True):
+    """All the cables between two devices."""
+
     id: str
+    compounded_links: list[_Cable] | None = None
+
+    def ports(self, one: str, other: str) -> Iterator[tuple[str | None, str | None]]:
+        for cable in self.compounded_links or [_Cable()]:
+            ports = {end.node: end.interface for end in cable.interfaces or ()}
+            yield ports.get(one), ports.get(other)
 
 
 class _Graph(Wire, frozen=True):
@@ -68,9 +86,10 @@ class _Graph(Wire, frozen=True):
     links: list[_Link] | None = None
 
 
-class _ComputeNode(Wire, frozen=True, rename="pascal"):
+class _ComputeNode(Entry, frozen=True, rename="pascal"):
     name: str | None = None
     hostname: str | None = None
+    id: str | int | None = field(default=None, name="ID")
     domain: str | None = field(default=None, name="DomainUUID")
 
 
@@ -83,11 +102,16 @@ class NetqProvider(Provider[NetqParams]):
         # NetQ draws the whole graph before it sends a byte.
         self._api = replace(api_of(context, params, "NetQ", params.api_url, ALL_ERRORS), timeout=120)
 
+    def offered_facets(self) -> Collection[FacetName]:
+        return FACETS if self.params.nmx else [FABRIC]
+
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
-        fabric = await attempt(self._cabling, what="reading NetQ")
-        domains = await attempt(partial(self._domains, inventory), what="reading NMX") if self.params.nmx else None
-        return Findings(fabric, domains)
+        # A NetQ that is deployed for NVLink alone has no Ethernet login.
+        fabric = await attempt(self._cabling, what="reading NetQ") if FABRIC in self.context.facets else None
+        if not self.params.nmx or DOMAINS not in self.context.facets:
+            return Findings(fabric)
+        return Findings(fabric, await attempt(partial(self._domains, inventory), what="reading NMX"))
 
     async def _cabling(self) -> Cabling:
         # Only a login lists the premises, so each discovery starts with one.
@@ -102,8 +126,12 @@ class NetqProvider(Provider[NetqParams]):
             return Token((unused.pop() if unused else await self._log_in()).access_token)
 
         user = self._api.using(Login(self.context.clients, (self._api.url, self._user), as_user))
-        graphs = {opid: await self._graph(user, opid) for opid in opids}
-        return await compute(lambda: _cabling(graphs), size=sum(len(graph.links or ()) for graph in graphs.values()))
+        bad = BadRecords("NetQ")
+        graphs = {opid: await self._graph(user, opid, bad) for opid in opids}
+        groups = [group for graph in graphs.values() for group in graph.nodes or ()]
+        bad.check(any_good=any(group.compounded_nodes for group in groups))
+        size = sum(len(graph.links or ()) for graph in graphs.values())
+        return replace(await compute(lambda: _cabling(graphs), size=size), problems=bad.problems())
 
     async def _log_in(self) -> _Session:
         user = {"username": self._user.username, "password": self._user.password}
@@ -114,36 +142,40 @@ class NetqProvider(Provider[NetqParams]):
         protect(session.access_token)
         return session
 
-    async def _graph(self, user: Api, opid: str) -> _Graph:
+    async def _graph(self, user: Api, opid: str, bad: BadRecords) -> _Graph:
         async def in_premises() -> Token:
             return Token((await user.get(f"api/netq/auth/v1/select/opid/{segment(opid)}", _Session)).access_token)
 
         api = self._api.using(Login(self.context.clients, (self._api.url, self._user, opid), in_premises))
         body = {"filters": [], "subgroupNestingDepth": 2}
-        graphs = await api.post(_TOPOLOGY, list[_Graph], query={"timestamp": 0}, json=body)
+        graphs = await api.post(_TOPOLOGY, list[_Graph], bad, query={"timestamp": 0}, json=body)
         if len(graphs) != 1:
             raise UpstreamError(f"NetQ sent {len(graphs)} graphs for one premises in place of one", transient=False)
         return graphs[0]
 
     async def _domains(self, inventory: Inventory) -> Domains:
         api = replace(self._api, service="NMX", auth=basic(self._user.username, self._user.password))
+        bad = BadRecords("NMX")
         try:
-            nodes = await api.get("nmx/v1/compute-nodes", list[_ComputeNode])
+            nodes = await api.get("nmx/v1/compute-nodes", list[_ComputeNode], bad)
         except HttpError as error:
             if error.status != 404:
                 raise
             raise UpstreamError("NetQ has no NMX service; without NVLink, set nmx: false", transient=False) from error
-        # `Name` is free text that operators edit. A UUID of zeros stands for no domain.
-        claims = [
-            (node.hostname or node.name or "", node.domain) for node in nodes if node.domain and node.domain.strip("0-")
-        ]
-        return await compute(lambda: domains_of("NMX", claims, inventory), size=len(claims))
+        claims = []
+        for node in nodes:
+            # `Name` is free text that operators edit. A UUID of zeros stands for no domain.
+            if not (host := node.hostname or node.name):
+                bad.add({"ID": node.id, "DomainUUID": node.domain}, "the tray has neither Name nor Hostname; name it")
+            elif node.domain is not None:
+                claims.append((host, node.domain if node.domain.strip("0-") else ""))
+        return await compute(lambda: domains_of("NMX", claims, inventory, bad), size=len(claims))
 
 
 def _cabling(graphs: Mapping[str, _Graph]) -> Cabling:
     hosts: dict[str, str] = {}
     switches: dict[str, str] = {}
-    cables: list[tuple[str, str]] = []
+    cables: list[Link] = []
     for opid, graph in graphs.items():
         devices = {device.id: device for group in graph.nodes or () for device in group.compounded_nodes or ()}
         # IDs are unique only within one premises.
@@ -153,5 +185,5 @@ def _cabling(graphs: Mapping[str, _Graph]) -> Cabling:
         for link in graph.links or ():
             one, _, other = link.id.partition("-*-")
             if one in devices and other in devices and devices[one].tier != devices[other].tier:
-                cables.append((ids[one], ids[other]))
+                cables += [Link(ids[one], ids[other], *ports) for ports in link.ports(one, other)]
     return replace(cabling_between("NetQ", hosts, switches, cables), switch_names=switches)

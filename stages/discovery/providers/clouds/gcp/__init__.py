@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from msgspec import Struct, field
 
-from pipeline.clients.http import Api, HttpError, Page, all_pages, segment
+from pipeline.clients.http import Api, Entry, HttpError, Page, all_pages, segment
 from pipeline.clients.retries import with_retries
 from pipeline.errors import UpstreamError
 from pipeline.model.inventory import Identity, NodeKeys
@@ -60,7 +60,7 @@ class _Status(Struct, frozen=True, rename="camel"):
     physical_host_topology: _Place | None = None
 
 
-class _Instance(Struct, frozen=True, rename="camel"):
+class _Instance(Entry, frozen=True, rename="camel"):
     id: str | int
     name: str = ""
     machine_type: str = ""
@@ -68,7 +68,7 @@ class _Instance(Struct, frozen=True, rename="camel"):
 
 
 class _Listing(Struct, frozen=True, rename="camel"):
-    items: Sequence[_Instance] = ()
+    items: list[_Instance] = []
     next_page_token: str | None = None
 
 
@@ -148,7 +148,7 @@ class GcpProvider(MetadataProvider[GcpParams]):
             query = {"maxResults": str(self.page_size), "pageToken": token, "fields": _FIELDS}
             began = anyio.current_time()
             try:
-                return await api.get(path, _Listing, query=query)
+                return await api.get(path, _Listing, self.bad, query=query)
             except HttpError as error:
                 if error.status == 403 and b"ratelimitexceeded" in error.reply.body.lower():
                     raise UpstreamError(
@@ -175,6 +175,7 @@ class GcpSimulator(Simulator, of=GcpProvider):
         ]
 
         async def list_page(token: str) -> _Listing:
-            return _Listing(*page_of(items, token, self.page_size))
+            page, following = page_of(items, token, self.page_size)
+            return _Listing(list(page), following)
 
         return await _records(list_page, instances, NVLINK_MACHINE_TYPES)

@@ -14,12 +14,12 @@ from pipeline.reading.duration import format_duration
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from pipeline.supervision import compute
-from pipeline.text import counted, quoted, some
+from pipeline.text import counted, some
 from stages.discovery.providers.clouds.base import CloudProvider, PageSizes
 from stages.discovery.providers.clouds.http.auth import auth_of
 from stages.discovery.providers.clouds.http.items import Item, items_in, text_at
 from stages.discovery.providers.clouds.http.params import HttpParams
-from stages.discovery.providers.records import Record
+from stages.discovery.providers.records import Record, listed_once
 from stages.discovery.providers.rest import TLS_PARAMS, api_of
 
 _SERVICE = "the topology API"
@@ -48,12 +48,9 @@ class HttpProvider(CloudProvider[HttpParams]):
 
     async def records(self, members: Mapping[str, Identity]) -> dict[str, Record]:
         listed: dict[str, dict[str, Record]] = {}
-        for item in await self._items():
-            regions = listed.setdefault(item.record.instance, {})
-            if item.region in regions:
-                instance = quoted(item.record.instance)
-                raise UpstreamError(f"{_SERVICE} listed {instance} twice, so its pages may also lack some")
-            regions[item.region] = item.record
+        keyed = [((item.record.instance, item.region), item.record) for item in await self._items()]
+        for (instance, region), found in listed_once(_SERVICE, keyed, self.bad).items():
+            listed.setdefault(instance, {})[region] = found
         named = {region for regions in listed.values() for region in regions}
         records: dict[str, Record] = {}
         for name, identity in members.items():
@@ -74,11 +71,12 @@ class HttpProvider(CloudProvider[HttpParams]):
                 # Without a scheme such as `Bearer`, as a server would echo it.
                 protect(value.rpartition(" ")[2])
         with anyio.move_on_after(self.params.timeout):
-            return await all_pages(_SERVICE, self._page, max_pages=self.params.pagination.max_pages)
+            items = await all_pages(_SERVICE, self._page, max_pages=self.params.pagination.max_pages)
+            return [item for item in items if item]
         limit = format_duration(self.params.timeout)
         raise UpstreamError(f"{_SERVICE} did not send its list within {limit}; raise timeout", status=504)
 
-    async def _page(self, token: str) -> Page[Item]:
+    async def _page(self, token: str) -> Page[Item | None]:
         request, paging, parsing = self.params.request, self.params.pagination, self.params.parsing
         query = dict(request.query)
         if paging.size_param and paging.mode != "none":
@@ -91,7 +89,7 @@ class HttpProvider(CloudProvider[HttpParams]):
             query[paging.cursor_param] = token
         reply = await self._api.send("GET", query=query, headers=request.headers)
         document = self._api.decode(reply, object)
-        items = await compute(lambda: items_in(document, parsing), size=len(reply.body) // 100)
+        items = await compute(lambda: items_in(document, parsing, self.bad), size=len(reply.body) // 100)
         if paging.mode == "cursor":
             return Page(items, text_at(document, parsing.fields.next_cursor, "parsing.fields.nextCursor"))
         if paging.mode == "none" or not items or (paging.completion == "short" and len(items) < self.page_size):

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from pipeline.clients.http import BadRecords
 from pipeline.errors import UpstreamError
 from pipeline.text import quoted
 from stages.discovery.providers.clouds.http.params import Fields, Parsing
@@ -17,12 +18,22 @@ class Item(Struct, frozen=True):
     record: Record
 
 
-def items_in(document: Any, parsing: Parsing) -> list[Item]:
+def items_in(document: Any, parsing: Parsing, bad: BadRecords) -> list[Item | None]:
+    """`None` stands for a record that cannot be used, since it still counts in paging."""
     # Go writes an empty list as null.
     items = _at(document, parsing.items_pointer, _ABSENT)
     if not isinstance(items, list | None):
         raise _misfit("list", parsing.items_pointer, "parsing.itemsPointer")
-    return [_item(item, parsing.fields) for item in items or ()]
+    return [_usable(item, parsing.fields, bad) for item in items or ()]
+
+
+def _usable(item: Any, fields: Fields, bad: BadRecords) -> Item | None:
+    try:
+        return _item(item, fields)
+    except UpstreamError as error:
+        bad.add(item, str(error).replace("the reply", "it", 1))
+        bad.mentions[str(_at(item, fields.identity))] = bad.messages[-1]
+        return None
 
 
 def text_at(document: Any, pointer: str, key: str) -> str:

@@ -9,7 +9,7 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.clients.http import Api, HttpError, Page, all_pages, check_url, segment
+from pipeline.clients.http import Api, Entry, HttpError, Page, all_pages, check_url, segment
 from pipeline.errors import UpstreamError, sole_error
 from pipeline.model.inventory import Identity
 from pipeline.runtime.components import ProviderContext
@@ -44,7 +44,7 @@ class OciParams(sdk.SdkParams, frozen=True):
             check_url(self.federation_endpoint, "federationEndpoint")
 
 
-class _Host(Struct, frozen=True, rename="camel"):
+class _Host(Entry, frozen=True, rename="camel"):
     id: str
     instance_id: str | None = None
     local_block_id: str | None = None
@@ -63,22 +63,23 @@ class _Host(Struct, frozen=True, rename="camel"):
 
 
 class _Listing(Struct, frozen=True):
-    items: Sequence[_Host]
+    items: list[_Host]
 
 
 async def _records(
     list_page: Callable[[str], Awaitable[Page[_Host]]],
-    get_host: Callable[[str], Awaitable[_Host]],
+    get_host: Callable[[str], Awaitable[_Host | None]],
     wanted: Mapping[str, str],
 ) -> list[Record]:
     hosts = [host for host in await all_pages("OCI", list_page) if host.instance_id in wanted]
     # The rack divides a GPU memory fabric, so only hosts in one need the further call.
     pending = iter([host for host in hosts if host.gpu_memory_fabric_id])
-    racks: dict[str, str] = {}
+    racks: dict[str, str | None] = {}
 
     async def read_racks() -> None:
         for host in pending:
-            racks[host.id] = (await get_host(host.id)).rack
+            details = await get_host(host.id)
+            racks[host.id] = details.rack if details else None
 
     try:
         async with anyio.create_task_group() as tasks:
@@ -86,7 +87,7 @@ async def _records(
                 tasks.start_soon(read_racks)
     except ExceptionGroup as group:
         raise sole_error(group) from None
-    return [_record(host, racks.get(host.id, ""), wanted) for host in hosts]
+    return [_record(host, rack, wanted) for host in hosts if (rack := racks.get(host.id, "")) is not None]
 
 
 def _record(host: _Host, rack: str, names: Mapping[str, str]) -> Record:
@@ -143,7 +144,7 @@ class OciProvider(MetadataProvider[OciParams]):
             api = Api(self.context.clients, "OCI", url, auth=signatory.auth_for(url))
             with sdk.timed(_LATENCY, method):
                 reply = await api.send("GET")
-            return api.decode(reply, shape), reply.headers.get("opc-next-page", "")
+            return api.decode(reply, shape, bad=self.bad), reply.headers.get("opc-next-page", "")
 
         async def list_page(token: str) -> Page[_Host]:
             query = {"compartmentId": tenancy, "computeHostInSubtree": "true", "page": token}
@@ -158,8 +159,14 @@ class OciProvider(MetadataProvider[OciParams]):
                 raise
             return Page(listing.items, following)
 
-        async def get_host(host: str) -> _Host:
-            return (await get("GetComputeHost", f"computeHosts/{segment(host)}", _Host))[0]
+        async def get_host(host: str) -> _Host | None:
+            try:
+                return (await get("GetComputeHost", f"computeHosts/{segment(host)}", _Host))[0]
+            except HttpError as error:
+                if error.reply.status != 404:
+                    raise
+                self.bad.add({"id": host}, "the host is listed, but it is gone or may not be read")
+                return None
 
         return await _records(list_page, get_host, instances)
 
