@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Set
 from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
@@ -85,13 +86,20 @@ def parse_nodes(output: str) -> dict[str, SlurmNode]:
     return nodes
 
 
+def state_flags(state: str) -> set[str]:
+    return set(state.translate(_MARKS).split("+"))
+
+
+def is_unhealthy(flags: Set[str]) -> bool:
+    """A node that is powered off or still starting does not respond either, and that is no fault."""
+    return bool(flags & _OUT_OF_SERVICE) or ("NOT_RESPONDING" in flags and not flags & _POWER_SAVING)
+
+
 @lru_cache(256)
 def _condition(state: str) -> tuple[bool, bool]:
     """Whether a node in this state is offline, and whether it is unhealthy."""
-    flags = set(state.translate(_MARKS).split("+"))
-    is_saving_power = bool(flags & _POWER_SAVING)
-    unhealthy = bool(flags & _OUT_OF_SERVICE) or ("NOT_RESPONDING" in flags and not is_saving_power)
-    return unhealthy or is_saving_power or bool(flags & _MAINTENANCE), unhealthy
+    unhealthy = is_unhealthy(flags := state_flags(state))
+    return unhealthy or bool(flags & (_POWER_SAVING | _MAINTENANCE)), unhealthy
 
 
 def parse_partition(output: str, partition: str) -> list[str]:

@@ -166,8 +166,11 @@ class Minerva(FakeFabric):
         if body["layers"] == ["nvlink"]:
             records = [{"type": "device", "name": host, "rack": rack} for host, rack in self.domains.items()]
             return web.json_response({"nvlink": {"records": records}, "complete": True}, status=self.nmx_status)
-        records, following = self.page(None, body.get("cursor"), min(body["deviceLimit"], 50), among=self.records())
-        return web.json_response({"eastWest": {"records": records}, "nextCursor": following, "complete": not following})
+        cursor = body.get("cursor", {"after": "", "scope": 2**63 + 1})
+        assert cursor["scope"] == 2**63 + 1
+        records, following = self.page(None, cursor["after"], min(body["deviceLimit"], 50), among=self.records())
+        paging = {"nextCursor": cursor | {"after": following} if following else None, "complete": not following}
+        return web.json_response({"eastWest": {"records": records}} | paging)
 
     def records(self):
         """Cables come before the devices that they join, and once from each end."""

@@ -18,6 +18,7 @@ from pipeline.clients.http.urls import joined, shown
 from pipeline.clients.retries import ATTEMPTS, MAX_RETRY_AFTER, retry_after, with_retries
 from pipeline.errors import TRANSIENT_STATUSES, UpstreamError
 from pipeline.reading.duration import format_duration
+from pipeline.telemetry.tracing import child_span
 from pipeline.text import one_line
 
 T = TypeVar("T")
@@ -108,6 +109,10 @@ class Api(Struct, frozen=True):
 
     async def _try(self, request: Request) -> Reply:
         what = f"{self.service}: {request.method} {shown(request.url)}"
+        with child_span("topocast.request", {"topocast.request": what}):
+            return await self._exchange(request, what)
+
+    async def _exchange(self, request: Request, what: str) -> Reply:
         try:
             with anyio.fail_after(self.timeout):
                 reply = await exchange(self.clients, request, tls=self.tls, proxy=self.proxy, max_bytes=self.max_bytes)

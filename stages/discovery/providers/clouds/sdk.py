@@ -14,6 +14,7 @@ from pipeline.clients.http import check_url
 from pipeline.errors import NotInstalledError, UpstreamError
 from pipeline.reading.duration import format_duration
 from pipeline.telemetry.metrics import Metric
+from pipeline.telemetry.tracing import child_span
 from stages.discovery.providers.clouds.base import MetadataParams
 
 T = TypeVar("T")
@@ -69,10 +70,11 @@ async def in_thread(work: Callable[[], T], what: str) -> T:
 
 @contextmanager
 def deadline(what: str) -> Iterator[None]:
-    with anyio.move_on_after(CALL_SECONDS) as scope:
-        yield
-    if scope.cancelled_caught:
-        raise UpstreamError(f"{what} did not finish within {format_duration(CALL_SECONDS)}", status=504)
+    with child_span("topocast.request", {"topocast.request": what}):
+        with anyio.move_on_after(CALL_SECONDS) as scope:
+            yield
+        if scope.cancelled_caught:
+            raise UpstreamError(f"{what} did not finish within {format_duration(CALL_SECONDS)}", status=504)
 
 
 @contextmanager

@@ -206,3 +206,10 @@ async def test_oci_imds_places_slurms_nodes(metadata, fake_command, tmp_path):
 
     with pytest.raises(TopocastError, match="no node could be asked"):
         await make_provider("oci-imds").discover(Inventory.of({"down1": Identity("down1")}))
+
+
+async def test_oci_imds_falls_back_to_the_rack_and_network_block(metadata):
+    host = {"/opc/v2/host": json.dumps({"rackId": "rack", "networkBlockId": "nb"})}
+    metadata.hosts = {"plain": host, "blank": rdma() | host, "rdma": rdma("lb", "nb", "is") | host}
+    findings = await make_provider("oci-imds").discover(Inventory.of({name: Identity(name) for name in metadata.hosts}))
+    assert findings.fabric.paths == {"plain": ("rack", "nb"), "blank": ("rack", "nb"), "rdma": ("lb", "nb", "is")}

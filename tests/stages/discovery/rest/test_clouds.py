@@ -190,12 +190,14 @@ async def test_lambda_has_a_domain_only_with_both_parts():
     assert domains_of(await answered("lambdai", {"data": data})) == {"a": "d.0"}
 
 
-async def test_firebird_loses_one_node_to_a_blank_switch_and_all_to_a_duplicate(monkeypatch, tmp_path):
+async def test_firebird_loses_one_node_to_a_blank_switch_and_is_partial_with_a_duplicate(monkeypatch, tmp_path):
     async with started(firebird.Fake(), monkeypatch, tmp_path) as fake:
         fake.instances[0].path = ("leaf-0", " ", "core")
         assert "blank switch" in (await fake.discover()).fabric.reasons["gpu000"]
         fake.instances.append(fake.instances[1])
-        assert "twice" in (await fake.discover()).message
+        fabric = (await fake.discover()).fabric
+        assert "twice" in fabric.partial
+        assert "gpu001" in fabric.paths
 
 
 async def test_akamai_takes_one_of_several_uplinks_and_survives_a_loop():
