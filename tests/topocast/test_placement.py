@@ -138,6 +138,11 @@ def test_an_unplaced_node_is_named_and_never_dropped_from_a_hostfile(ask):
     assert "a hostfile is for one job" in ask.error("spread", "--format", "hostfile")
 
 
+def test_hosts_may_come_from_an_mpi_hostfile(ask, tmp_path):
+    (tmp_path / "hosts").write_bytes(b"# mine\r\nb1 slots=4\r\na1 slots=4\r\nb1 slots=4\r\n")
+    assert ask.run("spread", "--hosts", f"@{tmp_path}/hosts", "--format", "hostfile").stdout == "a1\nb1\n"
+
+
 def test_running_jobs_are_listed_worst_first(ask, fake_command, monkeypatch):
     rows = ["1|1|RUNNING|ada|c[1-4]|None|tidy", "2|2|RUNNING|bo|a2,c5|None|a|b", "3|3|RUNNING|cy|a3,b1|None|x"]
     fake_command("squeue", '[ -n "$SQUEUE_USERS" ] || cat <<END\n' + "\n".join(rows) + "\nEND")
