@@ -11,6 +11,7 @@ from pipeline.model.topology import Topology, Unplaced
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board, Revision
 from tests.support.kube import CLIQUE, open_clients_fixture, wired  # noqa: F401
+from tests.support.models import file_sink
 from tests.support.program import eventually
 from topocast.reports.attention import Attention
 from topocast.service import kubernetes_news
@@ -54,6 +55,19 @@ def test_it_follows_the_cluster_and_writes_nothing_at_rest(cluster, serve):
     eventually(lambda: server.status()["discovery"]["runs"] >= runs + 2)
     time.sleep(SETTLE_SECONDS)
     assert cluster.writes(mark) == []
+    assert {event["type"] for event in cluster.items("/api/v1/events")} == {"Normal"}
+
+
+def test_a_missing_right_to_events_needs_attention_and_loses_nothing(cluster, serve):
+    rules = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create", "list", "watch", "patch"]}]
+    env = {"KUBECONFIG": str(cluster.service_account("status", rules=rules)[1])}
+    serve(
+        {"provider": "test", "statusConfigMap": "status", "sinks": [file_sink("tree", "slurm", "topology.conf")]}, env
+    )
+    eventually(lambda: "grant topocast the verb get on events" in str(status(cluster)["attention"]))
+    cluster.service_account("status", rules=[*rules, {"apiGroups": [""], "resources": ["events"], "verbs": ["*"]}])
+    eventually(lambda: status(cluster)["status"] == "ok")
+    assert "Published" in events(cluster, "status")
 
 
 async def test_a_repeated_event_is_counted_and_a_long_one_keeps_its_command(cluster, clients):

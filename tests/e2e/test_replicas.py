@@ -2,18 +2,22 @@
 
 import base64
 import hashlib
+import json
 import signal
 import ssl
 import subprocess
+import sys
 from urllib.request import Request, urlopen
 
 import pytest
+import yaml
 
 from pipeline.clients import open_clients
 from pipeline.model.topology import DOMAIN_LABEL, Node, Topology
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.state import StateStore
 from pipeline.runtime.stored_snapshot import SnapshotEncoder, StoredSnapshot
+from tests.rig.helm import NAMESPACE, Release
 from tests.support.models import file_sink
 from tests.support.program import eventually, save
 from topocast.config.state_config_map import KEY, ConfigMapBackend
@@ -73,6 +77,70 @@ def test_the_standby_takes_over_and_writers_never_overlap(cluster, replicas, tmp
     assert writers == sorted(writers, key=lambda user: user == standby.user)
 
 
+def exec_in(server, *arguments):
+    """What `kubectl exec` would print. In a pod, the server's config is the default one."""
+    default = (
+        f"import pathlib, topocast.config.loading as l; l.DEFAULT_PATHS = [pathlib.Path({str(server.config_path)!r})]"
+    )
+    command = [sys.executable, "-c", f"{default}; from topocast.cli import main; main()", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_under_the_chart_history_and_a_freeze_survive_the_leader_and_kubectl_accepts_a_hold(cluster, serve, tmp_path):
+    cluster.create_nodes({f"n{n}": {CLIQUE: f"m.{n // 4}"} for n in range(8)})
+    release = Release.install("nvlink-labels.yaml", {"replicaCount": 2, "config": {"requestAggregationDelay": "100ms"}})
+    _, env = release.identity(cluster)
+    config = release.config() | {"http": {"tokenFile": str(save(tmp_path / "token", "open-sesame"))}}
+
+    def status():
+        found = cluster.find(f"/api/v1/namespaces/{NAMESPACE}/configmaps/topocast-status")
+        return yaml.safe_load((found or {})["data"]["status.yaml"])
+
+    def command_for(kind):
+        return {entry["kind"]: entry["command"] for entry in status()["attention"]}[kind]
+
+    def run(command):
+        *kubectl, pod, dashes, program = command.split()[:7]
+        assert (kubectl, dashes, program) == (["kubectl", "exec", "-n", NAMESPACE], "--", "topocast")
+        return exec_in(pods[pod], *command.split()[7:])
+
+    pods = {"first": serve(config, env | {"POD_NAME": "first"}, name="first")}
+    eventually(lambda: status()["status"] == "ok")
+    pods["second"] = serve(config, env | {"POD_NAME": "second"}, name="second")
+    cluster.patch_node("n0", {CLIQUE: "m.1"})
+    eventually(lambda: cluster.labels("n0")[DOMAIN_LABEL] == "m.1")
+    bearer = {"Authorization": "Bearer open-sesame"}
+    eventually(lambda: pods["second"].call("/v1/status", headers=bearer)[0] == 200)
+    # The standby passes these on.
+    history = json.loads(exec_in(pods["second"], "history", "--json"))
+    exec_in(pods["second"], "freeze", "--why", "firmware")
+    pods["first"].process.kill()
+    cluster.patch_node("n1", {CLIQUE: "m.1"})
+
+    eventually(lambda: status()["leader"] == "second" and status()["discovery"]["state"] == "ok")
+    assert [one["revision"] for one in history["revisions"]] == [2, 1]
+    assert json.loads(exec_in(pods["second"], "history", "--json")) == history
+    assert ("firmware" in str(status()["attention"]), cluster.labels("n1")[DOMAIN_LABEL]) == (True, "m.0")
+    for name in ("n5", "n6", "n7"):
+        cluster.patch_node(name, {CLIQUE: None})
+    run(command_for("frozen"))
+    eventually(lambda: cluster.labels("n1")[DOMAIN_LABEL] == "m.1")
+
+    eventually(lambda: status()["held"]["lost"] == ["n5", "n6", "n7"])
+    accept = command_for("held")
+    events = f"/api/v1/namespaces/{NAMESPACE}/events"
+    eventually(
+        lambda: any(one["message"].endswith(accept) for one in cluster.items(events, fieldSelector="reason=Held"))
+    )
+    assert DOMAIN_LABEL in cluster.labels("n7")
+    run(accept)
+    eventually(lambda: DOMAIN_LABEL not in cluster.labels("n7") and status()["status"] == "ok")
+    eventually(lambda: cluster.items("/api/v1/namespaces/default/events", fieldSelector="involvedObject.name=n7"))
+    assert cluster.audit(user=None, code=403) == []
+
+
 def test_a_client_gets_its_answer_from_either_replica(replicas):
     leader, standby = replicas
     code, uid = standby.call("/v1/generate", {"engine": {"name": "graph"}})
@@ -110,6 +178,7 @@ def test_a_standby_reaches_the_leader_over_tls_with_a_client_certificate_and_a_t
     eventually(lambda: "topocast_leader 1.0" in get(leader, "/metrics"))
     standby = serve(config, env=env, name="standby")
     assert '"provider":"test"' in eventually(lambda: get(standby, "/v1/status"))
+    assert '"attention"' in exec_in(standby, "status", "--json")
 
 
 def test_with_no_holder_a_replica_is_ready_and_says_why_it_cannot_answer(cluster, serve):

@@ -1,5 +1,6 @@
 """Decides which Events are due, by comparing the server's state with what has been told."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, takewhile
@@ -12,21 +13,24 @@ from pipeline.model.changes import place_of
 from pipeline.model.topology import Topology
 from pipeline.runtime.status import Board, Revision
 from pipeline.text import counted, some
-from topocast.reports.attention import Attention
+from topocast.reports.attention import PASSING_KINDS, Attention
 from topocast.service.kubernetes_events import Budget, Event, Subject
 
 MAX_NODES_AT_ONCE = 25
 # The API server drops an Event after an hour, so what still needs attention is told again before that.
 REPEAT_SECONDS = 1800.0
+# What ends by itself, such as a start, is worth a warning only once it has lasted this long.
+PASSING_SECONDS = 300.0
 
 
 class News:
-    """Whatever the board holds at the start has been told already, by an earlier leader or under an earlier config."""
+    """The revisions and unplaced nodes that the board holds at the start have been told already."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
         self._revision, self._unplaced = board.revision, board.topology.unplaced
         self._told_at: dict[tuple[str, str, str], float] = {}
+        self._has_warned = False
         # One for each reason, so that a flood of cabling faults never hides a hold.
         self._budgets: dict[str, Budget] = defaultdict(lambda: Budget(10, 60))
         self._node_budget = Budget(2 * MAX_NODES_AT_ONCE, 10)
@@ -34,14 +38,15 @@ class News:
     def of_attention(self, subject: Subject, attention: Sequence[Attention]) -> list[Event]:
         """An entry that is over the budget is told later, if it lasts."""
         now, events = anyio.current_time(), []
-        entries = {(entry.kind, entry.message, entry.command): entry for entry in attention}
-        if self._told_at and not entries and self._budgets["Healthy"].take():
+        entries = {(entry.kind, entry.message, entry.command): entry for entry in attention if not _is_passing(entry)}
+        if self._has_warned and not attention and self._budgets["Healthy"].take():
+            self._has_warned = False
             events.append(Event(subject, "Healthy", "Nothing needs attention any more."))
         self._told_at = {key: at for key, at in self._told_at.items() if key in entries and now - at < REPEAT_SECONDS}
         for key, entry in entries.items():
             reason = entry.kind.title().replace("-", "")
             if key not in self._told_at and self._budgets[reason].take():
-                self._told_at[key] = now
+                self._told_at[key], self._has_warned = now, True
                 events.append(Event(subject, reason, entry.message, is_warning=True, command=entry.command))
         return events
 
@@ -65,6 +70,10 @@ class News:
         ]
 
 
+def _is_passing(entry: Attention) -> bool:
+    return entry.kind in PASSING_KINDS and time.time() - entry.since < PASSING_SECONDS
+
+
 def _summary(revision: Revision) -> str:
     changes = revision.changes
     names = [*(move.node for move in changes.moved), *changes.removed, *changes.added]
@@ -72,8 +81,9 @@ def _summary(revision: Revision) -> str:
 
 
 def _needs_place(topology: Topology, name: str) -> bool:
-    roster = topology.roster
-    return bool(roster and name in roster.with_gpus and name not in roster.down and name not in topology.corrections)
+    roster, correction = topology.roster, topology.corrections.get(name)
+    is_excluded = correction is not None and correction.excluded
+    return bool(roster and name in roster.with_gpus and name not in roster.down and not is_excluded)
 
 
 def _moves(revisions: Sequence[Revision], nodes: Mapping[str, KubeNode]) -> Iterator[Event]:

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from heapq import nsmallest
 from typing import Any
 
@@ -22,7 +23,7 @@ from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
 from pipeline.text import one_line
 from topocast import __version__
-from topocast.reports.attention import Attention
+from topocast.reports.attention import PASSING_KINDS, Attention
 from topocast.service.kubernetes_events import Event, Subject, record, timestamp
 from topocast.service.kubernetes_news import News
 from topocast.service.service import Service
@@ -42,8 +43,9 @@ _DEADLINE = 60.0
 
 async def publish_status(service: Service) -> None:
     """Runs on the leader, for as long as it has one config, if that sets `statusConfigMap`."""
-    publisher, last_error = _Publisher(service), None
-    with service.board.updates.subscribe() as updates:
+    publisher = _Publisher(service)
+    with service.board.updates.subscribe() as updates, ExitStack() as stack:
+        stack.callback(setattr, service, "status_error", None)
         while True:
             await anyio.sleep(SETTLE_SECONDS)
             # Either may lack a permission that the other has.
@@ -52,9 +54,9 @@ async def publish_status(service: Service) -> None:
                 await attempt(publisher.send_events, what="sending Events", timeout=_DEADLINE),
             ]
             error = next((result.message for result in results if isinstance(result, Failure)), None)
-            if error and error != last_error:
+            if error and error != service.status_error:
                 log.warning("the status cannot be shown in Kubernetes", error=error)
-            last_error = error
+            service.status_error = error
             with anyio.move_on_after(POLL_SECONDS):
                 await (anyio.sleep_forever() if error else updates.receive())
 
@@ -104,17 +106,16 @@ class _Publisher:
 
 def in_pod(command: str, namespace: str, pod: str) -> str:
     """The command as kubectl runs it in the leader's pod, where it finds the server and its token by the config."""
-    command = command.replace(" --server URL", "")
     return f"kubectl exec -n {namespace} {pod} -- {command}" if pod and command.startswith("topocast ") else command
 
 
 def status_text(board: Board, attention: Sequence[Attention], leader: str) -> str:
     """Holds nothing that a discovery changes unless it finds something new, so that there is no write at rest."""
     topology, hold = board.topology, board.hold
-    is_starting = any(part.state == "pending" for part in (board.discovery, *board.sinks.values())) and board.sinks
+    is_passing = all(entry.kind in PASSING_KINDS for entry in attention)
     providers = {name: _health(health) for name, health in board.discovery.providers.items()}
     document = {
-        "status": "needs attention" if attention else "starting" if is_starting else "ok",
+        "status": "ok" if not attention else "in progress" if is_passing else "needs attention",
         "attention": [
             _filled(kind=one.kind, message=_cut(one.message), since=timestamp(one.since), command=one.command)
             for one in _of_every_kind(attention)

@@ -13,6 +13,7 @@ from pipeline.clients.kubernetes.pacing import Pace
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Status, Stored, refusal
 from pipeline.clients.retries import retry_after
 from pipeline.telemetry.metrics import Metric
+from pipeline.telemetry.tracing import child_span
 from pipeline.text import one_line
 
 if TYPE_CHECKING:
@@ -65,18 +66,19 @@ class KubeClient:
         action = f"{verb} {resource.describe(name)}"
         headers = {"Content-Type": "application/merge-patch+json" if verb == "patch" else "application/json"}
         data = None if body is None else msgspec.json.encode(body)
-        for _ in range(MAX_THROTTLED_TRIES):
-            async with self.pace.slot() if paced else nullcontext():
-                with self.failures_of(action, timeout):
-                    async with await self._send(_METHODS[verb], resource.path(name), query, headers, data) as reply:
-                        content = await _read(reply)
-            _REQUESTS.record(1, verb, resource.plural, str(reply.status))
-            if reply.status < 300:
-                with self.failures_of(action):
-                    return msgspec.json.decode(content, type=into)
-            if not (paced and self._heed(reply)):
-                break
-        raise refusal(verb, resource, _status(reply.status, content), name)
+        with child_span("topocast.request", {"topocast.request": action}):
+            for _ in range(MAX_THROTTLED_TRIES):
+                async with self.pace.slot() if paced else nullcontext():
+                    with self.failures_of(action, timeout):
+                        async with await self._send(_METHODS[verb], resource.path(name), query, headers, data) as reply:
+                            content = await _read(reply)
+                _REQUESTS.record(1, verb, resource.plural, str(reply.status))
+                if reply.status < 300:
+                    with self.failures_of(action):
+                        return msgspec.json.decode(content, type=into)
+                if not (paced and self._heed(reply)):
+                    break
+            raise refusal(verb, resource, _status(reply.status, content), name)
 
     async def find(self, resource: Resource, name: str, *, into: type[T], paced: bool = True) -> T | None:
         """The object, or `None` if there is none."""
