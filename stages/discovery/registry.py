@@ -12,6 +12,7 @@ PROVIDERS: Registry[Provider[Any]] = Registry(
         "akamai": "clouds.akamai:AkamaiProvider",
         "akamai-sim": "clouds.akamai:AkamaiSimulator",
         "aws": "clouds.aws:AwsProvider",
+        "aws-file": "clouds.aws_file:AwsFileProvider",
         "aws-sim": "clouds.aws:AwsSimulator",
         "crusoe": "clouds.crusoe:CrusoeProvider",
         "crusoe-sim": "clouds.crusoe:CrusoeSimulator",
@@ -45,6 +46,7 @@ PROVIDERS: Registry[Provider[Any]] = Registry(
         "oci-imds": "clouds.oci_imds:OciImdsProvider",
         "oci-sim": "clouds.oci:OciSimulator",
         "test": "files.model:ModelProvider",
+        "topology-file": "files.topology_file:TopologyFileProvider",
         "ufm": "fabrics.ufm:UfmProvider",
     },
 )

@@ -70,6 +70,7 @@ def test_the_saved_state_is_read_and_never_written(serve, tmp_path):
     held = run(model("a[1-4]"), "plan", "--exit-code")
     assert (held.returncode, held.stdout[:12]) == (3, "HELD: change")
     assert "Would lose their place: b1, b2, b3, b4" in held.stdout
+    assert "would publish: 4 nodes removed." in held.stdout
     assert "sink tree (slurm): no change" in held.stdout
 
     failed = run("blocks: [", "show")
@@ -92,3 +93,17 @@ def test_a_config_of_topograph_has_its_default_engine_planned(tmp_path):
     assert (done.returncode, "+SwitchName=S2 Nodes=Node[201-202,205]" in done.stdout) == (0, True), done.stderr
     done = topocast("plan", "-c", save(tmp_path / "c.yaml", "provider: test"))
     assert (done.returncode, "has no sinks" in done.stderr) == (2, True)
+
+
+def test_plan_starts_with_who_changes_company_and_what_that_means_for_jobs(tmp_path):
+    save(tmp_path / "model.yaml", model("a[1-4]", "b[1-4]"))
+    save(tmp_path / "topology.conf", "SwitchName=left Nodes=a[1-3]\nSwitchName=right Nodes=a4,b[1-4]\n")
+    done = topocast("plan", "-c", save(tmp_path / "c.yaml", yaml.safe_dump(model_config(TREE))))
+    summary = done.stdout.partition("sink tree")[0]
+    assert "There would be 1 in place of 2, and the largest would have 8 nodes in place of 5." in summary
+    assert "The largest job that fits on one leaf goes from 5 to 4 nodes." in summary
+
+    save(tmp_path / "topology.conf", (tmp_path / "topology.conf").read_text() + "SwitchName=top Switches=left,right\n")
+    summary = topocast("plan", "-c", tmp_path / "c.yaml").stdout.partition("sink tree")[0]
+    assert "topology.conf: 1 node moved.\n~ a4: " in summary
+    assert "New jobs get a4 together with other nodes than before." in summary

@@ -31,7 +31,12 @@ config_option = click.option(
 nodes_option = click.option(
     "--nodes",
     metavar="HOSTLIST",
-    help="The cluster's nodes, such as 'gpu[01-64]', or @FILE. Default: every named host.",
+    help="The cluster's nodes, such as 'gpu[01-64]', or @FILE, which may be slurm.conf. Default: every named host.",
+)
+name_map_option = click.option(
+    "--node-name-map",
+    metavar="FILE",
+    help="Names for InfiniBand devices: lines of '0xGUID \"host mlx5_0\"', or of 'host: 0xGUID'.",
 )
 
 

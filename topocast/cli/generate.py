@@ -9,17 +9,19 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError
+from pipeline.model.findings import Fabric
 from pipeline.model.hostlist import compress
-from pipeline.model.topology import Topology
+from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, is_host_name
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board
 from pipeline.telemetry.logs import log
-from pipeline.text import counted, some
+from pipeline.text import counted, printable, quoted, some
+from stages.normalize.forest import as_forest
 from stages.sink import SinkActor
-from topocast.cli.common import nodes_option, reported_errors, run_with_clients
+from topocast.cli.common import name_map_option, nodes_option, reported_errors, run_with_clients
 from topocast.config.loading import blamed_on
 from topocast.config.settings import Settings
-from topocast.feed.inputs import Input, read_input
+from topocast.feed.inputs import Input, InputOptions, read_input
 from topocast.feed.oneshot import InputRun
 from topocast.feed.request import EngineRequest
 
@@ -28,39 +30,74 @@ from topocast.feed.request import EngineRequest
 @click.argument("argument", metavar="INPUT")
 @click.option("--format", "form", type=click.Choice(["tree", "block", "yaml", "graph"]), help="Default: tree.")
 @nodes_option
-def command(argument: str, form: str | None, nodes: str | None) -> None:
-    """Print the topology for INPUT: a request body, a model or ibnetdiscover output. `-` is standard input.
+@name_map_option
+def command(argument: str, form: str | None, nodes: str | None, node_name_map: str | None) -> None:
+    """Print the topology for INPUT. `-` is standard input.
 
-    --format and --nodes are for a model or a capture; a request says both itself.
+    INPUT is a request body, a model, a snapshot saved with `show --json`, Slurm's topology file, or the saved output
+    of a tool such as ibnetdiscover, iblinkinfo or lldpctl. A request names its engine and nodes itself, so it takes
+    neither --format nor --nodes.
     """
     # Nearly everything made here lives until the process ends, so collecting would only cost time.
     gc.disable()
     with reported_errors():
-        source = read_input(argument, nodes)
+        source = read_input(argument, InputOptions.read(nodes, node_name_map))
+        source.options.warn_if_unused(source)
         if source.kind == "request":
             if form:
                 raise InputError(f"{source.name} is a request, so --format does not apply; name the engine in it")
             with blamed_on(source.name):
                 source = replace(source, request=source.request.completed(Settings()))
-        output = run_with_clients(lambda clients: _generate(source, form or "tree", clients))
-        sys.stdout.buffer.write(output.encode())
+        output = run_with_clients(lambda clients: _generate(source, form, clients))
+        sys.stdout.buffer.write((_for_terminal(output) if sys.stdout.isatty() else output).encode())
         sys.stdout.buffer.flush()
 
 
-async def _generate(source: Input, form: str, clients: Clients) -> str:
+def _for_terminal(output: str) -> str:
+    """With all escaped that could steer a terminal. In the graph's JSON the escape means the same."""
+    return output.translate({ord(c): f"\\u{ord(c):04x}" for c in set(output) if printable(c) != c})
+
+
+async def _generate(source: Input, form: str | None, clients: Clients) -> str:
     run = InputRun(source, clients)
     sink = run.sink(source.request.engine) if source.kind == "request" else None
-    outcome, topology = await run.discover(sink)
+    outcome, topology = (None, _saved_topology(source)) if source.kind == "snapshot" else await run.discover(sink)
     if topology.unplaced:
         names = sorted(topology.unplaced)
         log.warning(
             f"{counted(len(names), 'node')} unplaced: {some(names)}. {names[0]}: {topology.unplaced[names[0]].reason}"
         )
-    sink = sink or run.sink(_engine_for(form, topology))
-    plan = await SinkActor(sink, Board()).answer(sink, replace(outcome, snapshot=Snapshot(1, topology)))
+    has_only_blocks = source.kind == "topology" and not any(place.path for place in topology.places)
+    sink = sink or run.sink(_engine_for(form or ("block" if has_only_blocks else "tree"), topology))
+    if outcome:
+        plan = await SinkActor(sink, Board()).answer(sink, replace(outcome, snapshot=Snapshot(1, topology)))
+    else:
+        plan = await sink.deliver(topology)
     if isinstance(plan, Failure):
         raise plan.error()
     return plan.output
+
+
+def _saved_topology(source: Input) -> Topology:
+    """A snapshot is a file that anybody may have edited, so it is held to what discovery guarantees."""
+    from topocast.reports.origins import saved_sight
+
+    topology = saved_sight(source).snapshot.topology
+    nodes = {name: node for name, node in topology.nodes.items() if node.path or node.domain}
+    if not nodes:
+        raise InputError(f"{source.name} places none of the nodes")
+    if bad := [name for name in nodes if not is_host_name(name)]:
+        raise InputError(f"{source.name}: {quoted(bad[0])} is no host name")
+    fabric = as_forest(Fabric({name: node.path for name, node in nodes.items() if node.path}))
+    if fabric.problems:
+        raise InputError(f"{source.name}: {fabric.problems[0].message}")
+
+    def restored(name: str, node: Node) -> Node:
+        domains = {DOMAIN_LABEL: node.domain, SUB_DOMAIN_LABEL: node.domain and node.sub_domain}
+        labels = {key: value for key, value in domains.items() if value}
+        return replace(node, instance=node.instance or name, path=fabric.paths.get(name, ()), labels=labels)
+
+    return replace(topology, nodes={name: restored(name, node) for name, node in nodes.items()})
 
 
 def _engine_for(form: str, topology: Topology) -> EngineRequest:

@@ -15,7 +15,7 @@ from pipeline.telemetry.logs import log
 from pipeline.text import quoted, some
 from stages.discovery.providers.files.model.format import EMBEDDED_MODELS, HostGroup, parse_model
 from topocast.cli.common import reported_errors
-from topocast.feed.inputs import read_argument
+from topocast.feed.arguments import read_argument
 
 _MANIFEST = """\
 ---

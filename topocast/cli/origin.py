@@ -9,9 +9,10 @@ import click
 from msgspec import Struct
 
 from pipeline.clients import Clients
-from topocast.cli.common import config_option, nodes_option
+from topocast.cli.common import config_option, name_map_option, nodes_option
 from topocast.cli.remote import Remote, access_options
 from topocast.config.loading import DEFAULT_PATHS
+from topocast.feed.inputs import InputOptions, read_input
 from topocast.reports.origins import Look, look_at_config, look_at_input, prepared_config
 
 
@@ -21,6 +22,7 @@ class Origin(Struct, frozen=True):
     server: str | None
     nodes: str | None
     access: dict[str, Path | None]
+    node_name_map: str | None = None
 
     def remote(self) -> Remote:
         assert self.server is not None
@@ -29,7 +31,9 @@ class Origin(Struct, frozen=True):
     async def look(self, clients: Clients) -> Look:
         """For an INPUT or a config."""
         if self.argument is not None:
-            return await look_at_input(self.argument, self.nodes, clients)
+            source = read_input(self.argument, InputOptions.read(self.nodes, self.node_name_map))
+            source.options.warn_if_unused(source)
+            return await look_at_input(source, clients)
         return await look_at_config(prepared_config(self.config_path), clients)
 
     def activity(self) -> str:
@@ -43,6 +47,7 @@ def origin_options(command: Callable[..., None]) -> Callable[..., None]:
     @config_option
     @click.option("--server", metavar="URL", help="A running topocast, such as http://localhost:49021.")
     @nodes_option
+    @name_map_option
     @access_options
     @wraps(command)
     def with_origin(
@@ -55,7 +60,9 @@ def origin_options(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("give only one of INPUT, -c FILE and --server URL")
         if nodes is not None and argument is None:
             raise click.UsageError("--nodes limits an INPUT; to ask about one node, use --node")
+        if (name_map := options.pop("node_name_map")) is not None and argument is None:
+            raise click.UsageError("--node-name-map goes with an INPUT; in a config, set the parameter nodeNameMap")
         access = {name: options.pop(name) for name in ("token_file", "ca_file", "cert_file", "key_file")}
-        command(origin=Origin(argument, config_path, server, nodes, access), **options)
+        command(origin=Origin(argument, config_path, server, nodes, access, name_map), **options)
 
     return with_origin

@@ -12,14 +12,19 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError, TopocastError
+from pipeline.model.changes import Changes, Move
+from pipeline.model.topology import Topology
 from pipeline.runtime.components import Change, Plan
 from pipeline.secrets import redact
 from pipeline.text import counted, one_line, some
 from stages.sink.delivery import Sink
+from stages.sink.file_engine import TextChange
 from topocast.cli.common import config_option, reported_errors, run_with_clients
 from topocast.config.loading import Config
 from topocast.reports.fabric_text import verdict_lines
+from topocast.reports.impact import by_members, file_lines, impact_lines
 from topocast.reports.origins import Look, look_at_config, prepared_config
+from topocast.reports.snapshot import Verdict
 from topocast.reports.terminal import EXIT_CHANGES, Line, print_lines, progress
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -37,8 +42,8 @@ def command(config_path: Path | None, exit_code: bool) -> None:
         if not config.settings.sinks and not config.settings.engine:
             raise InputError(f"{config.path} has no sinks, so there is nothing to plan; try topocast show")
         with progress("Discovering and planning"):
-            look, plans = run_with_clients(partial(_plan, config))
-        print_lines(_lines(look, plans))
+            look, plans, summaries = run_with_clients(partial(_plan, config))
+        print_lines(_lines(look, plans, summaries))
         if look.failure:
             raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
         if failures := {name: plan for name, plan in plans.items() if isinstance(plan, Failure)}:
@@ -48,8 +53,9 @@ def command(config_path: Path | None, exit_code: bool) -> None:
         sys.exit(EXIT_CHANGES)
 
 
-async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans]:
+async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans, list[Line]]:
     look, plans = await look_at_config(config, clients), _Plans()
+    summaries: dict[str, list[Line]] = {}
     snapshot = look.sight.snapshot
     if look.failure and not snapshot.revision:
         raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
@@ -59,24 +65,43 @@ async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans]:
             snapshot.topology, confirmed=snapshot.confirmed
         )
         if isinstance(planned, Plan):
+            summaries[sink.name] = [line for file in _slurm_files(sink, planned) for line in file_lines(*file)]
             texts = await sink.describe(planned.changes)
             plans[sink.name] = texts if isinstance(texts, Failure) else replace(planned, changes=[*map(Change, texts)])
 
     async with anyio.create_task_group() as tasks:
         for sink in look.sinks:
             tasks.start_soon(plan, sink)
-    return look, plans
+    return look, plans, [line for sink in look.sinks for line in summaries.get(sink.name, ())]
+
+
+def _slurm_files(sink: Sink, plan: Plan[Any]) -> Iterator[tuple[str, bytes, bytes]]:
+    """Each topology file that the plan would replace, with its present and its new content."""
+    for change in plan.changes:
+        if sink.engine_name == "slurm" and isinstance(change, TextChange) and change.old:
+            yield change.target, change.old, change.new
+        elif sink.engine_name == "slinky":
+            from stages.sink.kubernetes.objects import Put
+
+            if isinstance(change, Put) and change.live:
+                for key, new in change.wanted.data.items():
+                    if new and (old := change.live.data.get(key)) and old != new:
+                        yield f"{key} in {change.target}", old.encode(), new.encode()
 
 
 def _changing(plans: _Plans) -> list[str]:
     return sorted(name for name, plan in plans.items() if isinstance(plan, Plan) and plan.changes)
 
 
-def _lines(look: Look, plans: _Plans) -> Iterator[Line]:
+def _lines(look: Look, plans: _Plans, summaries: list[Line]) -> Iterator[Line]:
     snapshot, topology = look.sight.snapshot, look.sight.snapshot.topology
     yield from verdict_lines(look.sight.verdict, snapshot.revision)
-    since = f" Since the saved state: {snapshot.changes}." if snapshot.changes and snapshot.revision > 1 else ""
+    yield from _held_lines(look.sight.verdict)
+    changes = by_members(snapshot.changes, topology) if snapshot.changes and snapshot.revision > 1 else None
+    since = "" if changes is None else f" Since the saved state: {changes}."
     yield f"{counted(len(topology.nodes), 'node')} placed, {len(topology.unplaced):,} unplaced.{since}"
+    # A file says what the scheduler has now, which the saved state only suggests.
+    yield from summaries or (() if changes is None else impact_lines(changes, topology))
     for sink in look.sinks:
         yield ""
         yield from _sink_lines(sink, plans[sink.name])
@@ -85,6 +110,17 @@ def _lines(look: Look, plans: _Plans) -> Iterator[Line]:
     outcome += f" {counted(failed, 'sink')} could not plan." if failed else ""
     yield ""
     yield [(outcome.strip() or "Nothing would change.", "bold")]
+
+
+def _held_lines(verdict: Verdict) -> Iterator[Line]:
+    if not (held := verdict.would_change):
+        return
+    moves = tuple(Move(one.node, one.before.node(), one.after.node()) for one in held.moved)
+    changes = Changes(tuple(held.added), tuple(held.removed), moves)
+    yield [(f"Accepting change {verdict.change} would publish: {changes}.", "bold")]
+    yield from impact_lines(changes, Topology({move.node: move.after for move in moves}))
+    yield "The plans below leave that out."
+    yield ""
 
 
 def _sink_lines(sink: Sink, plan: Plan[Any] | Failure) -> Iterator[Line]:
@@ -98,7 +134,9 @@ def _sink_lines(sink: Sink, plan: Plan[Any] | Failure) -> Iterator[Line]:
     else:
         yield [title, ("no change" if sink.targets else "has no target, so it writes nothing", "")]
     if plan.pending:
-        yield [(f"pending: {one_line(plan.pending)}", "yellow")]
+        yield [(f"pending: {one_line(redact(plan.pending))}", "yellow")]
+    for matter in plan.attention:
+        yield [(f"needs attention: {one_line(redact(matter))}", "red")]
     for warning in plan.warnings:
         yield [(f"warning: {one_line(redact(warning))}", "yellow")]
     for change in plan.changes:

@@ -17,11 +17,11 @@ from pipeline.telemetry.logs import log
 from stages.sink.delivery import Sink
 from topocast.config.loading import Config, apply_environment, blamed_on, find_config, load_config
 from topocast.config.settings import Settings
-from topocast.feed.inputs import input_from, listed_nodes, read_argument
+from topocast.feed.inputs import Input
 from topocast.feed.oneshot import InputRun, discover_once
 from topocast.feed.request import EngineRequest
 from topocast.feed.wiring import Wiring
-from topocast.reports.snapshot import Sight, SnapshotDocument, Verdict, read_snapshot
+from topocast.reports.snapshot import Sight, Verdict, read_snapshot
 
 
 class Look(Struct, frozen=True):
@@ -31,13 +31,12 @@ class Look(Struct, frozen=True):
     failure: Failure | None = None
 
 
-async def look_at_input(argument: str, nodes: str | None, clients: Clients) -> Look:
-    name, data = read_argument(argument)
-    if saved := read_snapshot(data, name):
-        return Look(_restored(saved, nodes))
-    source, sinks = input_from(argument, name, data, nodes), []
+async def look_at_input(source: Input, clients: Clients) -> Look:
+    if source.kind == "snapshot":
+        return Look(saved_sight(source))
+    sinks = []
     if source.kind == "request":
-        with blamed_on(name):
+        with blamed_on(source.name):
             # Nothing is rendered, so a request need name no engine.
             run = InputRun(replace(source, request=source.request.completed(Settings(engine="graph"))), clients)
             sinks = [run.sink(source.request.engine)] if source.request.engine.name else []
@@ -49,10 +48,12 @@ async def look_at_input(argument: str, nodes: str | None, clients: Clients) -> L
     return Look(Sight(Snapshot(1, topology), verdict), sinks)
 
 
-def _restored(saved: SnapshotDocument, nodes: str | None) -> Sight:
+def saved_sight(source: Input) -> Sight:
+    if not (saved := read_snapshot(source.data, source.name)):
+        raise InputError(f"{source.name} is not a whole snapshot; save one with topocast show --json")
     topology, told = saved.topology(), saved.changes
-    if nodes is not None:
-        wanted, absent = listed_nodes(nodes), Unplaced("the snapshot has no such node")
+    if (wanted := source.options.nodes) is not None:
+        absent = Unplaced("the snapshot has no such node")
         topology = replace(
             topology,
             nodes={name: topology.nodes[name] for name in wanted if name in topology.nodes},

@@ -1,4 +1,4 @@
-"""Reads the output of `ibnetdiscover` as sites save it: several runs, pdsh prefixes, warnings and terminal noise."""
+"""Reads the output of `ibnetdiscover` and its kind as sites save it, with several runs, pdsh prefixes and noise."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,8 @@ from pipeline.errors import InputError
 from pipeline.reading.encoding import decode_text, encoding_of
 from pipeline.supervision import compute
 from pipeline.text import counted, one_line, quoted
+from stages.discovery.providers.fabrics.infiniband.formats import format_of, read_format
+from stages.discovery.providers.fabrics.infiniband.formats.links import SWITCHLESS
 from stages.discovery.providers.fabrics.infiniband.ports import read_ports
 from stages.discovery.providers.fabrics.infiniband.records import read_records
 from stages.discovery.providers.fabrics.infiniband.scan import Run, Scan, merge_scans
@@ -37,7 +39,9 @@ _AGAIN = "run ibnetdiscover again and save all of its output"
 
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,400}\x07?)")
 _PREFIX = re.compile(rb"[ \t]*+([A-Za-z0-9_][A-Za-z0-9_.@-]{0,252}+):(?:[ \t]|$)")
-_PREFIXED_RECORD = re.compile(rb"[ \t]*+[A-Za-z0-9_.@-]++:[ \t]++(?:vendid=|Switch|CA |SW |# Topology file)")
+_PREFIXED_RECORD = re.compile(
+    rb'[ \t]*+(?!CA:)[A-Za-z0-9_.@-]++:[ \t]++(?:vendid=|Switch|CA[ :]|SW |# Topology file|0x[0-9a-f]{16} ".*==\()'
+)
 # Headers, warnings and prefixes all have this, and records next to never, so one pass over the text finds them all.
 _REMARK = re.compile(rb":[ \t0-9]")
 _NO_ANSWER = re.compile(
@@ -46,6 +50,10 @@ _NO_ANSWER = re.compile(
 _RECORD_LINE = re.compile(
     rb"\[\d++(?:\]|$)|\[$|(?:Switch|Ca|Rt)\s*(?:\d|$)|(?:vendid|devid|sysimgguid|switchguid|caguid|rtguid)="
 )
+# The first lines of a run, whole or not.
+_OPENING = re.compile(rb"(?:#.*|[a-z]{1,10}(?:=.*)?|(?:S|Sw|Swi|Swit|Switc|Switch|C|Ca|CA|SW)(?:\s.*)?|\[.*|)")
+_DIRECT_CABLE = re.compile(rb'\[\d++\]\([0-9a-f]++\)\s++"H-|\bCA\s++\d++\s++\d++\s++0x[^-\n]{16,80}+- CA ')
+_SLURM_TOPOLOGY = re.compile(rb"^[ \t]*+(?:SwitchName|BlockName|- topology)[=:]", re.MULTILINE | re.IGNORECASE)
 _NODE_LIST = re.compile(rb"(?:Ca|Switch|Router)[ \t]*+: 0x[0-9a-f]{16} ports ")
 _WHOLE_PORT_LINE = re.compile(rb'\[.*"\s*lid\s*\d+\s*\S+?(?:DR|DR10|\?|[Uu]nknown|\))(?:\s.*)?')
 _PORT_LIST_LINE = re.compile(rb"(?:CA|SW|RT)(?:\s+\d|$)")
@@ -60,16 +68,22 @@ async def read_capture(data: bytes, name: str) -> Scan:
 def parse_capture(data: bytes, name: str) -> Scan:
     """`name` says in messages where the text came from. Raises `InputError` if it is empty or was cut off."""
     data = _plain(data, name)
+    if form := format_of(data[:_HEAD_BYTES].decode(errors="replace"), name):
+        return _other_format(form, data, name)
     runs: list[Run] = []
     failed: dict[str, str] = {}
     reports: list[bytes] = []
-    streams = _streams(data)
+    streams, cut = _streams(data), ""
     for host, stream in streams.items():
         text, gap = stream.text, stream.gap
         found = [read_records(text, start, end) for start, end in pairwise([*stream.starts, len(text)])]
         if b"'" in text:
             found.append(read_ports(_whole_lines(text)))
         found = [run for run in found if run.scan.switches or run.unrecorded]
+        if len(streams) > 1 and not gap and _ends_before_a_cable(host, text, found, data):
+            found, gap = [], f"its output is cut off in its first record; {_AGAIN}"
+            # If the file ends here, the output of further hosts may be missing too.
+            cut = cut or (f"{name}: {host and host + ': '}{gap}" if host == _last_host(data) else "")
         for run in found:
             run.scan.partial = gap and f"{name}: {host and host + ': '}{gap}"
         runs += found
@@ -83,8 +97,42 @@ def parse_capture(data: bytes, name: str) -> Scan:
     if not runs:
         raise InputError(_why_empty(data, name, failed))
     scan = merge_scans(_whole_runs(runs, data, name))
+    scan.partial = scan.partial or cut or _unexcused(failed, scan, name)
+    return scan
+
+
+def _other_format(form: str, data: bytes, name: str) -> Scan:
+    # Only iblinkinfo prints to a terminal, among its warnings and perhaps under pdsh. The others write files.
+    streams = _streams(data) if form == "iblinkinfo" else {"": _Stream(data, [0], "")}
+    scans, failed = [], {}
+    for host, stream in streams.items():
+        if len(streams) == 1 or b"==(" in stream.text:
+            where = f"{name}: {host}" if host else name
+            scans.append(scan := read_format(form, stream.text.decode(errors="replace"), where))
+            scan.partial = (stream.gap and f"{where}: {stream.gap}") or scan.partial
+        elif stream.gap or (host and not host.startswith("pdsh@")):
+            failed[host] = stream.gap or "its output lists no cable"
+    if not scans:
+        raise InputError(f"{name} lists no cable to an InfiniBand switch; save all of the tool's output")
+    scan = merge_scans(scans)
     scan.partial = scan.partial or _unexcused(failed, scan, name)
     return scan
+
+
+def _ends_before_a_cable(host: str, text: bytes, runs: list[Run], data: bytes) -> bool:
+    """Whether one host's output among several only began. Such a run names no device that could be missed."""
+    if not host:
+        # What is left of a label.
+        return bool(_PREFIX.fullmatch(data[-_LINE_BYTES:].rpartition(b"\n")[2] + b":"))
+    if any(run.unrecorded or run.scan.size() for run in runs):
+        return False
+    lines = (line.strip() for line in text[:_HEAD_BYTES].split(b"\n"))
+    return all(_OPENING.fullmatch(line) for line in lines if not line.startswith(b"ibwarn:"))
+
+
+def _last_host(data: bytes) -> str:
+    prefix = _PREFIX.match(data[-_HEAD_BYTES:].rstrip().rpartition(b"\n")[2])
+    return prefix[1].decode() if prefix else ""
 
 
 def _plain(data: bytes, name: str) -> bytes:
@@ -153,7 +201,7 @@ def _by_host(data: bytes) -> dict[str, bytes]:
         for line in piece.splitlines():
             prefix = _PREFIX.match(line)
             host, rest = (prefix[1], line[prefix.end() :]) if prefix else (b"", line)
-            if host in (b"ibwarn", b"ibnetdiscover", b"iberror"):
+            if host in (b"ibwarn", b"ibnetdiscover", b"iblinkinfo", b"iberror"):
                 host, rest = b"", line
             streams.setdefault(host, bytearray()).extend(rest + b"\n")
     return {host.decode(): bytes(streams.pop(host)) for host in sorted(streams)}
@@ -210,5 +258,9 @@ def _why_empty(data: bytes, name: str, failed: dict[str, str]) -> str:
         return f"{name} is empty; {_AGAIN}"
     if _NODE_LIST.search(data, 0, _HEAD_BYTES):
         return f"{name} is a list of devices, with no cables; run ibnetdiscover without -l"
+    if _DIRECT_CABLE.search(data) and b'"S-' not in data:
+        return f"{name}: {SWITCHLESS}"
+    if _SLURM_TOPOLOGY.search(data, 0, _HEAD_BYTES):
+        return f"{name} is a topology file of Slurm's; read it with provider topology-file"
     cause = f" ({one_line(next(iter(failed.values())))})" if failed else ""
     return f"{name} describes no InfiniBand switch{cause}; {_AGAIN}"

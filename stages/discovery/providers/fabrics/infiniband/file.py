@@ -1,4 +1,4 @@
-"""Providers `infiniband-file` and `infiniband-sim`: saved output of `ibnetdiscover`."""
+"""Providers `infiniband-file` and `infiniband-sim`: saved output of `ibnetdiscover` or another InfiniBand tool."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
