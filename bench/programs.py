@@ -146,9 +146,9 @@ class Server:
 async def serving(
     folder: Path, config: Mapping[str, Any], env: Mapping[str, str] | None = None, program: Sequence[str] = (TOPOCAST,)
 ) -> AsyncIterator[Server]:
-    """A server with no saved state, which has exited by the end of the block."""
+    """A server with no saved state unless the config names one, which has exited by the end of the block."""
     home = Path(mkdtemp(dir=folder))
-    own = {"http": {"host": "127.0.0.1", "port": 0}, "stateFile": "state.json"}
+    own = {"http": {"host": "127.0.0.1", "port": 0}, "stateFile": config.get("stateFile", "state.json")}
     (home / "config.yaml").write_text(json.dumps({**config, **own}))
     with (home / "log").open("ab") as log:
         command = [*program, "serve", "-c", str(home / "config.yaml")]

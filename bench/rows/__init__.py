@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from bench.figures import Figure
-from bench.rows import apiserver, commands, probes, rest, scaling, soak, tracing
+from bench.rows import apiserver, commands, history, placement, probes, rest, scaling, soak, tracing
 from bench.sizes import Size
 
 ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
@@ -17,6 +17,8 @@ ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
     "scaling": scaling.measure,
     "probes": probes.measure,
     "tracing": tracing.measure,
+    "history": history.measure,
+    "placement": placement.measure,
     "soak": soak.measure,
 }
 ONLY_WHEN_NAMED = {"soak"}

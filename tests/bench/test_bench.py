@@ -16,6 +16,8 @@ from tests.support.program import ROOT
 
 # In the order in which each row reports them.
 COUNTS = {
+    "history": [3],
+    "placement": [1, 0, 1, 0, 2, 0, 1, 0],
     "capture": [0],
     "model": [0, 0],
     "startup": [0, 0],

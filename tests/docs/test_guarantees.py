@@ -115,6 +115,12 @@ BREAKAGES = [
         "the provider's own reason is passed on",
         value("[]"),
     ),
+    (
+        12,
+        "test_a_hold_comes_with_a_command_that_works_as_shown",
+        "what waits for a person is never green",
+        condition(False),
+    ),
 ]
 
 
@@ -144,7 +150,7 @@ def test_the_docs_name_these_tests_and_only_tests_that_exist():
     rows = re.findall(r"(?m)^\| (\d+) \|(.*)", (ROOT / "docs/guarantees.md").read_text())
     named = {(int(number), test) for number, text in rows for test in re.findall(r"`(test_\w+)`", text)}
     assert named == {(number, test) for number, test, *_ in BREAKAGES}
-    assert {number for number, test in named if file_of(test)} == set(range(1, 11))
+    assert {number for number, test in named if file_of(test)} == set(range(1, 13))
 
 
 @pytest.fixture(scope="module")

@@ -5,11 +5,22 @@ import shlex
 import signal
 import subprocess
 import time
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from pipeline.clients import Clients
+from pipeline.errors import InputError
+from pipeline.runtime.state import StateStore
 from tests.support.models import file_sink, model, model_config
-from tests.support.program import TOPOCAST, Server, eventually, save, topocast
+from tests.support.program import DATA, TOPOCAST, Server, eventually, save, topocast
+from topocast.config.loading import Config
+from topocast.config.settings import Settings
+from topocast.http.common import SERVICE
+from topocast.http.control import require_operator
+from topocast.service.service import Service
 
 BEFORE, AFTER = model("n[1-4]", "n[5-8]"), model("n[1-3]", "n[4-8]")
 TREE = file_sink("tree", "slurm", "tree.conf")
@@ -201,3 +212,22 @@ def test_a_state_that_cannot_be_read_yet_is_waited_for(server, tmp_path):
     server.process.send_signal(signal.SIGCONT)
     eventually(lambda: kinds(server) == ["held"])
     assert "Nodes=n[4-8]" in (tmp_path / "tree.conf").read_text()
+
+
+@pytest.mark.parametrize(
+    ("address", "is_allowed"), [("127.0.0.1", True), ("::1", True), ("192.0.2.7", False), (None, False)]
+)
+def test_without_a_token_the_callers_address_decides(address, is_allowed):
+    service = Service(Config(Settings(), Path("config.yaml")), Clients(), StateStore())
+    request = SimpleNamespace(app={SERVICE: service}, headers={}, remote=address, path="/v1/freeze")
+    with nullcontext() if is_allowed else pytest.raises(InputError, match="only to this server's own host"):
+        require_operator(request)
+
+
+def test_a_state_of_the_first_release_opens_whole_and_guards(serve, tmp_path):
+    save(tmp_path / "state.json", (DATA / "state/format-1.json").read_bytes())
+    save(tmp_path / "model.yaml", model("other[1-4]"))
+    server = serve(model_config(TREE, stateFile="state.json"))
+    eventually(lambda: server.status()["discovery"]["runs"])
+    snapshot = json.loads(server.call("/v1/snapshot")[1])
+    assert (snapshot["revision"], snapshot["nodes"]["n1"]["subDomain"], "held" in kinds(server)) == (7, "nvl1.r1", True)

@@ -33,11 +33,15 @@ def test_kill_9_while_writing_tears_and_loses_nothing(tmp_path):
             assert server.settled()["revision"] >= revision
             assert {(out / f"graph{n}.json").read_text() for n in range(8)} == {good[(kill - 1) % 3]}
             revision = server.status()["revision"]
+            kept = json.loads(server.call("/v1/history?listed=0")[1])["revisions"]
+            assert (kept[0]["revision"], kept[-1]["revision"], len(kept)) == (revision, 1, revision)
+            assert server.call("/v1/snapshot?revision=1")[0] == 200
             save(tmp_path / "model.yaml", VERSIONS[kill % 3])
             # The kill comes when the chosen number of drafts has been seen, which is while one is being written.
+            # The history's journal counts as a draft.
             drafts, wanted, deadline = set(), chance.randint(1, 3), time.monotonic() + 2
             while len(drafts) < wanted and time.monotonic() < deadline:
-                drafts.update(path.name for path in out.glob(".*"))
+                drafts.update(path.name for pattern in (".*", "*-journal") for path in out.glob(pattern))
         finally:
             server.process.kill()
             server.process.wait()

@@ -1,5 +1,6 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -123,3 +124,27 @@ def test_the_demo_shows_what_each_sink_did():
     assert "+ SwitchName=leaf2 Nodes=gpu[07,19-36]" in after
     assert "+ BlockName=block002 Nodes=gpu[07,19-36]" in after
     assert "+ i-gpu07: leaf2 spine1 core" in after
+
+
+def test_traces_go_over_grpc_when_asked_and_an_unknown_protocol_is_refused(cluster_model):
+    import grpc
+    from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
+
+    names = []
+
+    class Receiver(trace_service_pb2_grpc.TraceServiceServicer):
+        def Export(self, request, context):
+            names.extend(
+                span.name for part in request.resource_spans for scope in part.scope_spans for span in scope.spans
+            )
+            return trace_service_pb2.ExportTraceServiceResponse()
+
+    with ThreadPoolExecutor(1) as threads:
+        trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Receiver(), receiver := grpc.server(threads))
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{receiver.add_insecure_port('127.0.0.1:0')}"}
+        receiver.start()
+        done = topocast("generate", cluster_model, env=env | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"})
+        receiver.stop(0).wait()
+    assert (done.returncode, "topocast.sink" in names) == (0, True)
+    refused = topocast("generate", cluster_model, env=env | {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"})
+    assert (refused.returncode, "use http/protobuf or grpc" in refused.stderr) == (2, True)

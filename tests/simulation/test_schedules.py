@@ -26,6 +26,7 @@ from tests.simulation.world import CORE, DOMAINS, LEAVES, PROVIDER_FAULTS, SINK_
 from topocast.config.loading import Config
 from topocast.config.settings import Settings
 from topocast.feed.request import Request
+from topocast.service.control import freeze, thaw
 from topocast.service.requests.identity import request_id
 from topocast.service.service import Service
 
@@ -46,17 +47,23 @@ STEPS = st.one_of(
     st.tuples(st.just("drift"), one_of(SINKS)),
     st.tuples(st.just("request"), one_of(["", "a", "asked"])),
     st.tuples(st.just("reload"), st.integers(1, len(SINKS))),
-    st.tuples(one_of(["restart", "accept"])),
+    st.tuples(st.just("replace_machine"), one_of(SPARE), one_of(LEAVES), one_of([*DOMAINS, None])),
+    st.tuples(st.just("break_labels"), one_of(["outage", "hang", "slow", None])),
+    st.tuples(st.just("break_state"), one_of(["read", "write", None])),
+    st.tuples(one_of(["restart", "restart", "accept", "accept", "freeze", "thaw"])),
 )
 SCHEDULE = st.lists(st.tuples(STEPS, one_of([0, 0.05, 1, 4, 7, 30, 130])), min_size=10, max_size=40)
 
 
-def config_with(sinks):
+TWO_PROVIDERS = [{"name": "scanner", "facets": ["fabric"]}, {"name": "labels", "facets": ["domains"]}]
+
+
+def config_with(sinks, has_two_providers):
     document = {
         "requestAggregationDelay": "5s",
         "maxAggregationDelay": f"{MAX_DELAY}s",
         "discoveryTimeout": f"{DISCOVERY_TIMEOUT}s",
-        "provider": "scanner",
+        **({"providers": TWO_PROVIDERS} if has_two_providers else {"provider": "scanner"}),
         "engine": "copy",
         "sources": [{"kind": "events"}, {"kind": "interval", "params": {"every": f"{RESCAN}s"}}],
         "sinks": [{"name": n, "engine": "copy", "params": {"target": n}, "timeout": f"{SINK_TIMEOUT}s"} for n in sinks],
@@ -67,7 +74,8 @@ def config_with(sinks):
 class Operator:
     """Each public method is a step of a schedule."""
 
-    def __init__(self, world, tasks):
+    def __init__(self, world, tasks, has_two_providers):
+        self.has_two_providers = has_two_providers
         self.world, self.tasks, self.sinks = world, tasks, SINKS[:2]
         self.life, self.ended, self.asked = None, None, set()
 
@@ -75,8 +83,12 @@ class Operator:
         if self.life:
             self.life.cancel()
             await self.ended.wait()
+            if self.service.store.error:
+                # What could not be saved is lost, so a node that no scan can see goes back to its saved place.
+                self.world.floors = {}
+        self.world.notify = self.world.waiting_since = None
         self.life, self.ended, self.asked = anyio.CancelScope(), anyio.Event(), set()
-        self.service = Service(config_with(self.sinks), Clients(), StateStore(self.world))
+        self.service = Service(config_with(self.sinks, self.has_two_providers), Clients(), StateStore(self.world))
 
         async def live():
             with self.life:
@@ -84,11 +96,12 @@ class Operator:
             self.ended.set()
 
         self.tasks.start_soon(live)
-        await self.service.running_jobs()
+        self.world.is_frozen = lambda: self.service.freezer.freeze is not None
+        await anyio.sleep(0.001)
 
     async def reload(self, sinks):
         self.sinks = SINKS[:sinks]
-        self.service.reconfigure(config_with(self.sinks))
+        self.service.reconfigure(config_with(self.sinks, self.has_two_providers))
 
     async def place(self, node, leaf, domain):
         self.world.change({node: (leaf, domain)})
@@ -103,6 +116,24 @@ class Operator:
         self.world.provider_fault = fault
         self.world.change({})
 
+    async def replace_machine(self, node, leaf, domain):
+        self.world.replace_machine(node, (leaf, domain))
+
+    async def break_labels(self, fault):
+        self.world.labels_fault = fault
+        self.world.change({})
+
+    async def break_state(self, fault):
+        self.world.state_fault = fault
+
+    async def freeze(self):
+        if self.service.jobs:
+            await freeze(self.service, None, "")
+
+    async def thaw(self):
+        if self.service.jobs:
+            await thaw(self.service)
+
     async def break_sink(self, target, fault):
         self.world.sink_faults[target] = fault
 
@@ -112,6 +143,8 @@ class Operator:
             self.world.wakers.get(target, lambda: None)()
 
     async def request(self, target):
+        if not self.service.store.is_loaded:
+            return
         request = convert({"engine": {"params": {"target": target}}}, Request).completed(self.service.config.settings)
         self.asked.add(uid := request_id(request))
         (await self.service.running_jobs()).submit(uid, request)
@@ -121,23 +154,33 @@ class Operator:
         await anyio.sleep(0.01)
         board = self.service.board
         change = board.hold.id if board.hold else board.unseen_change
-        if change and board.discovery.runs and self.world.last_scan_fault in (None, "slow"):
+        if (
+            change
+            and board.discovery.runs
+            and not self.service.freezer.freeze
+            and self.world.last_scan_fault in (None, "slow")
+        ):
             await self.service.feeds.running["config"].differ.accept(change)
 
 
-async def play(schedule):
+async def play(schedule, has_two_providers):
     world = World()
     world.max_delay = MAX_DELAY
     async with anyio.create_task_group() as tasks:
-        operator = Operator(world, tasks)
+        operator = Operator(world, tasks, has_two_providers)
         await operator.restart()
         await anyio.sleep(1)
         for (step, *arguments), pause in schedule:
             await getattr(operator, step)(*arguments)
             await anyio.sleep(pause)
+            if not operator.service.store.is_loaded:
+                world.waiting_since = None
             world.check_freshness()
             assert not world.violations
-        world.provider_fault, world.sink_faults = None, {}
+        world.provider_fault = world.labels_fault = world.state_fault = None
+        world.sink_faults = {}
+        await operator.service.running_jobs()
+        await operator.thaw()
         await anyio.sleep(SETTLING)
         # A hold comes first, and then the few nodes that were unplugged while the scheduler had them up.
         for _ in range(2):
@@ -157,7 +200,7 @@ async def play(schedule):
 
 @pytest.fixture
 def simulated_components(monkeypatch):
-    for registry, name in ((SOURCES, "Events"), (PROVIDERS, "Scanner"), (ENGINES, "Copy")):
+    for registry, name in ((SOURCES, "Events"), (PROVIDERS, "Scanner"), (PROVIDERS, "Labels"), (ENGINES, "Copy")):
         monkeypatch.setitem(registry._built_in, name.lower(), f"{simulated.__name__}:{name}")
     monkeypatch.setattr(slurm, "show_nodes", lambda: World.current.show_nodes())
     monkeypatch.setattr(log, "_level", logging.CRITICAL)
@@ -165,7 +208,9 @@ def simulated_components(monkeypatch):
 
 @pytest.mark.timeout(300 + SCHEDULES)
 @settings(max_examples=SCHEDULES)
-@given(SCHEDULE)
-def test_no_target_is_ever_given_a_bad_topology_and_all_reach_the_truth(simulated_components, schedule):
+@given(SCHEDULE, st.booleans())
+def test_no_target_is_ever_given_a_bad_topology_and_all_reach_the_truth(
+    simulated_components, schedule, has_two_providers
+):
     loop = {"loop_factory": lambda: looptime.new_event_loop(idle_timeout=5, noop_cycles=0)}
-    anyio.run(play, schedule, backend_options=loop)
+    anyio.run(play, schedule, has_two_providers, backend_options=loop)

@@ -8,6 +8,7 @@ from pipeline.clients.slurm import SlurmNode
 from pipeline.errors import Failure, InputError, TopocastError, UpstreamError
 from pipeline.model.cabling import Cabling
 from pipeline.model.findings import Domains, Findings
+from pipeline.model.inventory import Identity
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Change, Engine, Plan, Provider, Source, Target
 
@@ -39,7 +40,11 @@ class World:
         # When the oldest trigger came that no discovery has started after, and when the last discovery ended.
         self.waiting_since, self.scan_ended = None, 0
         self.max_delay = 0
-        self.state = None
+        self.state, self.state_fault = None, None
+        self.labels_fault = None
+        # For each node that has been replaced, the moment in the history at which that last happened.
+        self.machines = {}
+        self.is_frozen = lambda: False
 
     def change(self, places):
         self.truth = {name: place for name, place in (self.truth | places).items() if place is not None}
@@ -47,6 +52,11 @@ class World:
         if self.notify:
             self.notify("changed")
             self.waiting_since = anyio.current_time() if self.waiting_since is None else self.waiting_since
+
+    def replace_machine(self, name, place):
+        self.change({name: None})
+        self.machines[name] = len(self.history) - 1
+        self.change({name: place})
 
     def placed(self):
         return {name: place for name, place in self.truth.items() if any(place)}
@@ -69,13 +79,23 @@ class World:
                 else:
                     self.floors[target, name, facet] = moment
 
+    def check_machine(self, name, machine, place):
+        """Whatever is said of a machine was true of that machine, and not only of an earlier one of its name."""
+        for facet, value in enumerate(place):
+            if value and all(moment.get(name, (None, None))[facet] != value for moment in self.history[machine:]):
+                self.violations.append(f"the new {name} inherited {value}")
+
     async def show_nodes(self):
         return {name: SlurmNode(False, name) for name in self.truth}
 
     async def read(self):
+        if self.state_fault == "read":
+            raise TopocastError("the state cannot be read")
         return self.state
 
     async def write(self, data):
+        if self.state_fault:
+            raise TopocastError("the disk is full")
         self.state = data
 
 
@@ -84,7 +104,26 @@ class Events(Source):
         World.current.notify = notify
 
 
-class Scanner(Provider):
+class _KnowsMachines(Provider):
+    async def identify_hosts(self, names):
+        return {name: Identity(str(World.current.machines.get(name, 0))) for name in names}
+
+
+class Labels(_KnowsMachines):
+    """A second provider, which knows only domains and fails by itself."""
+
+    async def discover(self, inventory):
+        world = World.current
+        truth, fault = dict(world.truth), world.labels_fault
+        await anyio.sleep({"hang": math.inf, "slow": SLOW_SECONDS}.get(fault, 0))
+        if fault == "outage":
+            raise UpstreamError("down")
+        return Findings(
+            domains=Domains({name: domain for name, (_, domain) in truth.items() if domain}, answered=truth)
+        )
+
+
+class Scanner(_KnowsMachines):
     async def discover(self, inventory):
         world = World.current
         world.check_freshness()
@@ -123,6 +162,8 @@ class Copy(Engine[CopyParams, Overwrite]):
 
     async def plan(self, topology):
         places = {name: (node.path[0] if node.path else None, node.domain) for name, node in topology.nodes.items()}
+        for name, node in topology.nodes.items():
+            World.current.check_machine(name, int(node.instance), places[name])
         if not self.params.target:
             World.current.check_good("an answer", places)
             World.current.floors = {key: floor for key, floor in World.current.floors.items() if key[0] != "an answer"}
@@ -133,6 +174,8 @@ class Copy(Engine[CopyParams, Overwrite]):
     async def apply(self, changes):
         world, (change,) = World.current, changes
         fault = world.sink_faults.get(change.target)
+        if world.is_frozen():
+            world.violations.append(f"{change.target} was written during a freeze")
         await anyio.sleep({"hang": math.inf, "slow": SLOW_SECONDS}.get(fault, 0))
         if error := {"error": TopocastError("refused"), "bug": KeyError("bug")}.get(fault):
             raise error

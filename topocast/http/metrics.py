@@ -14,6 +14,7 @@ from pipeline.runtime.status import Board, SinkHealth
 from pipeline.telemetry import metrics
 from topocast import __version__
 from topocast.http.common import SERVICE, Handler
+from topocast.http.domain_metrics import domain_metrics
 from topocast.reports.attention import KINDS
 from topocast.service.service import Service
 
@@ -34,7 +35,8 @@ routes = web.RouteTableDef()
 
 @routes.route("*", "/metrics")
 async def exposition(request: web.Request) -> web.Response:
-    body = generate_latest(REGISTRY) + generate_latest(_BoardCollector(request.app[SERVICE]))
+    service = request.app[SERVICE]
+    body = generate_latest(REGISTRY) + generate_latest(_BoardCollector(service, await domain_metrics(service)))
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 
@@ -63,8 +65,8 @@ def _gauge(name: str, documentation: str, labels: list[str], values: Mapping[tup
 
 
 class _BoardCollector(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, domains: Iterable[Metric]) -> None:
+        self._service, self._domains = service, domains
 
     def collect(self) -> Iterable[Metric]:
         service, board = self._service, self._service.board
@@ -95,6 +97,7 @@ class _BoardCollector(Collector):
         yield _gauge("topocast_problems", "Open problems of the fabric.", ["kind", "severity"], problems)
         yield from _discovery_metrics(board)
         yield from _sink_metrics(board)
+        yield from self._domains
 
 
 def _discovery_metrics(board: Board) -> Iterable[Metric]:

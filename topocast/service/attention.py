@@ -60,6 +60,7 @@ def gather(service: "Service") -> Iterator[Attention]:
 
 
 def _of_hold(board: Board) -> Iterator[Attention]:
+    # Guarantee 12: what waits for a person is never green.
     if hold := board.hold:
         effect = f" Accepting it would publish: {hold.changes}." if hold.changes else ""
         message = f"change {hold.id} is held: {hold.cause}.{effect}"
