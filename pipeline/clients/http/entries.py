@@ -19,7 +19,7 @@ _MOST_PROBLEMS = 20
 
 
 class Entry(Struct, frozen=True, gc=False):
-    """The base of a reply struct that may be left out of its list if it is malformed."""
+    """The base of a reply struct that may be left out of its list or map if it is malformed."""
 
     # Whether other records' places depend on it, so that the answer is partial without it.
     is_shared: ClassVar[bool] = False
@@ -68,20 +68,23 @@ class BadRecords:
             shape = get_args(shape)[0]
         if isinstance(value, list) and get_origin(shape) is list:
             (inner,) = get_args(shape)
-            items = [self._pruned(item, inner) for item in value]
-            is_entry = isinstance(inner, type) and issubclass(inner, Entry)
-            return [item for item in items if self._fits(item, inner)] if is_entry else items
+            items = (self._pruned(item, inner) for item in value)
+            return [item for item in items if self._stays(item, inner)]
         if isinstance(value, dict) and get_origin(shape) is dict:
-            return {key: self._pruned(item, get_args(shape)[1]) for key, item in value.items()}
+            inner = get_args(shape)[1]
+            pairs = ((key, self._pruned(item, inner)) for key, item in value.items())
+            return {key: item for key, item in pairs if self._stays(item, inner, key)}
         if isinstance(value, dict) and isinstance(shape, type) and issubclass(shape, Struct):
             return value | {key: self._pruned(value[key], of) for key, of in _fields(shape).items() if key in value}
         return value
 
-    def _fits(self, item: object, shape: type[Entry]) -> bool:
+    def _stays(self, item: object, shape: Any, key: str = "") -> bool:
+        if not (isinstance(shape, type) and issubclass(shape, Entry)):
+            return True
         try:
             msgspec.convert(item, shape, strict=False)
         except msgspec.ValidationError as error:
-            self.add(item, str(error), is_shared=shape.is_shared)
+            self.add({key: item} if key else item, str(error), is_shared=shape.is_shared)
             return False
         return True
 

@@ -73,6 +73,14 @@ def test_hosts_and_cards_are_no_switches():
         heard(a=[bmc], b=[switch(10, "p", "bmc2", "", "station")])
 
 
+def test_switches_that_all_say_station_are_told_by_their_ports():
+    def station(chassis, port):
+        return switch(chassis, port, "", "", "station")
+
+    assert leaves(heard(a=[station(1, "p1"), station(9, "bmc")], b=[station(1, "p2")])) == [["a", "b"]]
+    assert leaves(heard(a=[station(1, "swp1")], b=[station(2, "swp1")])) == [["a"], ["b"]]
+
+
 @pytest.mark.parametrize("name", ["chassis-id-per-port", "text-formats"])
 @pytest.mark.parametrize("newline", ["\n", ""])
 async def test_a_dropped_connection_costs_one_host(tmp_path, name, newline):

@@ -47,24 +47,26 @@ class _Node(Entry, frozen=True):
     accelerated_network_id: str | None = None
 
 
-class _Switch(Wire, frozen=True):
+class _Switch(Entry, frozen=True):
+    is_shared = True
+
     # Those below it.
     switches: list[str | None] | None = None
     nodes: list[_Node] | None = None
 
 
 class _Listing(Wire, frozen=True):
-    switches: list[dict[str, _Switch | None]] | None
+    switches: list[dict[str, _Switch]] | None
     next_page_token: str | None = None
 
 
 async def _records(get: Callable[[str], Awaitable[_Listing]]) -> list[Record]:
-    async def fetch(token: str) -> Page[dict[str, _Switch | None]]:
+    async def fetch(token: str) -> Page[dict[str, _Switch]]:
         listing = await get(token)
         return Page(listing.switches or [], listing.next_page_token)
 
     entries = await all_pages("DSX", fetch, status=422)
-    switches = [(name, switch) for entry in entries for name, switch in entry.items() if switch]
+    switches = [named for entry in entries for named in entry.items()]
     return records_under(
         ((child, name) for name, switch in switches for child in switch.switches or () if child),
         ((node.node_id, name, node.accelerated_network_id) for name, switch in switches for node in switch.nodes or ()),
@@ -108,9 +110,7 @@ class DsxSimulator(Simulator, of=DsxProvider):
 
     async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         uplinks = uplinks_along(group.path[:_SIMULATED_TIERS] for group in hosts.values())
-        entries: list[dict[str, _Switch | None]] = [
-            {parent: _Switch([switch])} for switch, parent in uplinks.items() if parent
-        ]
+        entries = [{parent: _Switch([switch])} for switch, parent in uplinks.items() if parent]
         entries += [
             {group.path[0]: _Switch(nodes=[_Node(host, group.domain)])} for host, group in hosts.items() if group.path
         ]

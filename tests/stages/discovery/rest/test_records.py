@@ -79,6 +79,14 @@ async def test_akamai_prefers_the_gpu_fabric():
     assert found.fabric.paths == {"gpu": ("z-back",), "cpu": ("a-front",)}
 
 
+async def test_a_malformed_switch_makes_the_answer_partial():
+    switches = [{"leaf": {"nodes": [{"node_id": "a"}]}, "spine": {"switches": "leaf"}}]
+    async with serving(answering({"switches": switches})) as url:
+        found = await discover("dsx", {"base_url": url, "vpc_id": "v"}, {}, ["a"])
+    assert found.fabric.paths == {"a": ("leaf",)}
+    assert '{"spine":{"switches":"leaf"}}' in found.fabric.partial
+
+
 async def test_nscale_says_when_its_two_apis_share_no_id():
     async def handle(request):
         if request.path == "/v2/instances":

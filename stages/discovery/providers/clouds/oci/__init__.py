@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.http import Api, Entry, HttpError, Page, all_pages, check_url, segment
 from pipeline.errors import UpstreamError, sole_error
+from pipeline.model.facet import DOMAINS
 from pipeline.model.inventory import Identity
 from pipeline.runtime.components import ProviderContext
 from pipeline.telemetry.metrics import Metric
@@ -160,6 +161,8 @@ class OciProvider(MetadataProvider[OciParams]):
             return Page(listing.items, following)
 
         async def get_host(host: str) -> _Host | None:
+            if DOMAINS not in self.context.facets:
+                return _Host(host)
             try:
                 return (await get("GetComputeHost", f"computeHosts/{segment(host)}", _Host))[0]
             except HttpError as error:

@@ -1,9 +1,14 @@
 """Which of the neighbours that the nodes hear are switches, and which are one and the same switch."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from pipeline.model.host_names import match_names
 from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour, hashed_id
+
+_SWITCH_PORT = re.compile(r"(?:swp|Ethernet)[0-9]").match
 
 
 def only_switches(heard: Mapping[str, Sequence[Neighbour]], nodes: Collection[str]) -> dict[str, list[Neighbour]]:
@@ -11,8 +16,12 @@ def only_switches(heard: Mapping[str, Sequence[Neighbour]], nodes: Collection[st
     # A host that forwards packets, as every Kubernetes Node does, announces itself as a router.
     hosts = match_names({each.name for own in heard.values() for each in own if each.name}, nodes).nodes
     heard = {node: [each for each in own if each.name not in hosts] for node, own in heard.items()}
-    if _switches_pose_as_stations(heard):
-        return {node: list(own) for node, own in heard.items()}
+    if posing := _switches_posing_as_stations(heard):
+        # Capabilities then say nothing about any neighbour.
+        heard = {
+            node: [replace(each, role="switch" if each.chassis in posing else "") for each in own]
+            for node, own in heard.items()
+        }
     return {node: without_stations(own) for node, own in heard.items()}
 
 
@@ -22,16 +31,18 @@ def without_stations(neighbours: Sequence[Neighbour]) -> list[Neighbour]:
     return [each for each in neighbours if each.role == "switch" or not (each.role or each.interface in settled)]
 
 
-def _switches_pose_as_stations(heard: Mapping[str, Sequence[Neighbour]]) -> bool:
-    """lldpd says Station on a switch whose forwarding Linux does not see. Its many ports still give it away."""
+def _switches_posing_as_stations(heard: Mapping[str, Sequence[Neighbour]]) -> set[str]:
+    """lldpd says Station on a switch whose forwarding Linux does not see. Its ports still give it away."""
     ports: dict[str, dict[str, str]] = {}
     for node, own in heard.items():
         for each in own:
             if each.role == "switch":
-                return False
+                return set()
             if each.role:
                 ports.setdefault(each.chassis, {})[each.port] = node
-    return any(len(set(nodes.values())) > 1 for nodes in ports.values())
+    return {
+        chassis for chassis, nodes in ports.items() if len(set(nodes.values())) > 1 or any(map(_SWITCH_PORT, nodes))
+    }
 
 
 def switch_ids(neighbours: Iterable[Neighbour]) -> dict[str, str]:
