@@ -1,5 +1,6 @@
 """A made-up Kubernetes cluster, and the config that publishes it to six schedulers."""
 
+from collections import Counter
 from hashlib import sha256
 from typing import Any
 
@@ -24,6 +25,8 @@ SIX_SINKS: list[dict[str, Any]] = [
     {"engine": "slinky", "params": SLINKY},
 ]
 SINK_ENVIRONMENT = {"NFD_NAMESPACE": "nfd"}
+# A Node that changes its clique leaves one HyperNode and joins another. The levels of Kueue and KAI stay.
+WRITES_FOR_A_MOVE = Counter({"nodes": 1, "nodefeatures": 1, "hypernodes": 2, "configmaps": 1})
 
 _WHEN = "2026-01-01T00:00:00Z"
 _FEATURES = {f"feature.node.kubernetes.io/cpu-cpuid.EXTENSION{number}": "true" for number in range(55)}

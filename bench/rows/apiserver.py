@@ -18,7 +18,7 @@ import msgspec
 import pytest
 
 from bench import cluster as made
-from bench.figures import Figure, Skipped, bounded, compared, count, percentile
+from bench.figures import Figure, Skipped, compared, count, percentile
 from bench.programs import Server, serving, until
 from bench.sizes import Size
 from tests.rig.kubernetes import Cluster
@@ -27,8 +27,6 @@ from tests.rig.provision import outside_file
 CONCURRENCY = 16
 TIMER = 0.1
 _CRDS = ("nfd-api-crds", "kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes")
-# A Node that changes its clique leaves one HyperNode and joins another. The levels of Kueue and KAI stay.
-_NEEDED = Counter({"nodes": 1, "nodefeatures": 1, "hypernodes": 2, "configmaps": 1})
 
 
 @contextmanager
@@ -80,9 +78,9 @@ def _edits(cluster: Any, *, undo: bool = False) -> dict[str, bytes]:
     """For each Node, the patch that makes what topocast wrote on it, or that takes it off again."""
     patches = {}
     for metadata in (node["metadata"] for node in cluster.items("/api/v1/nodes")):
-        keys = metadata["annotations"]["topocast/labels"]
+        [(mark, keys)] = metadata["annotations"].items()
         labels = {key: None if undo else metadata["labels"][key] for key in keys.split(",")}
-        edits = {"uid": metadata["uid"], "labels": labels, "annotations": {"topocast/labels": None if undo else keys}}
+        edits = {"uid": metadata["uid"], "labels": labels, "annotations": {mark: None if undo else keys}}
         patches[metadata["name"]] = msgspec.json.encode({"metadata": edits})
     return patches
 
@@ -124,10 +122,10 @@ async def change(size: Size, folder: Path) -> list[Figure]:
             runs = await server.discoveries() - runs
         written = Counter(write.resource for write in cluster.writes(mark))
         reads = cluster.audit(mark, verb=("list", "get"))
-    needed = Counter({resource: writes * size.changes for resource, writes in _NEEDED.items()})
-    delays, one_patch = [delay for delay, _ in moves], (median(patch for _, patch in moves), "one bare patch")
+    needed = Counter({resource: writes * size.changes for resource, writes in made.WRITES_FOR_A_MOVE.items()})
+    delays, one_patch = [delay for delay, _ in moves], median(patch for _, patch in moves)
     return [
-        bounded("timer to last target, p95", percentile(delays, 0.95), "ms", 250, one_patch),
+        compared("timer to last target, p95", [(percentile(delays, 0.95), one_patch)], "ms", "one bare patch", 14),
         Figure("timer to last target, median", median(delays), "ms"),
         count("discoveries", runs, size.changes),
         count("lists and gets", len(reads)),
@@ -150,7 +148,7 @@ async def _move(cluster: Any, server: Server, number: int) -> tuple[float, float
     # Asking for the status meanwhile would be part of what is measured.
     await anyio.sleep(1)
     await server.settled(revision + 1)
-    await until(partial(_has_written, cluster, mark, _NEEDED.total()))
+    await until(partial(_has_written, cluster, mark, made.WRITES_FOR_A_MOVE.total()))
     return (_last_reply(cluster, mark) - sent - TIMER) * 1000, (patched - sent) * 1000
 
 

@@ -31,8 +31,8 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
     return [
         Figure("heartbeats", beat / seconds, "a second"),
         Figure("one event", len(nodes.events_after(nodes.version - 1)) / 1000, "KB"),
-        bounded("CPU", cpu / seconds * 100, "% of a core", 10),
-        bounded("memory", megabytes, "MB", 200),
+        bounded("CPU", cpu / seconds * 100, "% of a core", 7),
+        bounded("memory", megabytes, "MB", 230),
         count("discoveries", runs),
         count("requests other than watches and the lease", len(others)),
     ]

@@ -45,7 +45,8 @@ def _reason(old: KubeNode | None, new: KubeNode | None, reads: NodeKeys) -> str 
         return f"node {new.name} came" if new else f"node {old.name} went" if old else None
     if (old.uid, old.provider_id) != (new.uid, new.provider_id):
         return f"node {new.name} is another instance"
-    if reads.readiness and old.ready != new.ready:
+    # A node that returns to service may have been moved or repaired while it was down.
+    if old.ready != new.ready and (new.ready or reads.readiness):
         return f"node {new.name} is {'ready' if new.ready else 'not ready'}"
     changed = [key for key in reads.labels if old.labels.get(key) != new.labels.get(key)]
     changed += [key for key in reads.annotations if old.annotations.get(key) != new.annotations.get(key)]

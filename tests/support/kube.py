@@ -8,10 +8,12 @@ import aiohttp
 import anyio
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from pipeline.clients import open_clients
+from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.errors import Failure
-from pipeline.model.topology import Node, Topology
+from pipeline.model.topology import Node, Topology, Unknown
 from tests.support.program import eventually
 
 CLIQUE = "nvidia.com/gpu.clique"
@@ -28,6 +30,18 @@ def wired(**nodes):
     """A topology from `name="leaf spine/domain/sub-domain"`."""
     parts = {name: [*text.split("/"), "", ""] for name, text in nodes.items()}
     return Topology({n: Node(n, "", tuple(p[0].split()), p[1] or None, p[2] or None) for n, p in parts.items()})
+
+
+def unanswered(facet, topology):
+    """The topology while the provider of that facet has not answered."""
+    names = {"paths" if facet == "fabric" else "domains": frozenset(topology.nodes)}
+    return replace(topology, unknown=Unknown(**names, providers={facet: ("slow",)}))
+
+
+async def seen(clients, check):
+    """Wait until the Node cache passes `check`."""
+    cache = await node_cache(clients)
+    await until(lambda: check(cache.items))
 
 
 async def until(check, timeout=45):

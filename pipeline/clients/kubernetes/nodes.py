@@ -60,6 +60,9 @@ class NodeCache(Cache[_Node, KubeNode]):
         super().__init__(owner, scope)
         self._writing: dict[str, list[tuple[Edits, Edits]]] = {}
 
+    def snapshot(self) -> Mapping[str, KubeNode]:
+        return self.items.copy()
+
     def slim(self, found: _Node) -> KubeNode:
         metadata = found.metadata
         return KubeNode(

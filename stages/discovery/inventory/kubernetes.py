@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.mappings import Derived, only
+from pipeline.mappings import Derived
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity, Inventory
 from pipeline.model.roster import Roster, machine_of
 from pipeline.runtime.components import Provider
@@ -27,14 +28,16 @@ class KubernetesNodes(NodeList):
     async def roster(self) -> Roster:
         cache = await node_cache(self._clients)
         await cache.filled()
-        self._nodes = cache.items.copy()
+        self._nodes = cache.snapshot()
         return self._roster.of(self._nodes)
 
     async def inventory(self, provider: Provider[Any], roster: Roster, names: frozenset[str] | None) -> Inventory:
         if provider not in self._inventories:
             identify = partial(_from_metadata, self._metadata) if self._metadata else partial(_identify, provider)
             self._inventories[provider] = Derived(identify, Inventory.of_answers)
-        nodes = self._nodes if names is None else only(self._nodes, names)
+        nodes = self._nodes
+        if names is not None:
+            nodes = dict(compress(nodes.items(), map(names.__contains__, nodes)))
         return self._inventories[provider].of(nodes).with_offline(roster.down)
 
 

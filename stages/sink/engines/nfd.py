@@ -1,27 +1,33 @@
 """Engine `nfd`: a NodeFeature for each node, and a NodeFeatureGroup for each switch and domain."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from itertools import count, takewhile
 
 import anyio
 from msgspec import Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels, check_namespace, is_label_value, name_for
+from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import Resource
 from pipeline.errors import InputError, UpstreamError
+from pipeline.mappings import missing
+from pipeline.model.facet import FacetName
 from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.supervision import compute
 from pipeline.text import some
 from stages.sink.kubernetes.node_inputs import NodeInputs, Selected
-from stages.sink.kubernetes.objects import Objects, Wanted
+from stages.sink.kubernetes.objects import Delete, Objects, Wanted
+from stages.sink.kubernetes.unknown import with_unknown_from
 from stages.sink.kubernetes.values import (
     DOMAIN_KIND,
     SUB_DOMAIN_KIND,
     TIER_KIND,
     TIER_PREFIX,
+    Groups,
     label_groups,
     label_place,
     listed,
@@ -33,6 +39,7 @@ GROUPS = Resource("nfd.k8s-sigs.io/v1alpha1", "nodefeaturegroups", "NodeFeatureG
 
 _FEATURE = "topograph.network"
 _NODE_PREFIX = "topograph-node"
+_NODE_LABEL = "nfd.node.kubernetes.io/node-name"
 _COMMON_LABELS = {"app.kubernetes.io/managed-by": "topograph", "topograph.run/engine": "nfd"}
 # NFD's own NodeFeatures are many and large, so the watch leaves them out.
 _WATCHED = "topograph.run/engine=nfd"
@@ -41,6 +48,7 @@ _WATCHED = "topograph.run/engine=nfd"
 class NfdParams(Params, frozen=True):
     node_selector: dict[str, str] = {}
     cleanup: bool = True
+    groups: bool = True
     accelerator_domain_source_label: str = ""
 
     def __post_init__(self) -> None:
@@ -63,16 +71,25 @@ class NfdEngine(Engine[NfdParams, Write]):
 
     def __init__(self, params: NfdParams, context: EngineContext) -> None:
         super().__init__(params, context)
-        self._inputs = NodeInputs(params.node_selector, params.accelerator_domain_source_label)
+        # nfd-gc deletes a NodeFeature that has no Node, and a sink would put it back for ever.
+        source = params.accelerator_domain_source_label
+        self._inputs = NodeInputs(params.node_selector, source, needs_node=not context.is_request)
+        self._has_published = False
         self._wanted = _WantedObjects()
         self._views: dict[str, list[Objects]] = {}
 
     def targets(self) -> Sequence[Target]:
         return [Target("the NodeFeatures for NFD", self.params.node_selector)]
 
+    def needed_facets(self) -> Collection[FacetName]:
+        return ()
+
     async def plan(self, topology: Topology) -> Plan[Write]:
         features, groups = self._objects()
-        selected = frozenset(await self._inputs.select(self.context.clients, label_groups(topology)))
+        live, placed, pending = await features.live(), label_groups(topology), topology.unknown.explain()
+        if pending:
+            placed = await compute(partial(_with_unknown, features, live, placed, topology), size=len(live))
+        selected = frozenset(await self._inputs.select(self.context.clients, placed, topology.roster))
         if changed := selected ^ self._wanted.selected:
             step = partial(_wanted_objects, selected, self._inputs.source_label, self._wanted)
             self._wanted = await compute(step, size=sum(len(names) for _, _, names in changed))
@@ -80,18 +97,41 @@ class NfdEngine(Engine[NfdParams, Write]):
         skipped = f"NFD cannot refer to a node whose name is no valid label value: {some(wanted.unnameable)}"
         if wanted.unnameable and not wanted.features:
             raise InputError(skipped)
-        if cleanup and not wanted.features:
-            raise UpstreamError(
-                "no selected node has a topology, so the NFD objects stay as they are; check nodeSelector"
-            )
+        if cleanup and not wanted.features and not pending:
+            self._check_emptying(topology, [found for found in live.values() if features.owns(found)])
+        self._has_published |= bool(wanted.features)
+        writes = await features.plan(wanted.features, prune=cleanup, may_adopt=partial(self._is_ours, topology))
+
+        @cache
+        def groups_of_others() -> set[str]:
+            others = (live[name] for name in missing(live, wanted.features) if not features.owns(live[name]))
+            return {name for place in set(map(_place_in, others)) for name in _groups(place, "", "")}
+
+        wanted_groups = wanted.groups if self.params.groups else {}
+        for write in await groups.plan(wanted_groups, prune=cleanup, may_adopt=lambda found: True):
+            if not isinstance(write, Delete) or write.live.name not in groups_of_others():
+                writes.append(write)
         return Plan(
-            [
-                *await features.plan(wanted.features, prune=cleanup),
-                *await groups.plan(wanted.groups, prune=cleanup),
-            ],
-            output=f"OK nodeFeatures={len(wanted.features)} nodeFeatureGroups={len(wanted.groups)}\n",
+            writes,
+            output=f"OK nodeFeatures={len(wanted.features)} nodeFeatureGroups={len(wanted_groups)}\n",
             warnings=[skipped] if wanted.unnameable else (),
+            pending=pending,
         )
+
+    def _check_emptying(self, topology: Topology, held: Sequence[KubeObject]) -> None:
+        """Nodes that have gone take their objects along. A selector that matches nothing is a mistake."""
+        is_unmatched = any(self._inputs.excludes(_node_of(found)) for found in held)
+        if is_unmatched or self.context.is_request or (topology.nodes and not held and not self._has_published):
+            raise UpstreamError(
+                "no selected Node has a topology, so the NFD objects stay as they are; "
+                "check nodeSelector, and that the topology has the Nodes' names"
+            )
+
+    def _is_ours(self, topology: Topology, feature: KubeObject) -> bool:
+        """Whether a NodeFeature with a legacy mark is for a Node that we select, or for none."""
+        if (name := _node_of(feature)) not in self._inputs.nodes:
+            return True
+        return (name in topology.nodes or name in topology.unplaced) and not self._inputs.excludes(name)
 
     async def apply(self, changes: Sequence[Write]) -> None:
         await write_all(self.context.clients, changes)
@@ -118,6 +158,28 @@ class NfdEngine(Engine[NfdParams, Write]):
             views = [Objects(self.context, kind.within(namespace), labels=_WATCHED) for kind in (FEATURES, GROUPS)]
             self._views = {namespace: views}
         return self._views[namespace]
+
+
+def _node_of(feature: KubeObject) -> str:
+    return feature.labels.get(_NODE_LABEL, "")
+
+
+def _place_in(feature: KubeObject) -> Place:
+    values = feature.spec.get("features", {}).get("attributes", {}).get(_FEATURE, {}).get("elements") or {}
+    path = takewhile(bool, (values.get(f"{TIER_KIND}{tier}", "") for tier in count()))
+    return Place(tuple(path), values.get(DOMAIN_KIND), values.get(SUB_DOMAIN_KIND))
+
+
+def _with_unknown(features: Objects, live: Mapping[str, KubeObject], placed: Groups, topology: Topology) -> Groups:
+    written = {
+        name: _place_in(found)
+        for found in live.values()
+        if (name := _node_of(found)) in topology.nodes
+        or name in topology.unplaced
+        or features.owns(found)
+        or features.has_legacy_mark(found)
+    }
+    return with_unknown_from(written, placed, topology)
 
 
 def _wanted_objects(selected: frozenset[Selected], source_label: str, before: _WantedObjects) -> _WantedObjects:
@@ -160,7 +222,7 @@ def _feature(node: str, values: dict[str, str]) -> Wanted:
     attributes = {"system.name": {"elements": {"nodename": node}}, _FEATURE: {"elements": values}}
     return Wanted(
         name=name_for(_NODE_PREFIX, node),
-        labels=_COMMON_LABELS | {"topograph.run/resource": "nodefeature", "nfd.node.kubernetes.io/node-name": node},
+        labels=_COMMON_LABELS | {"topograph.run/resource": "nodefeature", _NODE_LABEL: node},
         annotations={"topograph.run/node-name": node},
         spec={"features": {"attributes": attributes}},
     )

@@ -23,11 +23,8 @@ class Labelling(Struct, frozen=True):
     tiers: Sequence[str]
     domains: Sequence[str]
 
-    def levels(self, current: Sequence[str] = ()) -> list[str]:
-        """The keys that all nodes on the fabric have, each domain below the tiers that contain it, then the hostname.
-
-        Levels can seldom be edited, so `current` stays for as long as it lacks none of these and holds no dead key.
-        """
+    def levels(self) -> list[str]:
+        """The keys that all nodes on the fabric have, each domain below the tiers that hold it, then the hostname."""
         groups = [group for group in self.groups if not group.labels.keys().isdisjoint(self.tiers)] or self.groups
         levels = [key for key in self.tiers if all(key in group.labels for group in groups)]
         position, above = 0, []
@@ -38,15 +35,17 @@ class Labelling(Struct, frozen=True):
                     position += 1
                 levels.insert(position, key)
                 position += 1
-        levels = [*levels, HOSTNAME][-MAX_LEVELS:]
-        return list(current) if self._still_serves(current, levels) else levels
+        return [*levels, HOSTNAME][-MAX_LEVELS:]
 
-    def _still_serves(self, current: Sequence[str], levels: Sequence[str]) -> bool:
+    def described_by(self, levels: Sequence[str]) -> list[Group]:
+        """The groups that have all these levels. None has if they are out of order, or only the hostname."""
+        keys = [key for key in levels if key != HOSTNAME]
         in_order = all(
-            [key for key in current if key in keys] == [key for key in keys if key in current]
-            for keys in (self.tiers, self.domains)
+            [key for key in keys if key in ordered] == [key for key in ordered if key in keys]
+            for ordered in (self.tiers, self.domains)
         )
-        return in_order and set(levels) <= set(current) <= {*self.tiers, *self.domains, HOSTNAME}
+        wanted = set(keys)
+        return [group for group in self.groups if group.labels.keys() >= wanted] if keys and in_order else []
 
     def losses(self, levels: Sequence[str]) -> list[str]:
         """The nodes that a scheduler will leave out, and the groups that it will split, given these levels."""

@@ -13,6 +13,7 @@ from pipeline.clients.kubernetes.objects import KubeObject, ObjectCache, object_
 from pipeline.clients.kubernetes.resources import KubeError, Resource
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.mappings import differing, missing, only
+from pipeline.model.text_diff import unified_diff
 from pipeline.runtime.components import EngineContext, Wake
 from pipeline.text import printable
 from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
@@ -97,8 +98,8 @@ class Objects:
             return None
         return Put(self.target(wanted.name), objects=self, wanted=wanted, live=live, step=step, needs=needs)
 
-    def delete(self, live: KubeObject, *, step: int = 0) -> "Delete":
-        return Delete(self.target(live.name), objects=self, live=live, step=step)
+    def delete(self, live: KubeObject, *, step: int = 0, needs: frozenset[str] = frozenset()) -> "Delete":
+        return Delete(self.target(live.name), objects=self, live=live, step=step, needs=needs)
 
     def owns(self, live: KubeObject) -> bool:
         return self.ownership.marks.is_on(live.labels) or self.ownership.has_adopted(live.uid)
@@ -165,13 +166,11 @@ class Put(Write, frozen=True, kw_only=True):
     live: KubeObject | None
 
     def describe(self) -> str:
-        from difflib import unified_diff
-
         edits = self.objects.edits(self.wanted, self.live)
         lines = [f"{'patch' if self.live else 'create'} {self.target}"]
         for key, text in edits.pop("data", {}).items():
             old = self.live.data.get(key, "") if self.live else ""
-            lines += unified_diff(old.splitlines(), (text or "").splitlines(), key, key, lineterm="")
+            lines += unified_diff(old.splitlines(), (text or "").splitlines(), key, key)
         lines += (f"{part}: {json.dumps(content, ensure_ascii=False)}" for part, content in edits.items())
         return printable("\n".join(lines))
 

@@ -1,22 +1,24 @@
 """The base of the engines that describe a `k8s` sink's labels to a scheduler, in an object of kind Topology."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
 import anyio
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.names import check_label_key, check_object_name
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
 from pipeline.errors import InputError, TopocastError, UpstreamError
+from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.topology import Topology
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.text import quoted, some
 from stages.sink.engines.labels import LabelsEngine
-from stages.sink.kubernetes.levels import HOSTNAME, MAX_LEVELS
+from stages.sink.kubernetes.levels import HOSTNAME, MAX_LEVELS, Labelling
 from stages.sink.kubernetes.objects import Objects, Put, Wanted
 from stages.sink.kubernetes.writes import write_all
 
@@ -34,6 +36,13 @@ class TopologyParams(Params, frozen=True):
                 raise InputError(f"levels: {key} is listed twice; keep one")
         if HOSTNAME in self.levels[:-1]:
             raise InputError(f"levels: {HOSTNAME} can only be the last; list the widest level first")
+
+
+class _Witness(Struct, frozen=True):
+    """A node that had all these levels. If none has them now, this one tells a pool that left from a changed fabric."""
+
+    levels: list[str]
+    node: str
 
 
 class TopologyEngine(Engine[TopologyParams, Put]):
@@ -69,30 +78,74 @@ class TopologyEngine(Engine[TopologyParams, Put]):
                 f"a {self.scheduler} Topology only orders Node labels; "
                 "add a sink with engine k8s to write them (labelsFrom), or set levels"
             )
+        if self._labels:
+            self._labels.keeps_depth = True
+
+    def needed_facets(self) -> Collection[FacetName]:
+        return () if self.params.levels else FACETS
+
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        keys = self._labels.keys if self._labels else None
+        for key in self.params.levels:
+            if keys and key in keys.claimed() and (facet := keys.facet_of(key)) not in offered:
+                raise InputError(
+                    f"levels: no Node will get {key}, since no provider finds the {facet}; add one that does"
+                )
 
     async def plan(self, topology: Topology) -> Plan[Put]:
         objects, live = await self._read()
         name, found = self.params.name, live.get(self.params.name)
         levels, current = list(self.params.levels), _levels_of(found)
         warnings: list[str] = []
-        if self._labels:
+        if self._labels and not topology.unknown:
             labelling = await self._labels.labelling(topology)
+            if not levels and not labelling.groups:
+                unlabelled = f"the sink {self._labels.context.name} labels no Node"
+                if topology.nodes and not found:
+                    raise UpstreamError(f"{unlabelled}; check its nodeSelector")
+                return Plan(warnings=[f"{unlabelled}, so the Topology {name} is left as it is"])
             if not levels:
-                if not labelling.groups:
-                    raise UpstreamError(f"the sink {self._labels.context.name} labels no Node; check its nodeSelector")
-                levels = labelling.levels(current)
+                best = labelling.levels()
+                levels = current if self._still_serve(current, labelling, topology) else best
+                await self._note_witness(levels, labelling)
                 warnings += labelling.omissions(levels)
+                if unused := [key for key in best if key not in levels]:
+                    warnings.append(
+                        f"the Topology {name} keeps its levels, although every node now has {', '.join(unused)}; "
+                        f"to use that, set levels, or change name and point {self.users} at the new one"
+                    )
+                if levels != best and not labelling.described_by(levels):
+                    warnings.append(
+                        f"the nodes that had all levels of the Topology {name} have left; it waits for them"
+                    )
             warnings += labelling.losses(levels)
         if found and found.deleting:
             warnings.append(f"the Topology {name} is being deleted; it is created again once {self.users} let it go")
         warnings += (
             f"the Topology {old.name} is no longer kept current; delete it once {self.users} name another"
-            for old in objects.stale(live, [name])
+            for old in live.values()
+            if old.name != name and not old.deleting and (objects.owns(old) or objects.has_legacy_mark(old))
         )
         # Levels that are right are not sent again, which keeps the aliases that KAI lets users add.
         spec = None if levels == current else {"levels": [{"nodeLabel": key} for key in levels]}
-        put = objects.put(Wanted(name=name, spec=spec), found)
+        put = objects.put(Wanted(name=name, spec=spec, shared=True), found)
         return Plan([put] if put else [], warnings=warnings)
+
+    def _witness_of(self, levels: list[str]) -> str:
+        witness = self.context.memory.recall(_Witness)
+        return witness.node if witness and witness.levels == levels else ""
+
+    def _still_serve(self, levels: list[str], labelling: Labelling, topology: Topology) -> bool:
+        """Levels can seldom be edited and jobs name them, so they stay until the nodes that had them lose one."""
+        node = self._witness_of(levels)
+        return bool(labelling.described_by(levels) or (node and node not in topology.nodes))
+
+    async def _note_witness(self, levels: list[str], labelling: Labelling) -> None:
+        node, groups = self._witness_of(levels), labelling.described_by(levels)
+        if groups and not any(node in group.nodes for group in groups):
+            # Status reports a state that cannot be saved, and the target must not wait for it.
+            with suppress(TopocastError):
+                await self.context.memory.remember(_Witness(levels, groups[0].nodes[0]))
 
     async def apply(self, changes: Sequence[Put]) -> None:
         try:

@@ -8,7 +8,7 @@ GPU = {"pool": "gpu"}
 async def reasons_for(cluster, clients, params, change):
     cluster.create_nodes({"a": GPU, "cpu": {}})
     config = {"provider": "dra", "sinks": [{"engine": "k8s"}], "sources": [{"kind": "nodes", "params": params}]}
-    source, reasons = wiring(clients, **config).feed().sources["nodes"], []
+    source, reasons = wiring(clients, **config).feed().sources["nodes"][0], []
     async with running(source.watch, reasons.append):
         cache = await node_cache(clients)
         await cache.filled()
@@ -23,6 +23,8 @@ async def test_only_what_discovery_reads_triggers(cluster, clients):
     async def change(cache):
         await cache.patch("a", cache.items["a"].uid, {CLIQUE: "our-own-write"}, {})
         cluster.patch_node_status("a", ready=False, heartbeat="2026-01-01T00:00:00Z")
+        cluster.patch_node_status("a", ready=True)
+        cluster.request("PATCH", "/api/v1/nodes/a", {"spec": {"unschedulable": True}})
         cluster.patch_node("a", {"other": "x"}, {"other": "x"})
         cluster.patch_node("cpu", {CLIQUE: "outside"})
         cluster.patch_node("a", {CLIQUE: "c"})
@@ -33,6 +35,7 @@ async def test_only_what_discovery_reads_triggers(cluster, clients):
         cluster.delete_node("a")
 
     assert await reasons_for(cluster, clients, {"nodeSelector": GPU}, change) == [
+        "node a is ready",
         f"{CLIQUE} changed on node a",
         "topograph.run/instance changed on node a",
         "node a is another instance",

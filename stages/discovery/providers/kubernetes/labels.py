@@ -1,14 +1,16 @@
 """Tiers from Node labels, which managed clusters set themselves. It needs no cloud credentials."""
 
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import lru_cache
 from hashlib import sha256
+from itertools import groupby
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from pipeline.clients.kubernetes.member_nodes import MemberNodes, updated
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
-from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import InputError, NothingFoundError
 from pipeline.model.facet import FABRIC, FACETS, FacetName, SwitchPath
 from pipeline.model.findings import Domains, Fabric, Findings
@@ -16,9 +18,11 @@ from pipeline.model.inventory import Inventory, NodeKeys
 from pipeline.model.topology import MAX_TIERS
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider, ProviderContext
-from pipeline.supervision import compute
+from stages.discovery.providers.nvlink import CLIQUE_LABEL
 
 _MACHINE_TYPE = "node.kubernetes.io/instance-type"
+# What Oracle's labeler writes for any value that it lacks.
+_NO_VALUE = "no-imds-data"
 
 
 class Scheme(Struct, frozen=True):
@@ -29,12 +33,14 @@ class Scheme(Struct, frozen=True):
     optional: frozenset[str] = frozenset()
     # The start of the machine types on which `domain` is one.
     domain_machines: str = ""
+    # For the Nodes that lack `domain`.
+    fallback_domain: str = ""
 
 
 _EKS = tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in (4, 3, 2, 1))
 _GKE = tuple(f"cloud.google.com/gce-topology-{tier}" for tier in ("subblock", "block", "cluster"))
 PRESETS = {
-    "eks": Scheme(_EKS, "topology.k8s.aws/ultraserver-id", optional=frozenset(_EKS[:1])),
+    "eks": Scheme(_EKS, "topology.k8s.aws/ultraserver-id", optional=frozenset(_EKS[:1]), fallback_domain=CLIQUE_LABEL),
     "gke": Scheme(_GKE, _GKE[0], optional=frozenset(_GKE[2:]), domain_machines="a4x-"),
     "oke": Scheme(
         tuple(f"oci.oraclecloud.com/rdma.{tier}_id" for tier in ("local_block", "network_block", "hpc_island")),
@@ -45,6 +51,16 @@ PRESETS = {
         "topology.nebius.com/tier-0",
     ),
 }
+
+
+class _Row(Struct, frozen=True, gc=False):
+    """What one Node's labels say."""
+
+    path: SwitchPath = ()
+    domain: str = ""
+    # Why it has no path, and whether that is on purpose.
+    reason: str = ""
+    is_excluded: bool = False
 
 
 class KubernetesParams(Params, frozen=True):
@@ -75,14 +91,18 @@ class KubernetesProvider(Provider[KubernetesParams]):
         scheme = PRESETS[params.preset] if params.preset else Scheme(params.topology_labels)
         if params.accelerator_label:
             scheme = Scheme(scheme.tiers, params.accelerator_label, scheme.optional)
-        self._scheme = scheme
+        self._scheme, self._members = scheme, MemberNodes(context.clients)
+        self._paths: Mapping[str, SwitchPath] = {}
+        self._domains: Mapping[str, str] = {}
+        self._reasons: Mapping[str, str] = {}
+        self._excluded: frozenset[str] = frozenset()
 
     def node_selector(self) -> Mapping[str, str]:
         return self.params.node_selector
 
     def node_keys(self) -> NodeKeys:
         scheme = self._scheme
-        keys = {*scheme.tiers, scheme.domain, scheme.domain_machines and _MACHINE_TYPE}
+        keys = {*scheme.tiers, scheme.domain, scheme.fallback_domain, scheme.domain_machines and _MACHINE_TYPE}
         return NodeKeys(frozenset(keys - {""}), readiness=self.params.require_ready)
 
     def offered_facets(self) -> Collection[FacetName]:
@@ -90,48 +110,32 @@ class KubernetesProvider(Provider[KubernetesParams]):
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
-        nodes = await node_cache(self.context.clients)
-        await nodes.filled()
-        # A list made for Slurm gives the Node's name as the instance.
-        found = {name: nodes.items.get(name) or nodes.items.get(of.instance) for name, of in inventory.members.items()}
-        return await compute(lambda: self._findings(found), size=len(found))
-
-    def _findings(self, nodes: Mapping[str, KubeNode | None]) -> Findings:
-        paths: dict[str, SwitchPath] = {}
-        domains: dict[str, str] = {}
-        reasons: dict[str, str] = {}
-        excluded = set()
-        scheme, path_for = self._scheme, cache(self._path_for)
-        for name, node in nodes.items():
-            if not node or (reason := self._why_excluded(node)):
-                reasons[name] = reason if node else "there is no Kubernetes Node of this name"
-                excluded.add(name)
-                continue
-            labels = node.labels
-            if labels.get(scheme.domain) and labels.get(_MACHINE_TYPE, "").startswith(scheme.domain_machines):
-                domains[name] = labels[scheme.domain]
-            if isinstance(path := path_for(*map(labels.get, scheme.tiers)), str):
-                reasons[name] = path
-                if self.params.on_missing_label == "fail":
-                    raise InputError(f"{name}: {reasons[name]}")
-                continue
-            paths[name] = path
+        names, members = await self._members.changes(inventory), inventory.members
+        rows = {name: self._row(self._members.node_of(name)) if name in members else _Row() for name in names}
+        paths = self._paths = updated(self._paths, {name: row.path for name, row in rows.items()})
+        domains = self._domains = updated(self._domains, {name: row.domain for name, row in rows.items()})
+        reasons = self._reasons = updated(self._reasons, {name: row.reason for name, row in rows.items()})
+        self._excluded = self._excluded.difference(rows).union(name for name, row in rows.items() if row.is_excluded)
+        if self.params.on_missing_label == "fail" and (lacking := reasons.keys() - self._excluded):
+            raise InputError(f"{min(lacking)}: {reasons[min(lacking)]}")
         if not paths and not domains:
             example = f". {min(reasons)}: {reasons[min(reasons)]}" if reasons else "; check nodeSelector"
             raise NothingFoundError(f"no usable Node has the topology labels{example}", status=503)
-        fabric = Fabric(paths, reasons=reasons, answered=nodes)
         return Findings(
-            fabric, Domains(domains, answered=nodes) if scheme.domain else None, excluded=frozenset(excluded)
+            Fabric(paths, reasons=reasons, answered=members),
+            Domains(domains, answered=members) if self._scheme.domain else None,
+            excluded=self._excluded,
         )
 
-    def _path_for(self, *values: str | None) -> SwitchPath | str:
-        """The path for these values of the tiers' labels, or why there is none."""
-        for key, value in zip(self._scheme.tiers, values, strict=True):
-            if not value and key not in self._scheme.optional:
-                return f"the Node lacks the label {key}; set it, or leave the Node out by nodeSelector"
-        present = tuple(filter(None, values))
-        # A cloud's own values are IDs already.
-        return present if self.params.preset else _switch_ids(present)
+    def _row(self, node: KubeNode | None) -> _Row:
+        if not node or (reason := self._why_excluded(node)):
+            return _Row(reason=reason if node else "there is no Kubernetes Node of this name", is_excluded=True)
+        scheme, labels = self._scheme, node.labels
+        domain = labels.get(scheme.domain) or labels.get(scheme.fallback_domain, "")
+        if domain == _NO_VALUE or not labels.get(_MACHINE_TYPE, "").startswith(scheme.domain_machines):
+            domain = ""
+        path = _path_for(scheme, tuple(map(labels.get, scheme.tiers)), are_ids=bool(self.params.preset))
+        return _Row(domain=domain, reason=path) if isinstance(path, str) else _Row(path, domain)
 
     def _why_excluded(self, node: KubeNode) -> str:
         if not node.matches(self.params.node_selector):
@@ -139,6 +143,17 @@ class KubernetesProvider(Provider[KubernetesParams]):
         if node.deleting:
             return "the Node is being deleted"
         return "the Node is not Ready, and requireReady is set" if self.params.require_ready and not node.ready else ""
+
+
+@lru_cache(maxsize=1 << 15)
+def _path_for(scheme: Scheme, values: tuple[str | None, ...], *, are_ids: bool) -> SwitchPath | str:
+    """The path for these values of the tiers' labels, or why there is none. A cloud's own values are IDs already."""
+    for key, value in zip(scheme.tiers, values, strict=True):
+        if (not value or value == _NO_VALUE) and key not in scheme.optional:
+            return f"the Node lacks the label {key}; set it, or leave the Node out by nodeSelector"
+    present = tuple(filter(None, values))
+    # Where a tier does not exist, Oracle repeats the one below.
+    return tuple(value for value, _ in groupby(present)) if are_ids else _switch_ids(present)
 
 
 def _switch_ids(values: tuple[str, ...]) -> SwitchPath:

@@ -7,16 +7,18 @@ from msgspec import Struct
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.daemon_sets import run_in_pod, running_pods
+from pipeline.clients.kubernetes.member_nodes import MemberNodes, updated
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 from pipeline.errors import UpstreamError
+from pipeline.mappings import without
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
 from stages.discovery.providers.nvlink import CLIQUE_LABEL, Accelerator, SmiSource
 from stages.discovery.providers.nvlink.smi import QUERY, QUERY_SECONDS, is_domain, parse_clique
-from stages.discovery.providers.on_node import NodeFacts, nodes_of
+from stages.discovery.providers.on_node import NodeFacts
 
 DOMAIN_ANNOTATION = "topograph.run/cluster-id"
 CLIQUES = Resource("resource.nvidia.com/v1beta1", "computedomaincliques", "ComputeDomainClique")
@@ -38,6 +40,11 @@ class NodeDomains:
         self._accelerator, self._selector, self._clients = accelerator, selector, clients
         # A clique lists a Node only while a workload runs there, so leaving it proves nothing.
         self._filled: frozenset[str] = frozenset()
+        self._members = MemberNodes(clients)
+        self._domains: Mapping[str, str] = {}
+        self._reasons: Mapping[str, str] = {}
+        # The Node of each selected member that has no domain.
+        self._gaps: Mapping[str, str] = {}
 
     def node_keys(self) -> NodeKeys:
         if label := self._accelerator.label:
@@ -45,16 +52,30 @@ class NodeDomains:
         return NodeKeys(frozenset(self._selector), frozenset({DOMAIN_ANNOTATION}))
 
     async def find(self, inventory: Inventory) -> Findings:
-        nodes, reasons = await nodes_of(inventory, self._selector, self._clients)
-        domains = {name: domain for name, node in nodes.items() if (domain := self._domain_of(node))}
-        gaps = nodes.keys() - domains.keys()
+        await self._read_nodes(inventory)
+        domains, reasons, gaps = self._domains, self._reasons, self._gaps
         cliques, partial = await self._cliques() if gaps else ({}, "")
-        filled = {name: cliques[nodes[name].name] for name in gaps if nodes[name].name in cliques}
-        self._filled = (self._filled & gaps).union(filled)
-        reasons |= dict.fromkeys(gaps, self._why_none())
+        filled = {name: cliques[node] for name, node in gaps.items() if node in cliques} if cliques else {}
+        self._filled = frozenset(filter(gaps.__contains__, self._filled)).union(filled)
         silent = self._filled.difference(filled)
-        found = Domains(domains | filled, reasons=reasons, partial=partial, answered=inventory.members.keys() - silent)
+        answered = without(inventory.members, silent)
+        found = Domains(updated(domains, filled), reasons=reasons, partial=partial, answered=answered)
         return Findings(domains=found, silent=silent)
+
+    async def _read_nodes(self, inventory: Inventory) -> None:
+        names = await self._members.changes(inventory)
+        domains, reasons, gaps = (dict.fromkeys(names, "") for _ in range(3))
+        for name in filter(inventory.members.__contains__, names):
+            if not (node := self._members.node_of(name)):
+                reasons[name] = "there is no such Node"
+            elif not node.matches(self._selector):
+                reasons[name] = "the Node is outside the provider's nodeSelector"
+            elif domain := self._domain_of(node):
+                domains[name] = domain
+            else:
+                reasons[name], gaps[name] = self._why_none(), node.name
+        self._domains, self._reasons = updated(self._domains, domains), updated(self._reasons, reasons)
+        self._gaps = updated(self._gaps, gaps)
 
     def _domain_of(self, node: KubeNode) -> str:
         if label := self._accelerator.label:

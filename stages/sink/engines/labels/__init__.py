@@ -7,6 +7,7 @@ import anyio
 from pipeline.clients.kubernetes.names import label_value as label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import NODES
+from pipeline.errors import InputError
 from pipeline.mappings import differing, only
 from pipeline.mappings import missing as missing
 from pipeline.model.facet import DOMAINS as DOMAINS
@@ -57,10 +58,14 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
     def needed_facets(self) -> Collection[FacetName]:
         return ()
 
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        if self.keys.health and FABRIC not in offered:
+            raise InputError("healthLabel: no provider finds the fabric, so no cable is checked; add one that does")
+
     async def labelling(self, topology: Topology) -> Labelling:
         """The labels that a scheduler will find, for the sinks that describe them."""
         keys, groups, placed = self.keys, [], label_groups(topology, depth=await self._padding(topology))
-        for place, source, nodes in await self.inputs.select(self.context.clients, placed):
+        for place, source, nodes in await self.inputs.select(self.context.clients, placed, topology.roster):
             if labels := keys.labels(place, with_domain=not source) | ({keys.source: source} if source else {}):
                 groups.append(Group(labels, nodes))
         used = {key for group in groups for key in group.labels}
@@ -74,7 +79,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         await cache.filled()
         await self._ownership.load()
         depth = await self._padding(topology)
-        nodes, spelt = cache.items.copy(), label_places(topology, depth=depth)
+        nodes, spelt = cache.snapshot(), label_places(topology, depth=depth)
         if self.context.is_request:
             # Any caller may ask about a few Nodes, or a made-up cluster. That is no evidence about the rest.
             nodes = only(nodes, [*topology.nodes, *topology.unplaced])

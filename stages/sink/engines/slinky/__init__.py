@@ -1,7 +1,8 @@
-"""Engine `slinky`: Slurm's topology file in a ConfigMap, for the slurmd pods that are Ready."""
+"""Engine `slinky`: Slurm's topology file in a ConfigMap, for the slurmd pods."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import anyio
 from msgspec import Struct
@@ -12,27 +13,30 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES
-from pipeline.errors import InputError
-from pipeline.model.facet import FacetName
+from pipeline.errors import InputError, UpstreamError
+from pipeline.mappings import differing, only
+from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.runtime.state import REQUEST_PREFIX as REQUEST_PREFIX
 from pipeline.runtime.state import Memory
 from pipeline.supervision import compute
 from stages.sink.engines.slinky.config_maps import ConfigMaps
-from stages.sink.engines.slinky.dynamic import FILE, SPEC_ANNOTATION, annotation_patches, annotation_values
+from stages.sink.engines.slinky.dynamic import ANNOTATIONS, FILE, SPEC_ANNOTATION, annotation_patches, annotation_values
 from stages.sink.engines.slinky.params import SlinkyParams
 from stages.sink.engines.slinky.partitions import partition_nodes
-from stages.sink.engines.slinky.workers import Workers, find_workers
+from stages.sink.engines.slinky.workers import Cluster, Workers, find_workers
+from stages.sink.engines.slurm.cache import RenderCache
 from stages.sink.engines.slurm.layout import Layout
-from stages.sink.engines.slurm.render import Rendered, Site, render
+from stages.sink.engines.slurm.render import Site, render
 from stages.sink.engines.slurm.stable import Numbering
 from stages.sink.engines.slurm.version import NEWEST, parse_version
-from stages.sink.kubernetes.marks import Ownership
+from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
 from stages.sink.kubernetes.objects import Wanted
 from stages.sink.kubernetes.writes import Write, write_all
 
 MAX_CONFIG_MAP_BYTES = 1 << 20
+COPY_SUFFIX = ".before-topocast"
 
 
 class Record(Struct, frozen=True):
@@ -62,6 +66,9 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         self._ownership = Ownership(context, NODES)
         self._writes_map = params.config_update_mode != "none"
         self._planned: tuple[Mapping[str, KubePod], Layout] | None = None
+        self._workers, self._cache = Workers(), RenderCache()
+        # What the last annotations were planned from, and the Nodes that were to be patched.
+        self._annotated: tuple[Workers, Mapping[str, str], list[str]] = Workers(), {}, []
 
     def targets(self) -> Sequence[Target]:
         targets = [Target(self._key_target)] if self._writes_map else []
@@ -70,45 +77,102 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         return targets
 
     def needed_facets(self) -> Collection[FacetName]:
-        return self.params.needed_facets()
+        return [facet for facet in self.params.needed_facets() if facet != DOMAINS or not self.params.domain_label()]
+
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        for facet in self.needed_facets():
+            if facet not in offered:
+                raise InputError(f"the plugin needs the {facet}, which no provider finds; add one that does")
 
     async def plan(self, topology: Topology) -> Plan[Write]:
-        params, clients = self.params, self.context.clients
+        params, is_request = self.params, self.context.is_request
         if not self.targets():
             return Plan(warnings=["with configUpdateMode none and no useDynamicNodes, there is nothing to write"])
-        caches = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
-        for cache in caches:
-            await cache.filled()
-        await self._ownership.load()
+        workers = await self._find_workers(topology)
+        if not (topology.nodes or workers.topology.nodes or is_request):
+            return Plan(warnings=["no node has a place, and Slurm loads no empty topology, so the last one stays"])
+        self._check(workers)
         live = (await self._maps.live()).get(params.topology_configmap_name)
-        nodes, pods = caches[0].items.copy(), list(caches[1].items.values())
-        asked = self.context.is_request
-        size = max(len(pods), len(topology.nodes))
-        workers = await compute(lambda: find_workers(topology, pods, nodes, params, asked=asked), size=size)
         old = live.data.get(params.topology_config_path) if live else None
         record = self.context.memory.recall(Record)
+        record = record if record and record.target == self._key_target else None
         site = Site(
             version=parse_version(params.slurm_version) or NEWEST,
             members=await self._members(workers),
-            numbering=record.numbering if record and record.target == self._key_target else {},
+            numbering=record.numbering if record else {},
             existing=old.encode() if old else None,
             skeleton=params.config_update_mode == "skeleton-only",
+            unattended=not is_request,
+            machines=workers.machines
+            if workers.machines.nodes and workers.cluster.names_nodes() and not is_request
+            else None,
+            slurm_nodes=None if is_request else workers.slurm.partitions,
+            dynamic_nodes=params.use_dynamic_nodes,
+            cache=self._cache,
         )
-        size = max(size, len(nodes)) + params.listed_nodes()
+        size = len(workers.topology.nodes) + params.listed_nodes()
         rendered = await compute(lambda: render(workers.topology, params, site), size=size)
-        self._planned = workers.pods, rendered.layout
-        writes, warnings = await compute(lambda: self._annotations(rendered, workers, pods, nodes, old), size=size)
-        await self._ownership.save()
+        self._planned = workers.slurm.pods, rendered.layout
+        writes, warnings = await self._annotations(rendered.layout, workers, old)
         if self._writes_map and rendered.text != old:
-            writes[:0] = filter(None, [self._maps.put(self._wanted(rendered.text, live), live, step=FILE)])
+            data = {params.topology_config_path: rendered.text} | ({} if record or is_request else self._copy_of(live))
+            writes[:0] = filter(None, [self._maps.put(self._wanted(data, live), live, step=FILE)])
         if rendered.numbering != site.numbering:
-            record = Record(self._key_target, rendered.numbering)
             writes.append(
-                Remember(f"the block numbering of {self._key_target}", memory=self.context.memory, record=record)
+                Remember(
+                    f"the names and sizes in {self._key_target}",
+                    memory=self.context.memory,
+                    record=Record(self._key_target, rendered.numbering),
+                    step=ANNOTATIONS,
+                    needs=frozenset({self._map_target}),
+                )
             )
         if misnamed := params.misnamed(params.topology_config_path):
             warnings.append(misnamed)
-        return Plan(writes, warnings=[*workers.warnings, *rendered.warnings, *warnings])
+        return Plan(writes, warnings=[*workers.warnings, *rendered.warnings, *warnings], attention=rendered.attention)
+
+    async def plan_recovery(self, topology: Topology) -> Plan[Write]:
+        """slurmctld does not start without its file, so a missing one is created from what was saved."""
+        params = self.params
+        record = self.context.memory.recall(Record)
+        if not (self._writes_map and topology.nodes and record):
+            return Plan()
+        live = (await self._maps.live()).get(params.topology_configmap_name)
+        if live and params.topology_config_path in live.data:
+            return Plan()
+        return Plan([write for write in (await self.plan(topology)).changes if write.step == FILE])
+
+    async def _find_workers(self, topology: Topology) -> Workers:
+        params, clients, before = self.params, self.context.clients, self._workers
+        nodes, pods = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
+        await nodes.filled()
+        await pods.filled()
+        cluster = Cluster(topology, pods.items.copy(), nodes.snapshot())
+        if is_known := cluster.pods == before.cluster.pods:
+            cluster = Cluster(topology, before.cluster.pods, cluster.nodes)
+        size = 0 if is_known and before.cluster.nodes else max(len(cluster.pods), len(topology.nodes))
+        step = partial(find_workers, cluster, before, params, is_request=self.context.is_request)
+        self._workers = await compute(step, size=size)
+        return self._workers
+
+    def _check(self, workers: Workers) -> None:
+        params = self.params
+        pod = "Ready pod" if self.context.is_request else "pod"
+        if not workers.slurm.known_as:
+            raise UpstreamError(
+                f"no {pod} with a Slurm name matches {params.pod_selector.text()} in namespace {params.namespace}"
+                f"{' on a Node in nodeSelector' if params.node_selector else ''}, so nothing is written; "
+                "check podSelector"
+            )
+        if (label := params.domain_label()) and not any(place.domain for place in workers.topology.places):
+            raise UpstreamError(f"no Node with a {pod} of slurmd has the label {label}, so there are no domains")
+
+    def _copy_of(self, live: KubeObject | None) -> dict[str, str]:
+        """The text that someone else wrote, under a key beside it."""
+        key = self.params.topology_config_path
+        if not live or live.labels.get(SINK_LABEL) == self._ownership.marks.sink or key + COPY_SUFFIX in live.data:
+            return {}
+        return {key + COPY_SUFFIX: live.data[key]} if live.data.get(key) else {}
 
     async def _members(self, workers: Workers) -> dict[str, list[str]]:
         members, partitions = {}, {}
@@ -120,36 +184,33 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
                     )
                 members[name] = partitions[partition]
             elif not entry.pod_selector.empty:
-                members[name] = [node for node, pod in workers.pods.items() if entry.pod_selector.matches(pod.labels)]
+                members[name] = [
+                    node for node, pod in workers.slurm.pods.items() if entry.pod_selector.matches(pod.labels)
+                ]
         return members
 
-    def _annotations(
-        self,
-        rendered: Rendered,
-        workers: Workers,
-        pods: Sequence[KubePod],
-        nodes: Mapping[str, KubeNode],
-        old: str | None,
-    ) -> tuple[list[Write], list[str]]:
+    async def _annotations(self, layout: Layout, workers: Workers, old: str | None) -> tuple[list[Write], list[str]]:
+        ownership, nodes, slurm = self._ownership, workers.cluster.nodes, workers.slurm
+        await ownership.load()
         values: dict[str, str] = {}
-        hosts: set[str] = set()
         warnings: list[str] = []
         if self.params.use_dynamic_nodes:
-            values, warnings = annotation_values(rendered.layout, workers.pods, None if self._writes_map else old)
-            # Pods that are not Ready count too: a place that the file lacks would keep them so.
-            hosts = {
-                pod.node for pod in pods if pod.node in nodes and nodes[pod.node].matches(self.params.node_selector)
-            }
-        for node in nodes.values():
-            self._ownership.review_node(node.uid, node.annotations, is_selected=node.name in hosts)
-        patches = annotation_patches(
-            nodes.values(), values, hosts, ownership=self._ownership, file_target=self._map_target
-        )
+            step = partial(annotation_values, layout, slurm.pods, None if self._writes_map else old)
+            values, warnings = await compute(step, size=len(slurm.pods))
+        before, last_values, unsettled = self._annotated
+        names = {*unsettled, *differing(before.cluster.nodes, nodes), *differing(last_values, values)}
+        names.update(() if slurm is before.slurm else slurm.hosts ^ before.slurm.hosts)
+        changed = only(nodes, names).values()
+        for node in changed:
+            ownership.review_node(node.uid, node.annotations, is_selected=node.name in slurm.hosts)
+        await ownership.save()
+        hosts = slurm.hosts if self.params.use_dynamic_nodes else ()
+        patches = annotation_patches(changed, values, hosts, ownership=ownership, file_target=self._map_target)
+        self._annotated = workers, values, [patch.node.name for patch in patches]
         return [*patches], warnings
 
-    def _wanted(self, text: str, live: KubeObject | None) -> Wanted:
-        params = self.params
-        data = {**(live.data if live else {}), params.topology_config_path: text}
+    def _wanted(self, own: Mapping[str, str], live: KubeObject | None) -> Wanted:
+        params, data = self.params, {**(live.data if live else {}), **own}
         if (size := sum(len(value.encode()) for value in data.values())) > MAX_CONFIG_MAP_BYTES:
             raise InputError(
                 f"{self._map_target} would hold {size:,} bytes, over the ConfigMap limit of 1 MiB; move its other keys "
@@ -165,7 +226,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         }
         return Wanted(
             name=params.topology_configmap_name,
-            data={params.topology_config_path: text},
+            data=own,
             stamps={f"topograph.run/{key}": value for key, value in stamps.items() if value},
             shared=True,
         )
@@ -200,4 +261,4 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         said = [
             f"Slurm node {name} is {layout.explain(name)}" for name, pod in pods.items() if node in (pod.node, name)
         ]
-        return "; ".join(said) or "not listed, as no Ready slurmd pod runs on it"
+        return "; ".join(said) or "not listed, as no slurmd pod runs on it"

@@ -64,6 +64,10 @@ class SlinkyParams(LayoutParams, frozen=True, kw_only=True):
                     f"topologies.{name}: with useDynamicNodes a partition is not looked up; give nodes or podSelector"
                 )
 
+    def domain_label(self) -> str:
+        """The Node label that takes the place of the provider's domains, if any."""
+        return self.accelerator_domain_source_label if self.block_topologies() else ""
+
     def require(self, version: Version) -> None:
         super().require(version)
         if (self.use_dynamic_nodes or self.config_update_mode == "skeleton-only") and version < DYNAMIC_SINCE:

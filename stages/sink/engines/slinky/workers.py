@@ -1,13 +1,14 @@
-"""Slurm's view of a Kubernetes cluster: a node for each Ready slurmd pod, placed where the pod's Node is."""
+"""Slurm's view of a Kubernetes cluster: a node for each slurmd pod, placed where the pod's Node is. Pure."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
-from pipeline.errors import UpstreamError
+from pipeline.mappings import differing, missing
 from pipeline.model.topology import Node, Topology, is_host_name
 from pipeline.text import some
 from stages.sink.engines.slinky.params import SlinkyParams
@@ -17,67 +18,149 @@ _HOSTNAME_LABEL = "nodeset.slinky.slurm.net/pod-hostname"
 _SCALING_MODE_LABEL = "nodeset.slinky.slurm.net/scaling-mode"
 
 
+class Cluster(Struct, frozen=True):
+    """What workers are found from."""
+
+    topology: Topology = Topology()
+    pods: Mapping[str, KubePod] = {}
+    nodes: Mapping[str, KubeNode] = {}
+
+    def names_nodes(self) -> bool:
+        """A topology that names no Node names Slurm's nodes."""
+        nodes, topology = self.nodes.keys(), self.topology
+        return not (nodes.isdisjoint(topology.nodes) and nodes.isdisjoint(topology.unplaced))
+
+
+class SlurmNodes(Struct, frozen=True, dict=True):
+    # Both by Slurm name: the pod, and what the topology calls it.
+    pods: Mapping[str, KubePod] = {}
+    known_as: Mapping[str, str] = {}
+    # The pods that have no Slurm name of their own.
+    nameless: Sequence[str] = ()
+    # The selected Nodes that run a slurmd.
+    hosts: frozenset[str] = frozenset()
+
+    @cached_property
+    def partitions(self) -> Mapping[str, str]:
+        """For the renderer. Any worker may share a job with any other."""
+        return dict.fromkeys(self.pods, "all")
+
+    @cached_property
+    def by_host(self) -> Mapping[str, set[str]]:
+        """The Slurm names whose place depends on each Node, or node of the topology."""
+        names: dict[str, set[str]] = {}
+        for name, host in (*self.known_as.items(), *((name, pod.node) for name, pod in self.pods.items())):
+            names.setdefault(host, set()).add(name)
+        return names
+
+
 class Workers(Struct, frozen=True):
-    # Both are by Slurm name.
-    pods: Mapping[str, KubePod]
-    topology: Topology
-    warnings: list[str]
+    cluster: Cluster = Cluster()
+    slurm: SlurmNodes = SlurmNodes()
+    # By Slurm name.
+    topology: Topology = Topology()
+    # By Node, whether or not it runs a slurmd.
+    machines: Topology = Topology()
+    warnings: Sequence[str] = ()
 
 
 def slurm_name(pod: KubePod) -> str:
     if _NAME_LABEL in pod.labels:
         return pod.labels[_NAME_LABEL]
     # On the host's network slurmd sees the host's name, except in a DaemonSet, where the operator passes one.
-    takes_nodes_name = pod.host_network and pod.labels.get(_SCALING_MODE_LABEL) != "DaemonSet"
-    return pod.labels.get(_HOSTNAME_LABEL) or (pod.node if takes_nodes_name else pod.hostname)
+    if pod.host_network and pod.labels.get(_SCALING_MODE_LABEL) != "DaemonSet":
+        return pod.node
+    return pod.labels.get(_HOSTNAME_LABEL) or pod.hostname
 
 
-def is_worker(pod: KubePod) -> bool:
-    return pod.ready and not pod.deleting and bool(pod.node)
+def find_workers(cluster: Cluster, before: Workers, params: SlinkyParams, *, is_request: bool) -> Workers:
+    """Only what has changed since `before` is worked out again."""
+    old, topology, slurm = before.cluster, cluster.topology, before.slurm
+    changed = set(differing(old.nodes, cluster.nodes))
+    if (
+        is_request
+        or old.pods is not cluster.pods
+        or old.names_nodes() != cluster.names_nodes()
+        or any(_is_selected(name, old, params) != _is_selected(name, cluster, params) for name in changed)
+    ):
+        slurm = _slurm_nodes(cluster, params, is_request=is_request)
+    rosters = [one.roster.machines if one.roster else {} for one in (old.topology, topology)]
+    changed.update(differing(old.topology.nodes, topology.nodes), differing(*rosters))
+    names = set[str]().union(*(slurm.by_host.get(host, ()) for host in changed))
+    if slurm is not before.slurm:
+        names.update(differing(before.slurm.known_as, slurm.known_as), differing(before.slurm.pods, slurm.pods))
+    label = params.domain_label()
 
+    def worker(name: str) -> Node | None:
+        host = slurm.pods[name].node if name in slurm.pods else ""
+        return _located(slurm.known_as[name], host, cluster, label) if name in slurm.known_as else None
 
-def find_workers(
-    topology: Topology, pods: Iterable[KubePod], nodes: Mapping[str, KubeNode], params: SlinkyParams, *, asked: bool
-) -> Workers:
-    """A topology that names no Node names Slurm's nodes. If a request `asked` for such a one, it is taken whole."""
-    by_name: dict[str, KubePod] = {}
-    nameless = []
-    for pod in sorted(filter(is_worker, pods), key=lambda pod: pod.name):
-        if pod.node in nodes and nodes[pod.node].matches(params.node_selector):
-            if is_host_name(name := slurm_name(pod)) and name not in by_name:
-                by_name[name] = pod
-            else:
-                nameless.append(pod.name)
-    if nodes.keys().isdisjoint((*topology.nodes, *topology.unplaced)):
-        known_as = {name: name for name in ((*topology.nodes, *topology.unplaced) if asked else by_name)}
-    else:
-        known_as = {name: pod.node for name, pod in by_name.items()}
-    if not known_as:
-        raise UpstreamError(
-            f"no Ready pod with a Slurm name matches {params.pod_selector.text()} in namespace {params.namespace}"
-            f"{' on a Node in nodeSelector' if params.node_selector else ''}, so nothing is written; check podSelector"
-        )
-    placed = {name: topology.nodes[node] for name, node in known_as.items() if node in topology.nodes}
-    if (label := params.accelerator_domain_source_label) and params.block_topologies():
-        placed = _with_domains(placed, {name: nodes[pod.node].labels.get(label, "") for name, pod in by_name.items()})
-        if not any(node.domain for node in placed.values()):
-            raise UpstreamError(f"no Node with a Ready slurmd pod has the label {label}, so there are no domains")
-    lost = {name: node for name, node in known_as.items() if name not in placed}
-    unplaced = {name: topology.unplaced[node] for name, node in lost.items() if node in topology.unplaced}
+    def machine(name: str) -> Node | None:
+        return _located(name, name, cluster, label) if _is_selected(name, cluster, params) else None
+
+    placed = _updated(before.topology, {name: worker(name) for name in sorted(names)})
+    lost = {name: slurm.known_as[name] for name in missing(slurm.known_as, placed.nodes)}
+    unplaced = {name: topology.unplaced[host] for name, host in lost.items() if host in topology.unplaced}
+    workers = Topology(placed.nodes, unplaced, topology.switch_names, topology.no_topology)
+    workers.reuse_places(placed, ())
     warnings = [
-        f"{what}: {some(names)}"
-        for what, names in (
-            ("these slurmd pods have no Slurm name of their own and are left out", nameless),
+        f"{what}: {some(which)}"
+        for what, which in (
+            ("these slurmd pods have no Slurm name of their own and are left out", slurm.nameless),
             ("these slurmd hosts have no place in the topology", sorted(set(lost.values()))),
         )
-        if names
+        if which
     ]
-    return Workers(by_name, Topology(placed, unplaced, topology.switch_names, topology.no_topology), warnings)
+    machines = _updated(before.machines, {name: machine(name) for name in sorted(changed)})
+    return Workers(cluster, slurm, workers, machines, warnings)
 
 
-def _with_domains(placed: Mapping[str, Node], domains: Mapping[str, str]) -> dict[str, Node]:
-    return {
-        name: replace(placed.get(name) or Node(name), domain=domain or None, sub_domain=None)
-        for name, domain in domains.items()
-        if domain or (name in placed and placed[name].path)
-    }
+def _is_selected(name: str, cluster: Cluster, params: SlinkyParams) -> bool:
+    return name in cluster.nodes and cluster.nodes[name].matches(params.node_selector)
+
+
+def _slurm_nodes(cluster: Cluster, params: SlinkyParams, *, is_request: bool) -> SlurmNodes:
+    """Slurm keeps a node whose pod is not Ready, so a sink does too. A request leaves it out, as in Topograph."""
+    bound = [pod for pod in cluster.pods.values() if _is_selected(pod.node, cluster, params)]
+    listed: Iterable[KubePod] = [pod for pod in bound if pod.ready and not pod.deleting] if is_request else bound
+    pods: dict[str, KubePod] = {}
+    nameless = []
+    for pod in sorted(listed, key=lambda pod: (pod.deleting, not pod.running, pod.name)):
+        if is_host_name(name := slurm_name(pod)) and name not in pods:
+            pods[name] = pod
+        elif not pod.deleting:
+            nameless.append(pod.name)
+    if cluster.names_nodes():
+        known_as = {name: pod.node for name, pod in pods.items()}
+    else:
+        topology = cluster.topology
+        known_as = {name: name for name in ((*topology.nodes, *topology.unplaced) if is_request else pods)}
+    return SlurmNodes(pods, dict(sorted(known_as.items())), sorted(nameless), frozenset(pod.node for pod in bound))
+
+
+def _located(name: str, host: str, cluster: Cluster, domain_label: str) -> Node | None:
+    """Where the topology has `name`, which runs on the Node `host`."""
+    roster, found, node = cluster.topology.roster, cluster.nodes.get(host), cluster.topology.nodes.get(name)
+    if found and roster and roster.has_other_machine(name, found.uid):
+        node = None
+    if not domain_label:
+        return node
+    domain = found.labels.get(domain_label) if found else None
+    is_placed = found and (domain or (node and node.path))
+    return replace(node or Node(name), domain=domain or None, sub_domain=None) if is_placed else None
+
+
+def _updated(old: Topology, nodes: Mapping[str, Node | None]) -> Topology:
+    if not (changed := {name: node for name, node in nodes.items() if old.nodes.get(name) != node}):
+        return old
+    placed = dict(old.nodes)
+    for name, node in changed.items():
+        if node:
+            placed[name] = node
+        else:
+            del placed[name]
+    new = Topology(placed)
+    new.reuse_places(old, changed)
+    # The next one's groups are made from these.
+    _ = new.places
+    return new

@@ -1,31 +1,24 @@
 """From places to a forest of HyperNodes: one parent each, and every parent on a higher tier. Pure."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.names import name_for
+from pipeline.mappings import differing
 from pipeline.model.topology import Place
-from stages.sink.kubernetes.values import (
-    DOMAIN_KIND,
-    SUB_DOMAIN_KIND,
-    TIER_KIND,
-    Groups,
-    heights,
-)
+from stages.sink.engines.volcano.nesting import Chains, Unit, add_domains
+from stages.sink.kubernetes.values import DOMAIN_KIND, SUB_DOMAIN_KIND, TIER_KIND, Groups, heights
 
 # A type, `Node` or `HyperNode`, and a name.
 Member = tuple[str, str]
-
-
-class Unit(Struct, frozen=True, order=True, cache_hash=True):
-    """A switch or domain. `rank` is a switch's height; a domain's lies between those of the switches around it."""
-
-    rank: float
-    kind: str
-    value: str
+# By kind, how the name starts. A switch's leaves its tier out, so that it lasts when the fabric gets deeper.
+SWITCH_PREFIX = "topocast-switch"
+FILLER_KIND = ""
+PREFIXES = {DOMAIN_KIND: "topocast-domain", SUB_DOMAIN_KIND: "topocast-sub-domain", FILLER_KIND: "topocast-filler"}
 
 
 class HyperNode(Struct, frozen=True):
@@ -35,11 +28,16 @@ class HyperNode(Struct, frozen=True):
 
 
 class Forest(Struct, frozen=True):
-    hypernodes: Mapping[str, HyperNode]
+    hypernodes: Mapping[str, HyperNode] = {}
     # For each kind of domain that has a tier, how many tiers of switches lie below it.
-    positions: dict[str, int]
-    # The domains that nest nowhere, or elsewhere than the rest.
-    crossing: Sequence[str]
+    positions: dict[str, int] = {}
+    # The domains that nest nowhere.
+    crossing: Sequence[str] = ()
+    # The nodes that are left out of their domain or their leaf, so that the others can nest.
+    strays: Sequence[str] = ()
+    groups: Groups = {}
+    # The HyperNode that lists each place's nodes. Empty if the shape also depends on which nodes a place has.
+    holders: Mapping[Place, str] = {}
 
     def above(self, node: str) -> list[str]:
         """The HyperNodes that hold a node, closest first."""
@@ -50,82 +48,83 @@ class Forest(Struct, frozen=True):
             parent = parents.get(("HyperNode", parent))
         return chain
 
+    def regrouped(self, groups: Groups) -> "Forest | None":
+        """The forest for these groups, if nodes have only come, gone or moved among the same places."""
+        changed = differing(self.groups, groups)
+        if not all(place in self.holders and place in groups for place in changed):
+            return None
+        hypernodes = dict(self.hypernodes)
+        for members, combine in ((self.groups, set.difference), (groups, set.union)):
+            for place in changed:
+                old = hypernodes[name := self.holders[place]]
+                hypernodes[name] = replace(old, members=combine(old.members, _node_members(members[place])))
+        return replace(self, hypernodes=hypernodes, groups=groups)
 
-# Each place's units, closest first.
-_Chains = dict[Place, tuple[Unit, ...]]
+    def renamed(self, names: Mapping[str, str]) -> Mapping[str, HyperNode]:
+        def rename(member: Member) -> Member:
+            return ("HyperNode", names.get(member[1], member[1])) if member[0] == "HyperNode" else member
+
+        if not names:
+            return self.hypernodes
+        return {
+            names.get(name, name): replace(one, members=set(map(rename, one.members))) if one.tier > 1 else one
+            for name, one in self.hypernodes.items()
+        }
 
 
 def build_forest(groups: Groups, former_positions: Mapping[str, int]) -> Forest:
-    places = [place for place, names in groups.items() if names]
-    height = heights(place.path for place in places)
+    height = heights(place.path for place in groups)
     depth = max(height.values(), default=-1) + 1
+    switches = {switch: Unit(tier, f"{TIER_KIND}{tier}", switch) for switch, tier in height.items()}
     # A node whose switches are unknown would pull its whole domain out of the tree.
-    cabled = {place.domain for place in places if place.path}
+    cabled = {place.domain for place in groups if place.path}
     chains = {
-        place: tuple(Unit(height[switch], f"{TIER_KIND}{height[switch]}", switch) for switch in place.path)
-        for place in places
+        place: tuple(map(switches.__getitem__, place.path))
+        for place in groups
         if place.path or place.domain not in cabled
     }
-    ranks, highest = [float(tier) for tier in range(depth)], depth
-    positions: dict[str, int] = {}
-    crossing: list[str] = []
-    for kind, below_switch in ((DOMAIN_KIND, 0.25), (SUB_DOMAIN_KIND, 0.5)):
-        domains = _domains(chains, kind)
-        nesting = [_nesting(chains, domains, position - below_switch) for position in range(highest + 1)]
-        position = _position(nesting, former_positions.get(kind)) if domains else None
-        crossing += sorted(domains.keys() - (set() if position is None else nesting[position]))
-        if position is not None:
-            highest = positions[kind] = position
-            ranks.append(rank := position - below_switch)
-            for value in nesting[position]:
-                for place in domains[value]:
-                    chains[place] = tuple(sorted((*chains[place], Unit(rank, kind, value))))
-    return Forest(_hypernodes(groups, chains, sorted(ranks)), positions, crossing)
+    nested = add_domains(chains, groups, depth, former_positions)
+    ranks = sorted([*range(depth), *nested.ranks])
+    hypernodes: dict[str, HyperNode] = {}
+    holders: dict[Place, str] = {}
 
+    def members_of(unit: Unit) -> set[Member]:
+        if (name := _name(unit)) not in hypernodes:
+            hypernodes[name] = HyperNode(ranks.index(unit.rank) + 1, unit, set())
+        return hypernodes[name].members
 
-def _domains(places: Iterable[Place], kind: str) -> dict[str, list[Place]]:
-    domains: dict[str, list[Place]] = {}
-    for place in places:
-        # A sub-domain's name need only be unique within its domain.
-        value = place.domain if kind == DOMAIN_KIND else place.sub_domain and f"{place.domain}/{place.sub_domain}"
-        if value:
-            domains.setdefault(value, []).append(place)
-    return domains
-
-
-def _nesting(chains: _Chains, domains: Mapping[str, Sequence[Place]], rank: float) -> set[str]:
-    """The domains that, at this rank, lie within one parent and hold the whole of each unit below them."""
-    places_under: dict[Unit, int] = {}
-    for chain in chains.values():
-        for unit in chain:
-            places_under[unit] = places_under.get(unit, 0) + 1
-
-    def nests(places: Sequence[Place]) -> bool:
-        parents = {next((unit for unit in chains[place] if unit.rank > rank), None) for place in places}
-        below = [unit for place in places for unit in chains[place] if unit.rank < rank]
-        return len(parents) == 1 and len(below) == sum(places_under[unit] for unit in set(below))
-
-    return {value for value, places in domains.items() if nests(places)}
-
-
-def _position(nesting: Sequence[set[str]], former: int | None) -> int | None:
-    """Jobs may name a tier by its number, so the domains keep theirs unless none nests there and some do elsewhere."""
-    best = max(range(len(nesting)), key=lambda position: len(nesting[position]))
-    if former is not None and 0 <= former < len(nesting) and (nesting[former] or not nesting[best]):
-        return former
-    return best if nesting[best] else None
-
-
-def _hypernodes(groups: Groups, chains: _Chains, ranks: Sequence[float]) -> dict[str, HyperNode]:
-    names = {unit: _name(unit) for unit in {unit for chain in chains.values() for unit in chain}}
-    hypernodes = {name: HyperNode(ranks.index(unit.rank) + 1, unit, set()) for unit, name in names.items()}
-    for chain in chains.values():
+    beside_domains = _above_domains(nested.chains)
+    for place, chain in nested.chains.items():
+        fillers = _fillers(place, groups[place], chain, ranks[0], beside_domains)
+        for first, nodes in fillers or ([(chain[0], groups[place])] if chain else []):
+            members_of(first).update(_node_members(nodes))
+            if fillers and chain:
+                members_of(chain[0]).add(("HyperNode", _name(first)))
+        if chain and not fillers and not nested.is_by_majority:
+            holders[place] = _name(chain[0])
         for child, parent in pairwise(chain):
-            hypernodes[names[parent]].members.add(("HyperNode", names[child]))
-    for place, nodes in groups.items():
-        if chain := chains.get(place, ()):
-            hypernodes[names[chain[0]]].members.update(_node_members(nodes))
-    return dict(sorted(hypernodes.items()))
+            members_of(parent).add(("HyperNode", _name(child)))
+    strays = sorted(name for place in nested.strays for name in groups[place])
+    return Forest(dict(sorted(hypernodes.items())), nested.positions, nested.crossing, strays, groups, holders)
+
+
+def _above_domains(chains: Chains) -> set[Unit]:
+    return {parent for chain in chains.values() for child, parent in pairwise(chain) if child.kind == DOMAIN_KIND}
+
+
+def _fillers(
+    place: Place, nodes: tuple[str, ...], chain: Sequence[Unit], lowest: float, beside_domains: set[Unit]
+) -> list[tuple[Unit, tuple[str, ...]]]:
+    """Volcano scores a node's locality only if a HyperNode of the lowest tier lists it, so these stand in.
+
+    A job that asks for one domain may land on any of them. So nodes that have lost theirs each get their own.
+    """
+    if (chain[0].rank == lowest) if chain else not place.path:
+        return []
+    if place.domain or (chain and chain[0] not in beside_domains):
+        value = "/".join((*place.path[:1], place.domain or "", *filter(None, [place.sub_domain])))
+        return [(Unit(lowest, FILLER_KIND, value), nodes)]
+    return [(Unit(lowest, FILLER_KIND, f"node/{node}"), (node,)) for node in nodes]
 
 
 @lru_cache(maxsize=1 << 15)
@@ -135,6 +134,4 @@ def _node_members(nodes: tuple[str, ...]) -> frozenset[Member]:
 
 @lru_cache(maxsize=1 << 15)
 def _name(unit: Unit) -> str:
-    # A switch's name leaves its tier out, so that it lasts when the fabric gets deeper.
-    noun = {DOMAIN_KIND: "domain", SUB_DOMAIN_KIND: "sub-domain"}.get(unit.kind, "switch")
-    return name_for(f"topocast-{noun}", unit.value)
+    return name_for(PREFIXES.get(unit.kind, SWITCH_PREFIX), unit.value)

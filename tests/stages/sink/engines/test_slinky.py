@@ -47,10 +47,10 @@ def specs(cluster):
 
 @pytest.fixture
 def slinky(kubelet, cluster, clients):
-    """Four Nodes, three with a Ready slurmd. Makes a sink."""
+    """Four Nodes, three with a slurmd. Makes a sink."""
     cluster.create_nodes({name: {"rack": "r1"} if name in "bc" else {} for name in "abcd"})
-    for node in "abcd":
-        slurmd(cluster, node, ready=node != "d", pool="big" if node in "ab" else "small")
+    for node in "abc":
+        slurmd(cluster, node, pool="big" if node in "ab" else "small")
     store = StateStore()
     return lambda params, **more: make_sink("slinky", PARAMS | params | more, clients=clients, store=store)
 
@@ -61,6 +61,7 @@ def slinky(kubelet, cluster, clients):
         ({"hostname": "gpu-0"}, "gpu-0"),
         ({"hostname": "gpu-0", "host_network": True}, "node"),
         ({"hostname": "gpu-0", "labels": {"nodeset.slinky.slurm.net/pod-hostname": "real"}}, "real"),
+        ({"host_network": True, "labels": {"nodeset.slinky.slurm.net/pod-hostname": "slinky-0"}}, "node"),
         (
             {"hostname": "h", "host_network": True, "labels": {"nodeset.slinky.slurm.net/scaling-mode": "DaemonSet"}},
             "h",
@@ -115,7 +116,7 @@ async def test_text_over_the_limit_is_a_clear_error(slinky, cluster):
     assert "over the ConfigMap limit of 1 MiB" in (await slinky(TREE).deliver(WIRING)).message
 
 
-async def test_with_no_ready_pod_nothing_is_written(slinky, cluster):
+async def test_with_no_pod_nothing_is_written(slinky, cluster):
     failure = await slinky(TREE, podSelector={"matchLabels": {"no": "such"}}).deliver(WIRING)
     assert (failure.status, "no=such" in failure.message, cluster.find(MAP)) == (502, True, None)
 
@@ -142,7 +143,7 @@ async def test_a_skeleton_loads_and_slurm_accepts_the_annotations(slinky, cluste
 
 async def test_stale_annotations_go_and_those_of_others_stay(slinky, cluster):
     cluster.create_node("other", annotations={SPEC_ANNOTATION: "theirs:b1"})
-    cluster.patch_node("d", annotations={SPEC_ANNOTATION: "default:block009"})
+    cluster.patch_node("a", annotations={SPEC_ANNOTATION: "default:block009"})
     await deliver(slinky(BLOCK, useDynamicNodes=True), WIRING)
     assert specs(cluster).keys() == {"a", "b", "c", "other"}
     await deliver(slinky(BLOCK, useDynamicNodes=True), wired(a="leaf1", b="leaf1", c="leaf2/y"))
@@ -188,8 +189,8 @@ async def test_a_partition_is_looked_up_in_the_controller_and_then_a_login_pod(s
 @pytest.mark.timeout(1200)
 def test_dra_to_a_file_that_slurm_loads_following_pods_and_repairing_drift(cluster, serve, tmp_path):
     cluster.create_nodes({name: {CLIQUE: "uuid.1" if name in "ab" else "uuid.2"} for name in "abcd"})
-    for node in "abcd":
-        slurmd(cluster, node, ready=node != "d")
+    for node in "abc":
+        slurmd(cluster, node)
     rules = [
         {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch", "patch"]},
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
@@ -213,10 +214,10 @@ def test_dra_to_a_file_that_slurm_loads_following_pods_and_repairing_drift(clust
             assert slurm.members() == blocks
 
     holds("ab", "c")
-    cluster.set_pod_ready("pod-d", True, "slurm")
+    slurmd(cluster, "d", ready=False)
     holds("ab", "cd")
     cluster.delete_pod("pod-a", "slurm")
-    cluster.set_pod_ready("pod-b", False, "slurm")
+    cluster.delete_pod("pod-b", "slurm")
     holds("", "cd")
     cluster.request("PATCH", MAP, {"data": {"topology.conf": "edited"}})
     holds("", "cd")

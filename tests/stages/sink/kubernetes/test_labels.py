@@ -1,17 +1,13 @@
 import pytest
+from msgspec.structs import replace
 
-from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.errors import InputError
+from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology, Unplaced
-from pipeline.runtime.state import REQUEST_PREFIX
+from pipeline.runtime.state import REQUEST_PREFIX, StateStore
 from stages.sink.kubernetes.values import label_groups, label_place
 from tests.support.components import make_sink, wiring
-from tests.support.kube import CLIQUE, DOMAIN, SUB_DOMAIN, deliver, running, tier, until, wired
-
-
-async def seen(clients, check):
-    cache = await node_cache(clients)
-    await until(lambda: check(cache.items))
+from tests.support.kube import CLIQUE, DOMAIN, SUB_DOMAIN, deliver, running, seen, tier, unanswered, wired
 
 
 async def test_labels_are_written_once_with_their_mark(cluster, clients):
@@ -128,6 +124,8 @@ def test_no_group_is_named_like_a_host():
         ({"acceleratorLabel": "a", "acceleratorDomainSourceLabel": "b"}, "keep one"),
         ({"fabricLabels": ["a"], "acceleratorDomainSourceLabel": "a"}, "more than once"),
         ({"nodeSelector": {"a": "b c"}}, "nodeSelector"),
+        ({"healthLabel": "a b"}, "healthLabel"),
+        ({"healthLabel": DOMAIN}, "a key of its own"),
     ],
 )
 def test_bad_parameters(params, expected):
@@ -165,3 +163,40 @@ async def test_what_it_says_of_a_node_heeds_the_selector_and_the_source_label(cl
         "no labels, as the Node is outside nodeSelector",
         "no labels, as Kubernetes has no such Node",
     ]
+
+
+async def test_the_health_label_follows_faults_although_no_place_changes(cluster, clients):
+    cluster.create_nodes({name: {} for name in ("a", "b", "cut", "cpu")})
+    sink = make_sink("k8s", {"healthLabel": "x/cables"}, clients=clients)
+    sound = replace(wired(a="l", b="l"), unplaced={"cut": Unplaced("no link"), "cpu": Unplaced("no adapter")})
+    problems = [Problem("slow-link", "", ("a", "cut")), Problem("slow-link", "", ("b",), severity="note")]
+
+    async def health(topology):
+        await deliver(sink, topology)
+        return {name: labels["x/cables"] for name, labels in cluster.all_labels().items() if "x/cables" in labels}
+
+    faulty = {"a": "faulty", "b": "ok", "cut": "faulty"}
+    assert await health(sound) == {"a": "ok", "b": "ok"}
+    assert await health(replace(sound, problems=problems)) == faulty
+    assert (await health(unanswered("fabric", sound)))["a"] == "faulty"
+    assert await health(sound) == {"a": "ok", "b": "ok"}
+    with pytest.raises(InputError, match="no provider finds the fabric"):
+        sink.engine.check_facets(["domains"])
+
+
+async def test_a_legacy_mark_is_adopted_with_no_write_and_only_on_selected_nodes(cluster, clients):
+    for name, pool in {"a": "ours", "b": "ours", "other": "theirs"}.items():
+        cluster.create_node(name, {"pool": pool, tier(0): "l"}, {"topocast/k8s": tier(0)})
+    options = {"params": {"nodeSelector": {"pool": "ours"}}, "clients": clients, "store": StateStore()}
+    assert not (await deliver(make_sink("k8s", **options), wired(a="l", b="l", other="l"))).changes
+    cluster.patch_node("a", {"pool": "cpu"})
+    await seen(clients, lambda nodes: nodes["a"].labels["pool"] == "cpu")
+    restarted = make_sink("k8s", **options)
+    await deliver(restarted, wired(a="l", b="m", other="l"))
+    assert {name: labels.get(tier(0)) for name, labels in cluster.all_labels().items()} == {
+        "a": None,
+        "b": "m",
+        "other": "l",
+    }
+    mark = f"{await restarted.engine.context.installation()}.topocast/k8s"
+    assert [list(cluster.annotations(name)) for name in ("a", "b", "other")] == [[], [mark], ["topocast/k8s"]]

@@ -1,8 +1,9 @@
 import pytest
 
+from pipeline.model.topology import Topology
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink
-from tests.support.kube import CLIQUE, deliver, tier, wired
+from tests.support.kube import CLIQUE, deliver, seen, tier, unanswered, wired
 
 API = "/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/nfd"
 COMMON = {"app.kubernetes.io/managed-by": "topograph", "topograph.run/engine": "nfd", "topocast/sink": "nfd"}
@@ -13,6 +14,7 @@ def nfd(cluster, monkeypatch):
     cluster.apply(outside_file("crds/nfd-api-crds.yaml"))
     cluster.create_namespace("nfd")
     monkeypatch.setenv("NFD_NAMESPACE", "nfd")
+    cluster.create_nodes({"node-a": {}, "n" * 64: {}})
 
 
 def features(cluster):
@@ -47,8 +49,8 @@ async def test_objects_have_topographs_names_and_are_written_only_on_change(clus
     assert (features(cluster), groups(cluster)) == ({"node-a": {"fabric-tier-0": "leaf-12"}}, {"leaf-12": tier(0)})
 
 
-async def test_clean_up_spares_other_sinks_and_never_empties_everything(cluster, clients):
-    cluster.create_nodes({"a": {"pool": "x", CLIQUE: "c"}, "b": {"pool": "y"}})
+async def test_clean_up_spares_other_sinks_and_a_selector_that_matches_nothing(cluster, clients):
+    cluster.create_nodes({"a": {"pool": "x", CLIQUE: "c"}, "b": {"pool": "y"}, "c": {}})
     first, second = (
         make_sink(
             "nfd", {"nodeSelector": {"pool": pool}, "acceleratorDomainSourceLabel": CLIQUE}, pool, clients=clients
@@ -61,7 +63,8 @@ async def test_clean_up_spares_other_sinks_and_never_empties_everything(cluster,
     assert not (await deliver(first, topology)).changes
     assert features(cluster)["a"] == {"fabric-tier-0": "l1", "fabric-tier-1": "s", "accelerator-domain": "c"}
     assert groups(cluster) == {"l1": tier(0), "l2": tier(0), "s": tier(1), "c": CLIQUE}
-    assert (await first.deliver(wired(b="l2 s"))).status == 502
+    mistyped = make_sink("nfd", {"nodeSelector": {"pool": "xx"}}, "x", clients=clients)
+    assert (await mistyped.deliver(topology)).status == 502
     await deliver(make_sink("nfd", {"cleanup": False}, "x", clients=clients), wired(c="l3"))
     assert sorted(features(cluster)) == ["a", "b", "c"]
 
@@ -86,3 +89,31 @@ async def test_an_object_that_the_watch_cannot_see_is_taken_over(cluster, client
     monkeypatch.setenv("NFD_NAMESPACE", " ")
     failure = await sink.deliver(topology)
     assert (failure.status, "NFD_NAMESPACE" in failure.message) == (502, True)
+
+
+async def test_a_name_with_no_node_is_skipped_until_the_node_comes(cluster, clients):
+    sink, topology = make_sink("nfd", clients=clients), wired(**{"node-a": "l1", "late": "l2"})
+    await deliver(sink, topology)
+    assert (list(features(cluster)), list(groups(cluster))) == (["node-a"], ["l1"])
+    cluster.create_node("late")
+    await seen(clients, lambda nodes: "late" in nodes)
+    await deliver(sink, topology)
+    assert features(cluster).keys() == {"node-a", "late"}
+
+
+async def test_groups_can_be_turned_off_and_an_empty_topology_leaves_nothing(cluster, clients):
+    topology = wired(**{"node-a": "l/d"})
+    await deliver(make_sink("nfd", clients=clients), topology)
+    sink = make_sink("nfd", {"groups": False}, clients=clients)
+    await deliver(sink, topology)
+    assert (list(features(cluster)), groups(cluster)) == (["node-a"], {})
+    await deliver(sink, Topology())
+    assert not features(cluster)
+
+
+async def test_an_unknown_facet_stays_as_it_is_while_the_other_changes(cluster, clients):
+    await deliver(make_sink("nfd", clients=clients), wired(**{"node-a": "l s/d1"}))
+    plan = await deliver(make_sink("nfd", clients=clients), unanswered("fabric", wired(**{"node-a": "outdated/d2"})))
+    assert "waiting for the fabric" in plan.pending
+    assert features(cluster) == {"node-a": {"fabric-tier-0": "l", "fabric-tier-1": "s", "accelerator-domain": "d2"}}
+    assert groups(cluster).keys() == {"l", "s", "d2"}

@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from pipeline.errors import InputError
+from pipeline.runtime.state import StateStore
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, SUB_DOMAIN, deliver, tier, wired
@@ -50,7 +51,9 @@ async def test_immutable_levels_outlast_a_move_and_a_real_change_says_what_to_do
     plan = await deliver(sink, wired(a="l1/d1", b="l2/d1", c="l2"))
     assert not plan.changes
     assert len(plan.warnings) == 2
-    failure = await sink.deliver(wired(a="l1 s/d1", b="l2 s/d2"))
+    plan = await deliver(sink, wired(a="l1 s/d1", b="l2 s/d2"))
+    assert f"keeps its levels, although every node now has {SPINE}" in plan.warnings[0]
+    failure = await sink.deliver(wired(a="l1 s", b="l2 s"))
     assert "immutable" in failure.message
     assert "kubectl delete topologies.kueue.x-k8s.io t" in failure.message
     assert levels(cluster, KUEUE) == [LEAF, DOMAIN, HOSTNAME]
@@ -63,9 +66,9 @@ async def test_newer_kueue_lets_levels_change(cluster, clients):
     cluster.apply(outside_file("crds/kueue-next/kueue.x-k8s.io_topologies.yaml"))
     cluster.create_node("a", {CLIQUE: "c"})
     sink = linked(clients, "kueue", labels={"acceleratorDomainSourceLabel": CLIQUE})
-    await deliver(sink, wired(a="l/d"))
     await deliver(sink, wired(a="l s/d"))
-    assert levels(cluster, KUEUE) == [SPINE, LEAF, CLIQUE, HOSTNAME]
+    await deliver(sink, wired(a="l/d"))
+    assert levels(cluster, KUEUE) == [LEAF, CLIQUE, HOSTNAME]
 
 
 async def test_the_version_that_the_cluster_serves_is_used(cluster, clients):
@@ -86,7 +89,7 @@ async def test_kai_keeps_the_aliases_that_users_gave(cluster, clients):
     sink = linked(clients, "kai")
     await deliver(sink, wired(a="l"))
     assert cluster.find(f"{KAI}/t")["spec"] == spec
-    assert "immutable" in (await sink.deliver(wired(a="l s"))).message
+    assert "immutable" in (await sink.deliver(wired(a="/d"))).message
 
 
 @pytest.mark.parametrize(
@@ -104,3 +107,33 @@ def test_bad_parameters(labellers, params, expected):
     sinks = [{"name": f"s{i}", "engine": "k8s", "params": {"nodeSelector": {"p": f"{i}"}}} for i in range(labellers)]
     with pytest.raises(InputError, match=expected):
         wiring(provider="test", sinks=[*sinks, {"engine": "kai", "params": params}]).feed()
+
+
+@pytest.mark.parametrize(
+    ("before", "left", "params"),
+    [
+        ({"nvl": "l1 s/d", "hgx": "l2 s"}, {"nvl": "l1 s/d"}, {}),
+        ({"deep": "l1 s", "flat": "l2"}, {"deep": "l1 s"}, {}),
+        ({"deep": "l1 s", "flat": "l2"}, {"flat": "l2"}, {"padTiers": True}),
+        ({"cabled": "l1/d1", "nvl": "/d2"}, {"nvl": "/d2"}, {}),
+        ({"nvl": "l1/d"}, {}, {}),
+    ],
+)
+async def test_a_pool_scaled_to_zero_changes_no_level_and_no_other_pools_label(cluster, clients, before, left, params):
+    cluster.apply(outside_file("crds/kueue.x-k8s.io_topologies.yaml"))
+    cluster.create_nodes({name: {} for name in before})
+    sinks, store = [{"engine": "k8s", "params": params}, {"engine": "kueue"}], StateStore()
+    # Each topology goes to a new feed, as after a restart.
+    for topology in (wired(**before), wired(**left)):
+        plans = [
+            await deliver(sink, topology) for sink in wiring(clients, store, provider="test", sinks=sinks).feed().sinks
+        ]
+    assert {patch.node.name for patch in plans[0].changes} == before.keys() - left.keys()
+    assert not plans[1].changes
+
+
+def test_levels_that_no_provider_can_fill_are_refused():
+    engine = linked(None, "kueue", {"levels": [LEAF, "zone"]}).engine
+    engine.check_facets(["fabric"])
+    with pytest.raises(InputError, match=f"no Node will get {LEAF}"):
+        engine.check_facets(["domains"])

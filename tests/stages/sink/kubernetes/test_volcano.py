@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from pipeline.clients.kubernetes.names import name_for
 from pipeline.clients.kubernetes.objects import object_cache
 from pipeline.clients.kubernetes.stream import Scope
+from pipeline.model.topology import Topology
 from stages.sink.engines.volcano import HYPERNODES
 from stages.sink.engines.volcano.forest import build_forest
 from stages.sink.kubernetes.values import label_groups
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink
-from tests.support.kube import deliver, refuse_writes_to, until, wired
+from tests.support.kube import deliver, refuse_writes_to, unanswered, until, wired
 
 CRD = "crds/topology.volcano.sh_hypernodes.yaml"
 
@@ -53,8 +54,54 @@ def test_a_domain_is_a_tier_where_it_nests(nodes, expected):
 def test_tiers_keep_their_numbers_while_the_domains_are_miswired():
     before = build_forest(label_groups(wired(a="l1/d1", b="l1/d1", c="l2/d2", d="l2/d2")), {})
     after = build_forest(label_groups(wired(a="l1/d1", b="l2/d1", c="l1/d2", d="l2/d2")), before.positions)
-    assert outline(after) == {"l1": (2, "a c"), "l2": (2, "b d")}
-    assert after.crossing == ["d1", "d2"]
+    assert {name: tier for name, (tier, _) in outline(after).items() if "/" not in name} == {
+        "d1": 1,
+        "d2": 1,
+        "l1": 2,
+        "l2": 2,
+    }
+    assert after.strays == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        # A tray is cabled to the next rack's leaf.
+        (
+            {"a": "l1 s/d1", "b": "l1 s/d1", "x": "l2 s/d1", "c": "l2 s/d2"},
+            {
+                "d1": (1, "a b"),
+                "d2": (1, "c"),
+                "l2/d1": (1, "x"),
+                "l1": (2, "d1"),
+                "l2": (2, "d2 l2/d1"),
+                "s": (3, "l1 l2"),
+            },
+        ),
+        # Domains span leaves, and a tray has lost its clique.
+        (
+            {"a": "l1 s/d", "b": "l2 s/d", "c": "l2 s/d", "e": "l1 s/d", "f": "l1 s/d", "x": "l2 s"},
+            {"l1": (1, "a e f"), "l2": (1, "b c"), "node/x": (1, "x"), "d": (2, "l1 l2"), "s": (3, "d node/x")},
+        ),
+        # Two trays without a clique must not pass for one domain. A leaf of HGX nodes needs only one filler.
+        (
+            {"a": "l1/d", "x": "l1", "y": "l1", "h1": "l2", "h2": "l2"},
+            {
+                "d": (1, "a"),
+                "node/x": (1, "x"),
+                "node/y": (1, "y"),
+                "l1": (2, "d node/x node/y"),
+                "l2/": (1, "h1 h2"),
+                "l2": (2, "l2/"),
+            },
+        ),
+    ],
+)
+def test_a_stray_node_costs_no_domain_its_hypernode(nodes, expected):
+    assert (
+        outline(build_forest(label_groups(wired(**nodes)), {"accelerator-domain": 1} if "f" in nodes else {}))
+        == expected
+    )
 
 
 PATHS = ["l1 s1 top", "l2 s1 top", "l3 s2 top", "l4 top", "s1 top", "island", ""]
@@ -69,31 +116,53 @@ def test_any_wiring_gives_a_forest_that_holds_every_cabled_node(wiring):
     assert set(parents.values()) <= {1}
     assert all(("Node", name) in parents for name, node in topology.nodes.items() if node.path)
     for hypernode in hypernodes.values():
+        assert hypernode.tier == 1 or all(kind == "HyperNode" for kind, _ in hypernode.members)
         assert hypernode.members
         assert all(hypernodes[name].tier < hypernode.tier for kind, name in hypernode.members if kind == "HyperNode")
 
 
-async def test_no_member_ever_has_two_parents(cluster, clients):
+@given(
+    st.lists(st.tuples(st.sampled_from(PATHS), st.sampled_from(DOMAINS)).filter(any), min_size=1, max_size=6), st.data()
+)
+def test_a_forest_that_is_only_regrouped_equals_one_built_afresh(places, data):
+    def groups(wiring):
+        return label_groups(wired(**{f"n{index}": "/".join(place) for index, place in enumerate(wiring)}))
+
+    before = build_forest(groups(places * 2), {})
+    moved = groups(places + data.draw(st.lists(st.sampled_from(places), max_size=6)))
+    if after := before.regrouped(moved):
+        assert after.hypernodes == build_forest(moved, before.positions).hypernodes
+
+
+async def test_no_hypernode_ever_has_two_parents_or_is_deleted_while_listed(cluster, clients):
     cluster.apply(outside_file(CRD))
-    sink, most = make_sink("volcano", clients=clients), []
+    sink, faults, deleted = make_sink("volcano", clients=clients), [], []
     # A cache of its own sees the server's order of events, and none of the sink's replies.
     cache = await object_cache(clients, Scope(HYPERNODES, "topocast/sink"))
     await cache.filled()
 
-    def count_parents(old, new):
-        most.append(max(Counter(members(found.spec for found in cache.items.values())).values(), default=0))
+    def inspect(old, new):
+        listed = Counter(members(found.spec for found in cache.items.values()))
+        faults.extend(
+            name for name, n in listed.items() if name.startswith("topocast") and (n > 1 or name not in cache.items)
+        )
+        deleted.extend([] if new else [old.annotations["topocast/name"]])
 
-    with cache.subscribed(count_parents):
+    with cache.subscribed(inspect):
         for topology in (
             wired(a="l1 s1", b="l1 s1", c="l2 s2", d="l2 s2", e="l3 s2"),
             wired(a="l1 s1", b="l2 s2", c="l1 s1", d="l2 s2", e="l3 s1"),
             wired(a="l2 s2", b="l1 s1", c="l2 s2", d="l1 s1", e="l4 s1"),
+            wired(a="l2 s1 top", b="l1 s2 top", c="l3 s3 top"),
+            wired(a="l2 s2 top", b="l1 s1 top", c="l3 s3 top"),
+            wired(a="l2 s2 top/d1", b="l1 s1 top/d2"),
+            wired(a="l2 s2 top", b="l1 s2 top"),
             wired(a="s2 l2", b="l1", last="l1"),
         ):
             await deliver(sink, topology)
             assert not (await deliver(sink, topology)).changes
         await until(lambda: len(cache.items) == 3 and "last" in members(found.spec for found in cache.items.values()))
-    assert max(most) == 1
+    assert (faults, "l1" in deleted, "s3" in deleted) == ([], False, True)
     assert live(cluster) == {"s2": ["a"], "l2": [name_for("topocast-switch", "s2")], "l1": ["b", "last"]}
 
 
@@ -119,3 +188,46 @@ async def test_an_older_volcano_and_other_peoples_hypernodes_are_left_in_peace(c
     assert not plan.changes
     assert plan.warnings[0].endswith("remove: theirs")
     assert cluster.find(HYPERNODES.path("theirs"))["spec"] == spec
+
+
+async def test_a_hypernode_that_someone_elses_lists_is_not_deleted(cluster, clients):
+    cluster.apply(outside_file(CRD))
+    sink, leaf = make_sink("volcano", clients=clients), name_for("topocast-switch", "l1")
+    await deliver(sink, wired(a="l1", b="l2"))
+    spec = {"tier": 2, "members": [{"type": "HyperNode", "selector": {"exactMatch": {"name": leaf}}}]}
+    cluster.apply(
+        {"apiVersion": HYPERNODES.api_version, "kind": "HyperNode", "metadata": {"name": "theirs"}, "spec": spec}
+    )
+    cache = await object_cache(clients, Scope(HYPERNODES))
+    await until(lambda: "theirs" in cache.items)
+    assert (await deliver(sink, wired(b="l2"))).warnings[0].endswith(f"stop listing them: {leaf}")
+    cluster.request("DELETE", HYPERNODES.path("theirs"))
+    await until(lambda: "theirs" not in cache.items)
+    await deliver(sink, wired(b="l2"))
+    assert live(cluster) == {"l2": ["b"]}
+
+
+async def test_a_long_name_costs_only_its_node_and_an_empty_topology_leaves_nothing(cluster, clients):
+    cluster.apply(outside_file(CRD))
+    sink = make_sink("volcano", clients=clients)
+    plan = await deliver(sink, wired(**{"a": "l", "n" * 64: "l"}))
+    assert (live(cluster), "n" * 64 in plan.warnings[0]) == ({"l": ["a"]}, True)
+    await deliver(sink, Topology())
+    assert not live(cluster)
+
+
+@pytest.mark.parametrize(
+    ("facet", "known", "expected"),
+    [
+        ("fabric", {"a": "/d1", "b": "old/d2", "c": "/d2"}, {"a": "l s/d1", "b": "l s/d2", "c": "l s/d2"}),
+        ("domains", {"a": "m s", "b": "m s/old", "c": "l s"}, {"a": "m s/d1", "b": "m s/d1", "c": "l s/d2"}),
+    ],
+)
+async def test_an_unknown_facet_stays_as_it_is_while_the_other_changes(cluster, clients, facet, known, expected):
+    cluster.apply(outside_file(CRD))
+    await deliver(make_sink("volcano", clients=clients), wired(a="l s/d1", b="l s/d1", c="l s/d2"))
+    sink = make_sink("volcano", clients=clients)
+    plan = await deliver(sink, unanswered(facet, wired(**known)))
+    assert plan.changes
+    assert f"waiting for the {facet}" in plan.pending
+    assert not (await deliver(sink, wired(**expected))).changes
