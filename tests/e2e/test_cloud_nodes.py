@@ -77,7 +77,7 @@ async def test_presets(cluster, clients):
     cluster.create_nodes(nodes)
     found = {preset: await discover(clients, "kubernetes", {"preset": preset}) for preset in PRESETS}
     assert {preset: (findings.fabric.paths, findings.domains.domains) for preset, findings in found.items()} == {
-        "eks": ({"p5": ("nn-3", "nn-2", "nn-1"), "p6": ("nn-4", "nn-3", "nn-2", "nn-1")}, {"p6": "u"}),
+        "eks": ({"p5": ("nn-3", "nn-2", "nn-1"), "p6": ("nn-4", "nn-3", "nn-2", "nn-1")}, {"a4": "c.1", "p6": "u"}),
         "gke": (dict.fromkeys(("a4", "a4x"), ("subblock", "block", "cluster")), {"a4x": "subblock"}),
         "oke": ({"bm": ("local_block", "network_block", "hpc_island")}, {"bm": "g"}),
         "nebius": ({"vm": ("tier-1", "tier-2", "gpu-cluster-id")}, {"vm": "tier-0"}),
