@@ -27,17 +27,29 @@ CAPTURE += "".join(
 )
 
 
+def is_green(server):
+    def check():
+        assert server.status()["attention"] == []
+        return True
+
+    return eventually(check)
+
+
 @pytest.fixture
 def run_server(cluster, serve):
-    """Starts a release's server. Whatever the test has it do, no ServiceAccount may be refused anything."""
-    users = []
+    """Starts a release's server. Whatever the test has it do, it must end green, and no account may be refused."""
+    users, servers = [], []
 
     def start(release):
         user, env = release.identity(cluster)
         users.append(user)
-        return serve(release.config() | {"http": {}}, env)
+        servers.append(serve(release.config() | {"http": {}}, env))
+        return servers[-1]
 
     yield start
+    for server in servers:
+        if server.process.poll() is None:
+            is_green(server)
     # A test that skips has started none.
     assert not users or cluster.audit(user=tuple(users))
     assert cluster.audit(user=None, code=403) == []
@@ -167,6 +179,7 @@ def test_dra_with_slinky(cluster, run_server):
     eventually(lambda: blocks() == ["gpu-[0-1]", "gpu-[2-3]"])
     cluster.patch_node("worker-1", {CLIQUE: "b.0"})
     eventually(lambda: "gpu-[1-3]" in blocks())
+    assert is_green(server)
     server.stop()
 
     Release.install("topograph-dra-slinky.yaml")

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 from heapq import nsmallest
+from shlex import quote
 from typing import Any
 
 import anyio
@@ -23,7 +24,8 @@ from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
 from pipeline.text import one_line
 from topocast import __version__
-from topocast.reports.attention import PASSING_KINDS, Attention
+from topocast.config.loading import DEFAULT_PATHS
+from topocast.reports.attention import PASSING_KINDS, SERVER, Attention
 from topocast.service.kubernetes_events import Event, Subject, record, timestamp
 from topocast.service.kubernetes_news import News
 from topocast.service.service import Service
@@ -101,7 +103,9 @@ class _Publisher:
         return await object_cache(clients, Scope(maps, fields=f"metadata.name={self._name}"))
 
     def _attention(self, namespace: str) -> list[Attention]:
-        return [replace(one, command=in_pod(one.command, namespace, self._pod)) for one in self._service.attention()]
+        path = self._service.config.path.absolute()
+        entries = self._service.attention("" if path == DEFAULT_PATHS[0] else f"-c {quote(str(path))}")
+        return [replace(entry, command=in_pod(entry.command, namespace, self._pod)) for entry in entries]
 
 
 def in_pod(command: str, namespace: str, pod: str) -> str:
@@ -161,7 +165,7 @@ def _health(health: Health) -> dict[str, Any]:
 
 
 def _cut(message: str) -> str:
-    text = one_line(redact(message))
+    text = one_line(redact(message)).replace(f" {SERVER}", "")
     return text if len(text) <= MAX_MESSAGE else f"{text[:MAX_MESSAGE]}..."
 
 
