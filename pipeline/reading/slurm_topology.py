@@ -12,7 +12,6 @@ from pipeline.reading.params import convert
 from pipeline.text import quoted
 
 _NOTE = re.compile(r"#\s*([^\s=]+)=(.*)").match
-_CONTINUATION = re.compile(r"(?m)^([^#\n]*)\\[ \t\r]*\n")
 _FIELD = re.compile(r'\s*([A-Za-z]+)\s*=\s*(?:"([^"]+)"(?!\S)|([^\s"]\S*))\s*').match
 _KEYS = {"switchname": {"switches", "nodes", "linkspeed"}, "blockname": {"nodes"}, "blocksizes": set[str]()}
 
@@ -63,7 +62,11 @@ def read_sections(text: str, *, is_yaml: bool, cached: Wrapper = lambda function
 
 def _read_conf(text: str, read_line: Callable[[str], tuple[str, Any]]) -> Section:
     section = Section("default")
-    for kind, value in map(read_line, (_CONTINUATION.sub(r"\1", text) if "\\" in text else text).split("\n")):
+    for number, line in enumerate(_joined_lines(text), 1):
+        try:
+            kind, value = read_line(line)
+        except InputError as error:
+            raise InputError(f"line {number}: {error}") from error
         if kind == "switchname":
             section.switches.append(value)
         elif kind == "blockname":
@@ -75,18 +78,29 @@ def _read_conf(text: str, read_line: Callable[[str], tuple[str, Any]]) -> Sectio
     return section
 
 
+def _joined_lines(text: str) -> list[str]:
+    """A line that ends in a backslash takes in the next, which is left blank so that the numbers stay true."""
+    lines = text.split("\n")
+    for number in reversed(range(len(lines) - 1)) if "\\" in text else ():
+        if (line := lines[number].rstrip()).endswith("\\") and "#" not in line:
+            lines[number : number + 2] = line[:-1] + lines[number + 1], ""
+    return lines
+
+
 def _read_line(line: str) -> tuple[str, Any]:
     if note := _NOTE(line):
         return "note", (note[1], note[2].strip())
     if not (words := line.partition("#")[0].strip()):
         return "", None
+    if words[:8].lower().rstrip() == "include":
+        raise InputError(f"{quoted(words)} is not followed here; put that file's lines in its place")
     fields: dict[str, str] = {}
     position = 0
     while (field := _FIELD(words, position)) and (key := field[1].lower()) not in fields:
         fields[key], position = field[2] or field[3], field.end()
     kind = next(iter(fields), "")
     if position < len(words) or kind not in _KEYS or fields.keys() - _KEYS[kind] != {kind}:
-        raise InputError(f"the line {quoted(line.strip())} cannot be parsed")
+        raise InputError(f"{quoted(line.strip())} cannot be parsed")
     if kind == "blocksizes":
         return kind, convert(fields[kind].split(","), list[int], "BlockSizes")
     return kind, Unit(fields[kind], fields.get("nodes"), fields.get("switches"))
@@ -103,7 +117,7 @@ def _read_usual_yaml(text: str, read_unit: Callable[[str], Unit | None]) -> list
         switches, blocks = ([], units) if sizes else (units, [])
         sections.append(Section(_unquoted(item["name"]), switches, blocks, sizes, not units, item["default"] == "true"))
         position = item.end()
-    return sections if position == len(text) else None
+    return sections if all(line.startswith("#") for line in text[position:].splitlines()) else None
 
 
 def _read_usual_unit(text: str) -> Unit | None:
@@ -125,7 +139,7 @@ def _read_item(item: dict[str, Any]) -> Section:
         _read_units(block.get("blocks", []), "block"),
         convert(block.get("block_sizes", []), list[int], "block_sizes"),
         flat="flat" in item,
-        cluster_default=item.get("cluster_default") is True,
+        cluster_default=convert(item.get("cluster_default") or False, bool, "cluster_default"),
     )
 
 

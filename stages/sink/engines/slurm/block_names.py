@@ -1,6 +1,7 @@
 """Names blocks after their nodes."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -10,7 +11,8 @@ from msgspec.structs import replace
 from pipeline.errors import InputError
 from pipeline.reading.params import Params
 from pipeline.text import quoted
-from stages.sink.engines.slurm.layout import Block
+from stages.sink.engines.slurm.cache import RenderCache
+from stages.sink.engines.slurm.layout import Block, Hosts
 from stages.sink.engines.slurm.names import MAX_LONG_NAME_LENGTH, safe_names
 
 _REFERENCE = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))", re.ASCII)
@@ -40,6 +42,35 @@ class BlockName(Params, frozen=True):
         wanted = [self._name_of(block, pattern) if block.nodes else "" for block in blocks]
         names = safe_names({name: name for name in wanted if name}, MAX_LONG_NAME_LENGTH)
         return [replace(block, name=names[name]) if name else block for block, name in zip(blocks, wanted, strict=True)]
+
+    def rename_leniently(self, blocks: Sequence[Block], cache: RenderCache) -> tuple[list[Block], list[str]]:
+        """Each block takes the name that most of its nodes give, unless a fuller block has it.
+
+        Also returns the nodes that do not give their block's name.
+        """
+        commonest, pattern = cache(BlockName._commonest_name), cache(BlockName._pattern)(self)
+        found = [commonest(self, block.nodes, pattern) for block in blocks]
+        positions: dict[str, int] = {}
+        for position in sorted(range(len(blocks)), key=lambda at: len(found[at][1]) - len(blocks[at].nodes)):
+            if name := found[position][0]:
+                positions.setdefault(name, position)
+        safe = safe_names({name: name for name in positions}, MAX_LONG_NAME_LENGTH)
+        taken, renamed, others = set(safe.values()), [], list[str]()
+        for position, (block, (name, odd)) in enumerate(zip(blocks, found, strict=True)):
+            is_named = positions.get(name) == position
+            others += odd if is_named else block.nodes
+            renamed.append(replace(block, name=safe[name] if is_named else "" if block.name in taken else block.name))
+        return renamed, others
+
+    def _commonest_name(self, nodes: Hosts, pattern: Any) -> tuple[str, list[str]]:
+        """And the nodes that give another, or none."""
+        names = {
+            node: self._filled((found.group(0), *found.groups()), pattern.groupindex)
+            for node in nodes
+            if (found := pattern.search(node))
+        }
+        name = next((name for name, _ in Counter(names.values()).most_common() if name), "")
+        return name, [node for node in nodes if names.get(node) != name]
 
     def _name_of(self, block: Block, pattern: Any) -> str:
         by_groups: dict[tuple[str | None, ...], str] = {}

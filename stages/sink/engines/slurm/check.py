@@ -3,11 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.model.hostlist import count, expand
 from pipeline.reading.slurm_topology import Section, Unit, read_sections
 from pipeline.text import quoted
+from stages.sink.engines.slurm.cache import NO_CACHE, RenderCache
 from stages.sink.engines.slurm.version import BLOCK_SIZES_SINCE, SHORT_UNITS_SINCE, YAML_SINCE, Version
 
 _WORD = r"""[^\s,\[\]{}#:="'\\]++"""
@@ -18,15 +22,15 @@ _is_hostlist = re.compile(rf"{_ITEM}(?:,{_ITEM})*+").fullmatch
 _RANGES = re.compile(r"[\[,]([0-9]++)-([0-9]++)(?=[0-9,-]*+\])").findall
 
 
-def why_fatal(text: str, version: Version, *, is_yaml: bool) -> str | None:
+def why_fatal(text: str, version: Version, *, is_yaml: bool, cache: RenderCache = NO_CACHE) -> str | None:
     """Why that release of slurmctld would not load `text`; `None` if it would."""
     try:
         _require(not is_yaml or version >= YAML_SINCE, "it does not read topology.yaml")
-        sections = read_sections(text, is_yaml=is_yaml)
+        sections = read_sections(text, is_yaml=is_yaml, cached=cache)
         _require(sections, "there is no topology")
         _check_names(section.name for section in sections)
         for section in sections:
-            _check_section(section, version, is_yaml=is_yaml)
+            _check_section(section, version, cache, is_yaml=is_yaml)
     except InputError as error:
         return str(error)
     return None
@@ -43,30 +47,37 @@ def _check_names(names: Iterable[str]) -> None:
             raise InputError(f"the name {quoted(name)} is {'used twice' if uses > 1 else 'not one word'}")
 
 
-def _check_section(section: Section, version: Version, *, is_yaml: bool) -> None:
+def _check_section(section: Section, version: Version, cache: RenderCache, *, is_yaml: bool) -> None:
     kinds = sum(map(bool, (section.switches, section.blocks, section.flat)))
     _require(kinds == 1, f"topology {section.name} must have either switches or blocks")
     units = section.switches or section.blocks
-    _check_names(unit.name for unit in units)
+    names = tuple([unit.name for unit in units])
+    cache(_check_names)(names)
+    check_lists = cache(_check_lists)
     for unit in units:
-        for names in (unit.nodes, unit.children):
-            if names is not None and not _is_sound(names):
-                raise InputError(f"{unit.name} has the malformed host list {quoted(names)}")
-        if version < SHORT_UNITS_SINCE and not (unit.nodes or unit.children):
-            raise InputError(f"{unit.name} is empty")
+        check_lists(unit)
+    if version < SHORT_UNITS_SINCE:
+        for unit in units:
+            _require(unit.nodes or unit.children, f"{unit.name} is empty")
     if section.switches:
-        _require(is_yaml or all(len(unit.name) <= 64 for unit in units), "a switch name has over 64 characters")
-        _check_tree(units)
+        _require(is_yaml or max(map(len, names)) <= 64, "a switch name has over 64 characters")
+        cache(_check_tree)(names, tuple([unit for unit in units if unit.children]))
     elif section.blocks:
         _check_blocks(section, version)
+
+
+def _check_lists(unit: Unit) -> None:
+    for names in (unit.nodes, unit.children):
+        if names is not None and not _is_sound(names):
+            raise InputError(f"{unit.name} has the malformed host list {quoted(names)}")
 
 
 def _is_sound(names: str) -> bool:
     return bool(_is_hostlist(names)) and all(0 <= int(last) - int(first) < 65_536 for first, last in _RANGES(names))
 
 
-def _check_tree(switches: Sequence[Unit]) -> None:
-    parents: dict[str, list[str]] = {switch.name: [] for switch in switches}
+def _check_tree(names: Sequence[str], switches: Sequence[Unit]) -> None:
+    parents: dict[str, list[str]] = {name: [] for name in names}
     waiting: Counter[str] = Counter()
     for switch in switches:
         if switch.children:
@@ -96,3 +107,16 @@ def _check_blocks(section: Section, version: Version) -> None:
     if version < SHORT_UNITS_SINCE:
         for name, size in counts:
             _require(size >= base, f"block {name} has {size} nodes, fewer than the base size of {base}")
+
+
+def says_the_same(old: bytes, new: bytes, *, is_yaml: bool, cache: RenderCache) -> bool:
+    """Whether two files differ only in what Slurm ignores: comments, and the order of a tree's lines."""
+
+    def meaning(content: bytes) -> list[Section]:
+        sections = read_sections(content.decode(), is_yaml=is_yaml, cached=cache)
+        return [replace(one, switches=sorted(one.switches, key=attrgetter("name")), notes={}) for one in sections]
+
+    try:
+        return meaning(old) == meaning(new)
+    except (InputError, UnicodeError):
+        return False

@@ -8,11 +8,14 @@ from msgspec.structs import replace
 # What Slurm calls the one topology of a topology.conf.
 DEFAULT_TOPOLOGY = "default"
 
+# Sorted names.
+Hosts = tuple[str, ...]
+
 
 class Switch(Struct, frozen=True, gc=False):
     name: str
-    children: Sequence[str] = ()
-    nodes: Sequence[str] = ()
+    children: tuple[str, ...] = ()
+    nodes: Hosts = ()
     # The provider's ID, where that is not the name.
     renamed_from: str = ""
 
@@ -36,7 +39,7 @@ class Tree(Struct, frozen=True):
 
 class Block(Struct, frozen=True, gc=False):
     name: str = ""
-    nodes: Sequence[str] = ()
+    nodes: Hosts = ()
     domain: str = ""
     # The sub-domain, or else the domain. A filler has none.
     group: str = ""

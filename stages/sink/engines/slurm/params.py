@@ -1,6 +1,6 @@
 """The parameters that decide a Slurm topology file's text. `slurm` and `slinky` share them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.reading.params import Params
 from pipeline.text import quoted
 from stages.sink.engines.slurm.block_names import BlockName
-from stages.sink.engines.slurm.blocks import MAX_LEVELS
+from stages.sink.engines.slurm.blocks import MAX_LEVELS, require_bounded
 from stages.sink.engines.slurm.layout import DEFAULT_TOPOLOGY
 from stages.sink.engines.slurm.names import MAX_NAME_LENGTH, is_safe
 from stages.sink.engines.slurm.version import BLOCK_SIZES_SINCE, YAML_SINCE, Version, parse_version, release
@@ -59,7 +59,7 @@ class LayoutParams(FileParams, frozen=True, kw_only=True):
     plugin: str = ""
     block_sizes: BlockSizes = ()
     block_name: BlockName | None = None
-    stable_blocks: bool = False
+    stable_blocks: bool | None = None
     topologies: Mapping[str, TopologyParams] = {}
     slurm_version: str = ""
 
@@ -72,6 +72,9 @@ class LayoutParams(FileParams, frozen=True, kw_only=True):
         _check_topologies(self.topologies)
         if self.listed_nodes() > MAX_LISTED_NODES:
             raise InputError(f"topologies: the lists expand to too many hosts; the limit is {MAX_LISTED_NODES:,}")
+        require_bounded(
+            sum(sizes[-1] // sizes[0] for entry in self.topologies.values() if (sizes := entry.block_sizes))
+        )
         if self.slurm_version:
             if not (version := parse_version(self.slurm_version)):
                 raise InputError(f"slurmVersion: expected a release such as 24.11, got {quoted(self.slurm_version)}")
@@ -85,16 +88,27 @@ class LayoutParams(FileParams, frozen=True, kw_only=True):
         if self.plugin == BLOCK and version < BLOCK_SIZES_SINCE:
             raise InputError(f"{BLOCK} needs {release(BLOCK_SIZES_SINCE)}, and this is {release(version)}; use {TREE}")
 
-    def block_topologies(self, *, stable: bool = False) -> list[str]:
-        """The names of those with the block plugin; with `stable`, only those that keep their numbering."""
+    def block_topologies(self) -> list[str]:
+        """The names of those with the block plugin."""
         if not self.topologies:
-            return [DEFAULT_TOPOLOGY] if self.plugin == BLOCK and (self.stable_blocks or not stable) else []
-        return [
-            name
-            for name, entry in self.topologies.items()
-            if entry.plugin == BLOCK
-            and (not stable or (self.stable_blocks if entry.stable_blocks is None else entry.stable_blocks))
-        ]
+            return [DEFAULT_TOPOLOGY] if self.plugin == BLOCK else []
+        return [name for name, entry in self.topologies.items() if entry.plugin == BLOCK]
+
+    def is_stable(self, entry: "LayoutParams | TopologyParams", *, unattended: bool) -> bool:
+        return next(value for value in (entry.stable_blocks, self.stable_blocks, unattended) if value is not None)
+
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        needed = self.needed_facets()
+        if DOMAINS in needed and DOMAINS not in offered:
+            raise InputError(
+                f"{BLOCK} needs accelerator domains, and no provider here can find any; "
+                f"add a source of domains, or use {TREE}"
+            )
+        # In topology.yaml a tree with no switches is written as flat.
+        if FABRIC in needed and FABRIC not in offered and not self.topologies:
+            raise InputError(
+                f"{TREE} needs switches, and no provider here can find any; add one that can, or use {BLOCK}"
+            )
 
     def needed_facets(self) -> list[FacetName]:
         plugins = {entry.plugin for entry in self.topologies.values()} or {self.plugin or TREE}

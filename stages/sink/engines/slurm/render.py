@@ -1,58 +1,31 @@
 """From the topology to a file's checked text. Pure, and shared by `slurm` and `slinky`."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
 
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct
 
 from pipeline.errors import InputError, TopocastError
-from pipeline.model.hostlist import expand
-from pipeline.model.topology import Node, Topology
+from pipeline.model.hostlist import compress, expand
+from pipeline.model.topology import Place, Topology, is_host_name
 from pipeline.text import some
-from stages.sink.engines.slurm.blocks import (
-    doubling_sizes,
-    fabric_ranks,
-    fixed_size_blocks,
-    hosts_by_domain,
-    inferred_sizes,
-)
-from stages.sink.engines.slurm.cache import RenderCache
+from stages.sink.engines.slurm.adopted_tree import adopt_tree, joined, updated
+from stages.sink.engines.slurm.adoption import ExistingFile, read_existing
+from stages.sink.engines.slurm.block_layout import BlockLayout, Cluster
+from stages.sink.engines.slurm.blocks import require_bounded
 from stages.sink.engines.slurm.check import why_fatal
-from stages.sink.engines.slurm.layout import DEFAULT_TOPOLOGY, Block, Blocks, Entry, Layout, Tree
-from stages.sink.engines.slurm.names import MAX_LONG_NAME_LENGTH
-from stages.sink.engines.slurm.old_slurm import without_short_blocks
-from stages.sink.engines.slurm.params import BLOCK, FLAT, LayoutParams, TopologyParams
-from stages.sink.engines.slurm.stable import Numbering, Rearrangement, name_the_rest, numbering_in, numbering_of
-from stages.sink.engines.slurm.text import spell
-from stages.sink.engines.slurm.tree import build_tree
-from stages.sink.engines.slurm.version import NEWEST, SHORT_UNITS_SINCE, Version, release
-
-
-class Site(Struct, frozen=True, kw_only=True):
-    """What an engine has found out about the Slurm that it writes for."""
-
-    version: Version = NEWEST
-    # The nodes of each entry of `topologies` that does not list its own.
-    members: Mapping[str, Sequence[str]] = {}
-    # For `stableBlocks`: the numbering remembered for each topology, and failing that the file as it is.
-    numbering: Mapping[str, Numbering] = {}
-    existing: bytes | None = None
-    # Whether to leave the nodes out of the text.
-    skeleton: bool = False
-    # Whether this is a configured sink, which gets the rules that keep jobs safe in place of Topograph's bytes.
-    unattended: bool = False
-    # Every node that Slurm has, with its partitions parted by commas. `None` if that is not known.
-    slurm_nodes: Mapping[str, str] | None = None
-    # The nodes that take no jobs now.
-    drained: frozenset[str] = frozenset()
-    # The machines that decide sizes and order, where Slurm's nodes are only some of them.
-    machines: Topology | None = None
-    # Whether nodes name their own block, so that a block which has been written must never vanish.
-    dynamic_nodes: bool = False
-    cache: RenderCache = field(default_factory=RenderCache)
+from stages.sink.engines.slurm.domains import Places, domains_of
+from stages.sink.engines.slurm.inputs import Remarks
+from stages.sink.engines.slurm.inputs import Site as Site
+from stages.sink.engines.slurm.layout import DEFAULT_TOPOLOGY, Blocks, Entry, Hosts, Layout, Tree
+from stages.sink.engines.slurm.names import MAX_LONG_NAME_LENGTH, MAX_NAME_LENGTH
+from stages.sink.engines.slurm.numbering import AdoptedTree, Numbering
+from stages.sink.engines.slurm.params import BLOCK, FLAT, MAX_LISTED_NODES, LayoutParams, TopologyParams
+from stages.sink.engines.slurm.strays import with_strays
+from stages.sink.engines.slurm.text import kept_comment, spell
+from stages.sink.engines.slurm.tree import Leaves, build_tree, leaves_of
+from stages.sink.engines.slurm.version import release
 
 
 class Rendered(Struct, frozen=True):
@@ -66,128 +39,177 @@ class Rendered(Struct, frozen=True):
 
 def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
     params.require(site.version)
+    site.cache.count_render()
     draft = _Draft(topology, params, site)
     layout = draft.layout()
-    text = spell(layout.skeleton() if site.skeleton else layout)
+    text = spell(layout.skeleton(), site.cache) if site.skeleton else spell(layout, site.cache) + draft.kept_comment()
     # Guarantee 6: the text is checked apart from the code that wrote it.
-    if fault := why_fatal(text, site.version, is_yaml=layout.is_yaml):
+    if fault := why_fatal(text, site.version, is_yaml=layout.is_yaml, cache=site.cache):
         raise TopocastError(f"{release(site.version)} could not load the output, as {fault}", transient=False)
-    return Rendered(text, layout, draft.numbering, draft.warnings)
+    return Rendered(text, layout, draft.numbering, draft.remarks.warnings, draft.remarks.attention)
 
 
 class _Draft:
     def __init__(self, topology: Topology, params: LayoutParams, site: Site) -> None:
         self._topology, self._params, self._site = topology, params, site
-        self._stable = set(params.block_topologies(stable=True))
-        self._numbered: Callable[[int], str] = ("block{}" if params.topologies else "block{:03}").format
         self.numbering: dict[str, Numbering] = {}
-        self.warnings: list[str] = []
+        self.remarks = Remarks()
 
     def layout(self) -> Layout:
-        params, nodes = self._params, self._topology.nodes
-        if params.block_topologies() and not any(node.domain for node in nodes.values()):
+        params, topology = self._params, self._topology
+        places = topology.places
+        if params.block_topologies() and not any(place.domain for place in places):
             raise InputError(f"{BLOCK} was asked for, but the topology has no accelerator domains; use topology/tree")
         if params.topologies:
             return Layout(self._entries(), is_yaml=True)
         if params.plugin == BLOCK:
-            return Layout([Entry(DEFAULT_TOPOLOGY, self._blocks(DEFAULT_TOPOLOGY, params, nodes))])
+            return Layout([Entry(DEFAULT_TOPOLOGY, self._blocks(DEFAULT_TOPOLOGY, params, places, None))])
         # A tree of nothing but `no-topology` is an answer, but must not replace a file.
-        pathless = self._topology.pathless()
-        if not any(node.path for node in nodes.values()) and (params.topology_config_path or not pathless):
+        if not any(place.path for place in places) and (params.topology_config_path or not self._pathless):
             raise InputError(f"topology/tree needs switches, and the provider found none; use {BLOCK}")
-        tree = build_tree(nodes, pathless, self._topology.switch_names)
-        return Layout([Entry(DEFAULT_TOPOLOGY, tree)])
+        return Layout([Entry(DEFAULT_TOPOLOGY, self._tree(DEFAULT_TOPOLOGY, places, None))])
+
+    def kept_comment(self) -> str:
+        lists = [block.hosts for one in self.numbering.values() for block in one.kept]
+        lists += [hosts for one in self.numbering.values() if one.tree for hosts in one.tree.kept.values()]
+        return self._site.cache(kept_comment)(*lists)
 
     def _entries(self) -> list[Entry]:
         topologies = self._params.topologies
         shaped = [name for name, entry in topologies.items() if entry.plugin != FLAT]
         if shaped and not any(topologies[name].nodes or self._site.members.get(name) for name in shaped):
             raise InputError(f"topologies: {some(shaped)} found no nodes; check each one's partition or selector")
-        entries = []
+        if self._params.listed_nodes() + sum(map(len, self._site.members.values())) > MAX_LISTED_NODES:
+            raise InputError(f"topologies: together they list too many nodes; the limit is {MAX_LISTED_NODES:,}")
+        entries, units = [], 0
         for name, entry in sorted(topologies.items()):
             shape = None if entry.plugin == FLAT else self._shape(name, entry)
-            if not shape and entry.plugin != FLAT:
+            if shape:
+                require_bounded(units := units + len(shape.switches if isinstance(shape, Tree) else shape.blocks))
+            elif entry.plugin != FLAT:
                 needed = "domain" if entry.plugin == BLOCK else "switch"
-                self.warnings.append(f"topology {name} is written as flat, as it has no node with a known {needed}")
+                self.remarks.warnings.append(
+                    f"topology {name} is written as flat, as it has no node with a known {needed}"
+                )
             entries.append(Entry(name, shape, entry.cluster_default))
         return entries
 
     def _shape(self, name: str, entry: TopologyParams) -> Tree | Blocks | None:
-        members, known = expand(entry.nodes) or self._site.members.get(name, ()), self._topology.nodes
-        nodes = {member: known[member] for member in members if member in known}
+        members = self._site.cache(_hosts_in)(entry.nodes) or frozenset(self._site.members.get(name, ()))
+        places = self._places_of(members)
         if entry.plugin == BLOCK:
-            return self._blocks(name, entry, nodes)
-        tree = build_tree(nodes, sorted(self._pathless.intersection(members)), {}, MAX_LONG_NAME_LENGTH)
+            return self._blocks(name, entry, places, members)
+        tree = self._tree(name, places, members)
         return tree if tree.switches else None
 
-    def _blocks(self, name: str, chosen: LayoutParams | TopologyParams, nodes: Mapping[str, Node]) -> Blocks | None:
-        before = self._numbering_before(name, chosen.block_sizes)
-        if not (domains := hosts_by_domain(nodes)):
-            if before:
-                self.numbering[name] = before
-            return None
-        sizes = list(chosen.block_sizes) or inferred_sizes(domains, nodes)
-        blocks = self._fresh_blocks(domains, nodes, sizes, stable=name in self._stable)
-        if before:
-            blocks = name_the_rest(Rearrangement(blocks, before, nodes, sizes).blocks(), self._numbered)
-            self._warn_of_splits(blocks)
-        if chosen.block_name:
-            blocks = chosen.block_name.rename(blocks)
-            blocks = name_the_rest(blocks, self._numbered) if before else blocks
-            if (commonest := Counter(block.name for block in blocks).most_common(1)[0])[1] > 1:
-                raise InputError(f"blockName: two blocks would both be called {commonest[0]}; each needs its own name")
-        if name in self._stable:
-            self.numbering[name] = numbering_of(blocks, sizes[0] if sizes else doubling_sizes(blocks)[0], before)
-        return self._fitted(blocks, sizes, explicit_sizes=bool(chosen.block_sizes))
+    def _places_of(self, members: frozenset[str]) -> Places:
+        places, nodes = self._topology.places, self._topology.nodes
+        if len(members) > len(places):
+            return {
+                place: hosts if members.issuperset(hosts) else tuple(filter(members.__contains__, hosts))
+                for place, hosts in places.items()
+                if not members.isdisjoint(hosts)
+            }
+        few: defaultdict[Place, list[str]] = defaultdict(list)
+        for member in sorted(filter(nodes.__contains__, members)):
+            few[nodes[member].place].append(member)
+        return {place: tuple(hosts) for place, hosts in few.items()}
 
-    def _fresh_blocks(
-        self, domains: Mapping[str, Sequence[str]], nodes: Mapping[str, Node], sizes: Sequence[int], *, stable: bool
-    ) -> list[Block]:
-        by_name = sorted(domains)
-        order = by_name if sizes and not stable else sorted(domains, key=self._ranks.__getitem__)
-        if sizes:
-            blocks = fixed_size_blocks({domain: domains[domain] for domain in order}, nodes, sizes)
-            return [replace(block, name=self._numbered(number)) for number, block in enumerate(blocks, 1)]
-        numbers = {domain: number for number, domain in enumerate(order if self._params.topologies else by_name, 1)}
-        return [Block(self._numbered(numbers[domain]), domains[domain], domain, domain) for domain in order]
+    def _tree(self, name: str, places: Places, members: frozenset[str] | None) -> Tree:
+        site, topology = self._site, self._topology
+        leaves, names = leaves_of(places, site.cache), topology.switch_names if members is None else {}
+        strays = self._pathless if members is None else self._pathless & members
+        partitions: Mapping[str, str] = {}
+        if site.unattended:
+            adopted = updated(self._adopted_tree(name, leaves), leaves, topology, site.slurm_nodes)
+            self.numbering[name] = Numbering(0, (), unattended=True, tree=adopted)
+            leaves, names = joined(adopted, leaves, topology, names)
+            partitions = self._partitions(name, members) if leaves else {}
+            if strays or partitions:
+                strays = frozenset(filter(is_host_name, strays.union(partitions).difference(*leaves.values())))
+        if strays:
+            leaves = with_strays(leaves, strays, partitions, names)
+        return build_tree(leaves, names, MAX_NAME_LENGTH if members is None else MAX_LONG_NAME_LENGTH, site.cache)
 
-    def _numbering_before(self, name: str, sizes: Sequence[int]) -> Numbering | None:
-        before = (self._site.numbering.get(name) or self._adopted.get(name)) if name in self._stable else None
-        # Blocks that were cut for another base size are other blocks.
-        recut = before and sizes and before.base not in (0, sizes[0])
-        return None if recut else before
+    def _adopted_tree(self, name: str, leaves: Leaves) -> AdoptedTree:
+        if (remembered := self._site.numbering.get(name)) and remembered.tree:
+            return remembered.tree
+        if section := self._existing.sections.get(name):
+            return adopt_tree(section, self._existing, leaves, self._topology, self._site.slurm_nodes)
+        return AdoptedTree()
 
-    def _fitted(self, blocks: list[Block], sizes: Sequence[int], *, explicit_sizes: bool) -> Blocks:
-        if self._site.version >= SHORT_UNITS_SINCE:
-            return Blocks(blocks, sizes or doubling_sizes(blocks))
-        if not sizes:
-            blocks = [block for block in blocks if block.nodes]
-            return Blocks(blocks, doubling_sizes(blocks))
-        shape, warnings = without_short_blocks(Blocks(blocks, sizes), self._site.version, explicit_sizes=explicit_sizes)
-        self.warnings += warnings
+    def _partitions(self, name: str, members: frozenset[str] | None) -> Mapping[str, str]:
+        """The nodes that Slurm expects in this topology, with their partitions."""
+        known = self._site.slurm_nodes
+        if members is None:
+            return known or {}
+        # Whatever their partitions are, the members of one topology belong together.
+        if known is None:
+            return dict.fromkeys(self._site.members.get(name, ()), " ")
+        return {member: f"{known[member]}, " for member in members if member in known}
+
+    def _blocks(
+        self, name: str, params: LayoutParams | TopologyParams, places: Places, members: frozenset[str] | None
+    ) -> Blocks | None:
+        site, cluster = self._site, self._cluster
+        is_whole = members is None and not site.machines
+        layout = BlockLayout(
+            cluster,
+            params,
+            cluster.machines if is_whole else domains_of(places, site.cache),
+            stable=self._params.is_stable(params, unattended=site.unattended),
+        )
+        layout.recall(name, lambda: self._existing)
+        shape = layout.blocks()
+        if layout.numbering.slots:
+            self.numbering[name] = layout.numbering
+        if shape and site.unattended:
+            self._note_blockless(name, [block.nodes for block in shape.blocks], members)
         return shape
 
-    def _warn_of_splits(self, blocks: Sequence[Block]) -> None:
-        runs = Counter(domain for domain, _ in groupby(block.domain for block in blocks if block.nodes))
-        if split := [domain for domain, count in runs.items() if count > 1]:
-            self.warnings.append(
-                f"these domains outgrew their place, so their blocks are apart: {some(split)}; "
-                "to renumber, run once without stableBlocks"
-            )
+    def _note_blockless(self, name: str, blocks: Sequence[Hosts], members: frozenset[str] | None) -> None:
+        topology, known = self._topology, self._site.slurm_nodes
+        expected: Collection[str]
+        if members is not None:
+            expected = members if known is None else members.intersection(known)
+        elif known is not None:
+            expected = known
+        elif sum(map(len, blocks)) == len(topology.nodes) and not topology.unplaced:
+            return
+        else:
+            expected = (*topology.nodes, *topology.unplaced)
+        if outside := frozenset(expected).difference(*blocks):
+            self.remarks.warnings.append(self._site.cache(_blockless_note)(name, outside))
 
     @cached_property
-    def _ranks(self) -> dict[str, int]:
-        return fabric_ranks(self._topology.nodes)
+    def _cluster(self) -> Cluster:
+        machines = domains_of((self._site.machines or self._topology).places, self._site.cache)
+        return Cluster(self._topology, self._site, machines, self.remarks, is_yaml=bool(self._params.topologies))
 
     @cached_property
     def _pathless(self) -> frozenset[str]:
         return frozenset(self._topology.pathless())
 
     @cached_property
-    def _adopted(self) -> dict[str, Numbering]:
-        existing, is_yaml = self._site.existing, bool(self._params.topologies)
+    def _existing(self) -> ExistingFile:
         try:
-            return numbering_in(existing, is_yaml=is_yaml) if existing else {}
+            return read_existing(self._site.existing or b"", is_yaml=bool(self._params.topologies))
         except InputError as error:
-            self.warnings.append(f"blocks are numbered afresh, as the existing file cannot be read: {error}")
-            return {}
+            self.remarks.warnings.append(
+                f"the topology is numbered afresh, as the existing file cannot be read: {error}"
+            )
+            return ExistingFile()
+
+
+def _hosts_in(hostlists: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(expand(hostlists))
+
+
+def _blockless_note(name: str, hosts: frozenset[str]) -> str:
+    listed = compress(filter(is_host_name, hosts))
+    return (
+        f"these nodes are in no block of topology {name}: {listed if len(listed) <= 200 else some(sorted(hosts))}; "
+        "they run multi-node jobs only when a partition or constraint confines the job to them. To give them a "
+        "topology of their own (Slurm 25.05 or later), put them in a partition, list it under this sink's topologies "
+        "with topology/tree or topology/flat, and set Topology= on that partition"
+    )

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 
 import anyio
@@ -13,11 +14,12 @@ from pipeline.clients.files import read_if_present, replace_file
 from pipeline.clients.slurm import ping, scontrol
 from pipeline.errors import TopocastError
 from pipeline.runtime.state import Memory
+from stages.sink.engines.slurm.numbering import Numbering
 from stages.sink.engines.slurm.site import is_loadable
-from stages.sink.engines.slurm.stable import Numbering
 from stages.sink.engines.slurm.version import NEWEST, Version
 from stages.sink.file_engine import MAX_TARGET_BYTES
 
+COPY_SUFFIX = ".before-topocast"
 PINGS = 5
 _BETWEEN_PINGS = 0.5
 # Well within the five seconds that a shutdown may take.
@@ -43,6 +45,10 @@ class Record(Struct, frozen=True):
     undo: Undo | None = None
     # Wall-clock time, as it must mean the same after a restart.
     reconfigured_at: float = 0.0
+    # Slurm's nodes by their partitions, as they were last seen, in case scontrol does not answer.
+    slurm_nodes: Mapping[str, str] | None = None
+    # Whether this sink has replaced or created the file. From then on, another's text in it is only an edit.
+    has_written: bool = False
 
     @classmethod
     def of(cls, path: Path, memory: Memory) -> "Record":
@@ -53,6 +59,17 @@ class Record(Struct, frozen=True):
         """Seconds until the next reconfigure is allowed. A clock that was set back does not prolong that."""
         elapsed = time.time() - self.reconfigured_at
         return interval - elapsed if 0 <= elapsed < interval else 0.0
+
+
+async def keep_copy(path: Path, content: bytes) -> None:
+    """Save a file that someone else wrote, beside it and never over an earlier copy."""
+    real = real_path(path)
+    for number in count(1):
+        copy = real.with_name(f"{real.name}{COPY_SUFFIX}{f'.{number}' if number > 1 else ''}")
+        if (earlier := await read_if_present(copy, MAX_TARGET_BYTES)) is None:
+            await replace_file(copy, content)
+        if earlier in (None, content):
+            return
 
 
 async def write_and_reconfigure(

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +13,8 @@ from msgspec.structs import replace
 from pipeline.clients.files import read_file
 from pipeline.clients.slurm import has_scontrol, parse_partition, ping, scontrol, show_nodes
 from pipeline.errors import TopocastError
-from pipeline.model.topology import Topology
+from pipeline.model.hostlist import compress, expand
+from pipeline.model.topology import Topology, is_host_name
 from pipeline.supervision import compute
 from pipeline.text import one_line
 from stages.sink.engines.slurm.check import why_fatal
@@ -19,6 +22,72 @@ from stages.sink.engines.slurm.params import LayoutParams
 from stages.sink.engines.slurm.version import Version, parse_version
 
 _MAX_SLURM_CONF_BYTES = 32 << 20
+_INCLUDE = re.compile(rb"(?im)^[ \t]*include[ \t]+([^\s#]+).*$")
+_MAX_INCLUDES = 1_000
+POLL_SECONDS = 10.0
+# On a large or busy controller, at most a twentieth of the time goes to our polls.
+_REST_FACTOR = 19
+
+
+class SlurmNodes:
+    """The nodes that Slurm has, as they were last seen."""
+
+    def __init__(self) -> None:
+        # Each node's partitions. `None` until scontrol has answered.
+        self.partitions: Mapping[str, str] | None = None
+        # The same as host lists by partitions, which is short enough to save.
+        self.saved: Mapping[str, str] | None = None
+        self.drained = frozenset[str]()
+        self.error = ""
+
+    async def refresh(self, saved: Mapping[str, str] | None) -> None:
+        """If scontrol fails, the last list stays, or after a restart the `saved` one."""
+        self.error = ""
+        if not has_scontrol():
+            self.partitions = self.saved = None
+            return
+        try:
+            partitions, self.drained = await _ask_for_nodes()
+        except TopocastError as error:
+            self.error = str(error)
+            if self.partitions is None and saved is not None:
+                self.partitions = {host: names for names, hosts in saved.items() for host in expand(hosts)}
+                self.saved = saved
+            return
+        if partitions != self.partitions:
+            grouped: defaultdict[str, list[str]] = defaultdict(list)
+            for host, names in partitions.items():
+                grouped[names].append(host)
+            self.partitions, self.saved = partitions, {names: compress(hosts) for names, hosts in grouped.items()}
+
+    async def watch(self, is_needed: Callable[[], bool], notify: Callable[[], None]) -> None:
+        took = 0.0
+        while True:
+            await anyio.sleep(max(POLL_SECONDS, took * _REST_FACTOR))
+            started = anyio.current_time()
+            if has_scontrol() and (self.error or is_needed()):
+                with suppress(TopocastError):
+                    if await _ask_for_nodes() != (self.partitions, self.drained) or self.error:
+                        notify()
+            took = min(anyio.current_time() - started, 15)
+
+
+async def _ask_for_nodes() -> tuple[dict[str, str], frozenset[str]]:
+    if not (nodes := await show_nodes()):
+        raise TopocastError("scontrol show nodes lists no node")
+    partitions = {name: node.partitions for name, node in nodes.items() if is_host_name(name)}
+    return partitions, frozenset(name for name, node in nodes.items() if node.unhealthy)
+
+
+async def with_includes(content: bytes, folder: Path) -> bytes:
+    """A topology.conf with the files that it includes. An `Include` that cannot be followed stays as it is."""
+    with suppress(TopocastError):
+        for _ in range(_MAX_INCLUDES):
+            if len(content) > _MAX_SLURM_CONF_BYTES or not (found := _INCLUDE.search(content)):
+                break
+            included = await read_file(folder / os.fsdecode(found[1]), _MAX_SLURM_CONF_BYTES)
+            content = content[: found.start()] + included + content[found.end() :]
+    return content
 
 
 async def installed_version() -> Version | None:

@@ -14,13 +14,16 @@ Shape = tuple[int, int]
 
 
 class Vacancies:
-    """`paths` has, for each position in use so far, the switches above its domain; `None` where that has left."""
+    """`paths` has, for each position in use so far, the switches above its domain; `None` where that has left.
 
-    def __init__(self, paths: Sequence[SwitchPath | None]) -> None:
-        self._paths = list(paths)
+    `awaited` are the positions whose domain may come back.
+    """
+
+    def __init__(self, paths: Sequence[SwitchPath | None], awaited: set[int]) -> None:
+        self._paths, self._awaited = list(paths), awaited
         self._vacant = self._paths.count(None)
         self._last = next((path for path in reversed(paths) if path is not None), ())
-        self._starts: dict[Shape, defaultdict[str, list[int]]] = {}
+        self._starts: dict[Shape, defaultdict[tuple[str, bool], list[int]]] = {}
 
     def shared_with_last(self, path: SwitchPath) -> int:
         return len(set(path) & set(self._last))
@@ -47,16 +50,17 @@ class Vacancies:
         crowded = self._vacant * 2 > len(self._paths)
         for switch in (*path, _ANYWHERE):
             end_is_as_close = switch == _ANYWHERE or switch in self._last
-            while starts[switch] and (crowded or not end_is_as_close):
-                start = starts[switch].pop()
+            candidates = starts[switch, crowded or not end_is_as_close]
+            while candidates:
+                start = candidates.pop()
                 if start >= 0 and self._paths[start : start + shape[0]] == [None] * shape[0]:
                     return start
             if end_is_as_close:
                 break
         return None
 
-    def _starts_for(self, shape: Shape) -> defaultdict[str, list[int]]:
-        """By switch, where a run could start beside a domain under that switch. Some may since have been taken."""
+    def _starts_for(self, shape: Shape) -> defaultdict[tuple[str, bool], list[int]]:
+        """Where a run could start, by a switch above its neighbour and by whether awaited positions may be used."""
         if shape not in self._starts:
             self._starts[shape] = defaultdict(list)
             end = len(self._paths)
@@ -73,5 +77,8 @@ class Vacancies:
     def _offer(self, shape: Shape, path: SwitchPath, *, before: int | None = None, after: int = 0) -> None:
         width, step = shape
         start = after + -after % step if before is None else (before - width) // step * step
+        is_free = self._awaited.isdisjoint(range(start, start + width))
         for switch in (*path, _ANYWHERE):
-            self._starts[shape][switch].append(start)
+            self._starts[shape][switch, True].append(start)
+            if is_free:
+                self._starts[shape][switch, False].append(start)

@@ -35,11 +35,13 @@ async def test_only_a_change_is_written_and_reconfigured(sink, path, scontrol):
     assert scontrol.count("reconfigure") == 1
 
 
-async def test_a_file_that_topograph_wrote_is_left_alone(sink, path):
+async def test_a_file_that_topograph_wrote_is_left_alone(sink, path, scontrol):
     path.write_text(
         f"\n{'#' * 63}\n# Another program's words\n# topology/tree\n{'#' * 63}\nSwitchName=leaf Nodes=n[1-2]\n"
     )
-    assert not (await deliver(sink(), BEFORE)).changes
+    before = path.stat().st_ino
+    await deliver(sink(), BEFORE)
+    assert (path.stat().st_ino, scontrol.count("reconfigure")) == (before, 0)
 
 
 async def test_mode_and_symlink_are_kept_through_a_write_and_a_rollback(sink, path, scontrol):
@@ -148,7 +150,7 @@ async def test_a_failed_write_causes_no_reconfigure(sink, tmp_path, scontrol):
 
 async def test_old_slurm_is_not_given_nodes_that_it_lacks(sink, path, scontrol):
     scontrol.answer("--version", "slurm 24.11.5")
-    scontrol.has_nodes(a1="IDLE", b1="IDLE", b2="DOWN")
-    await deliver(sink(plugin="topology/block"), topology(rack("a[1-2]", "", "a"), rack("b[1-2]", "", "b")))
-    assert list(units(path.read_text()).values()) == [{"a1"}, {"b1", "b2"}]
-    assert path.read_text().endswith("BlockSizes=1,2\n")
+    scontrol.has_nodes(a1="IDLE", a2="IDLE", b1="IDLE", b2="DOWN", b3="IDLE")
+    await deliver(sink(plugin="topology/block"), topology(rack("a[1-3]", "", "a"), rack("b[1-3]", "", "b")))
+    assert list(units(path.read_text()).values()) == [{"a1", "a2"}, {"b1", "b2", "b3"}]
+    assert path.read_text().endswith("BlockSizes=2,4\n")

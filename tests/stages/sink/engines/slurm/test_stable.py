@@ -40,6 +40,10 @@ def owners(blocks):
     return "".join(min(nodes)[0] if nodes else "." for _, nodes in blocks)
 
 
+def unpadded(blocks):
+    return owners(blocks).rstrip(".")
+
+
 def numbered_rack(number, divided):
     path, size = f"leaf{number} spine{number % 3} core", 4 + number % 4
     if not divided:
@@ -83,18 +87,18 @@ async def test_an_emptied_block_waits_for_its_rack_and_a_newcomer_joins_its_neig
     a, b, c, d, e = simple("a"), simple("b"), simple("c", "s2"), simple("d", "s2"), simple("e", "s2")
     first = await site.write(a, b, c, d)
     assert owners(await site.write(a, c, d)) == "a.cd"
-    assert owners(await site.write(a, c, d, e)) == "a.cde"
+    assert owners(await site.write(a, c, d, e)) == "a.cde..."
     assert (await site.write(a, b, c, d, e))[:4] == first
-    assert owners(await site.write(a, c, d, e, simple("f"))) == "afcde"
+    assert owners(await site.write(a, c, d, e, simple("f"))) == "afcde..."
     arrivals = [simple("g", "s0"), simple("h", "s2"), simple("i", "s3"), simple("j", "s0")]
-    assert owners(await site.write(a, c, d, e, simple("f"), *arrivals)) == "afcdehgji"
+    assert owners(await site.write(a, c, d, e, simple("f"), *arrivals)) == "afcdehgji......."
 
 
 async def test_endless_replacement_does_not_grow_the_file(tmp_path):
     site = Writer(tmp_path, **BLOCK)
     for step in range(60):
         blocks = await site.write(*(simple(f"r{number}n") for number in range(step, step + 4)))
-    assert len(blocks) <= 10
+    assert len(unpadded(blocks)) <= 10
 
 
 async def test_a_new_domain_is_aligned_and_hosts_stay_in_their_block(tmp_path):
@@ -121,7 +125,7 @@ async def test_an_existing_files_numbering_is_adopted(tmp_path, encoding):
     lines = ["# by hand", "blockname=east \\", "  nodes=c1,c2  # rack c", "", 'BlockName="block002" Nodes=b[1-2] ']
     site.path.write_text("\r\n".join(lines), encoding)
     blocks = await site.write(simple("a"), simple("b"), simple("c"))
-    assert ([name for name, _ in blocks], owners(blocks)) == (["east", "block002", "block003"], "cba")
+    assert ([name for name, _ in blocks], owners(blocks)) == (["east", "block002", "block003", "block004"], "cba.")
 
 
 async def test_numbering_adopted_without_a_write_outlives_the_file(tmp_path):
