@@ -94,6 +94,30 @@ def test_a_file_that_is_not_read_is_named(text, message):
         kind_of(text.encode(), "file")
 
 
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ('# 3 1[  ] ==( 4X Active/ LinkUp)==> 6 1[  ] "n2"\nSwitchName=a Nodes=n2\n', "topology"),
+        ('[{"cluster_default": true, "topology": "t"}]', "topology"),
+        ('{"provider": {"name": "lldp-sim", "params": {"lldpFileName": "lldp.txt"}}}', "request"),
+        ('{"nodes": {"n1": {"path": ["lldp-02ee00000001"]}}, "revision": 1}', "snapshot"),
+    ],
+)
+def test_a_mention_of_another_format_does_not_mislead(text, kind):
+    assert kind_of(text.encode(), "file") == kind
+
+
+def test_a_file_of_blocks_gives_the_racks_beside_another_provider(tmp_path):
+    save(tmp_path / "racks.conf", "BlockName=r1 Nodes=cn[01-02]\nBlockName=r2 Nodes=cn[03-08]\n")
+    providers = [
+        {"name": "topology-file", "params": {"path": "racks.conf"}},
+        {"name": "infiniband-file", "params": {"path": str(CASES / "existing-topology-file/fabric.txt")}},
+    ]
+    done = topocast("show", "-c", save(tmp_path / "c.yaml", json.dumps({"providers": providers})), "--json")
+    node = json.loads(done.stdout)["nodes"]["cn03"]
+    assert (done.returncode, node["domain"], node["path"][0]) == (0, "r2", "S-7e570000f1000100")
+
+
 def test_nodes_may_come_from_slurm_conf_and_a_setting_is_no_host(tmp_path):
     case = CASES / "nodes-from-slurm-conf"
     assert listed_nodes(f"@{case}/slurm.conf") == [f"cn0{number}" for number in range(1, 9)]

@@ -8,7 +8,8 @@ from stages.discovery.providers.fabrics.infiniband.scan import Scan
 
 # Each format by the name of its module. A line may start with a label such as pdsh's.
 _SIGNS = {
-    "iblinkinfo": r"\)==>|^(?:\S++ )?[ \t]*+(?:Switch:? 0x[0-9a-f]{16} .*:|CA: .*:\s++0x[0-9a-f]{16}\b)",
+    "iblinkinfo": r"^(?![ \t]*+#).{0,400}\)==>"
+    r"|^(?:\S++ )?[ \t]*+(?:Switch:? 0x[0-9a-f]{16} .*:|CA: .*:\s++0x[0-9a-f]{16}\b)",
     "subnet_list": r"\{ (?:SW|CA|Rt)(?:-SM)? ++Ports:",
     "db_csv": r"^[ \t]*+START_(?:NODES|LINKS|RUN_INFO)\b",
     "sharp": r"(?i:^[ \t]*+SwitchName=\S++[ \t]++Nodes=0x[0-9a-f]++(?![^\s,]))|\A\s*+#.{0,40} by sharp_cmd",
