@@ -7,21 +7,14 @@ from functools import cache
 from msgspec import Struct
 
 from pipeline.clients.command import run_command
-from pipeline.clients.slurm import SCONTROL_SECONDS, scontrol
+from pipeline.clients.slurm import SCONTROL_SECONDS, is_unhealthy, scontrol, state_flags
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.hostlist import expand
 from pipeline.model.workload import BUSY, Job, NodeState
 from pipeline.text import one_line, quoted, some
 
-_UNHEALTHY = {
-    "DOWN": "down",
-    "DRAIN": "drained",
-    "FAIL": "failing",
-    "INVALID_REG": "down",
-    "ERROR": "down",
-    "FUTURE": "not in service",
-    "UNKNOWN": "not responding",
-}
+# What to call an unhealthy node, by how one of its flags begins.
+_AILMENTS = {"DOWN": "down", "DRAIN": "drained", "FAIL": "failing", "NOT_RESPONDING": "not responding"}
 _TAKEN = {
     "ALLOCATED": BUSY,
     "MIXED": BUSY,
@@ -32,11 +25,8 @@ _TAKEN = {
     "BLOCKED": "kept idle for an exclusive job",
     "POWERING_DOWN": "powering down",
     "REBOOT_ISSUED": "rebooting",
+    "UNKNOWN": "not yet registered",
 }
-# A node that is off to save power, or is still booting, is not expected to respond.
-_POWER_STATES = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
-# Older versions write some flags as a trailing sign.
-_SIGNS = {"*": "NOT_RESPONDING", "~": "POWERED_DOWN", "#": "POWERING_UP", "%": "POWERING_DOWN", "$": "MAINT"}
 
 _JOB_ID = re.compile(r"[0-9]+(?:[_+][0-9]+)?").fullmatch
 # The name comes last, since it may hold anything.
@@ -87,11 +77,9 @@ def _field(line: str, key: str) -> str:
 
 @cache
 def _judge(state: str) -> tuple[bool, str]:
-    flags = {*re.findall(r"[A-Z_]+", state), *(flag for sign, flag in _SIGNS.items() if sign in state)}
-    if fault := next((word for flag, word in _UNHEALTHY.items() if flag in flags), None):
-        return False, fault
-    if "NOT_RESPONDING" in flags and flags.isdisjoint(_POWER_STATES):
-        return False, "not responding"
+    if is_unhealthy(flags := state_flags(state)):
+        words = (word for start, word in _AILMENTS.items() if any(flag.startswith(start) for flag in flags))
+        return False, next(words, "out of service")
     return True, next((word for flag, word in _TAKEN.items() if flag in flags), "")
 
 
