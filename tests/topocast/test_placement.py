@@ -4,6 +4,7 @@ import pytest
 
 from pipeline.model.hostlist import expand
 from pipeline.model.problems import Problem
+from tests.support.fabrics import Layout
 from tests.support.placement import Asker
 from tests.support.slurm import rack, topology
 from topocast.http import domain_metrics
@@ -127,6 +128,20 @@ def test_spread_names_the_spans_the_stragglers_and_the_cure(ask):
 def test_a_job_has_only_the_faults_that_its_traffic_meets(ask, hosts, faults):
     found = ask.json("spread", "--hosts", hosts)["problems"]
     assert [problem["message"] for problem in found] == [FAULTS[index].message for index in faults]
+
+
+def test_the_faults_in_a_capture_reach_only_the_jobs_on_those_cables(ask):
+    fabric = Layout.railed([[8, 8, 8, 8]], spines=4)
+    del fabric.adapters["gpu002", "mlx5_1"]
+    fabric.cables.remove(("gpu-leaf-u2-r0", "gpu-spine-p0-r0-1"))
+    ask.path.write_text(fabric.capture())
+
+    def kinds(hosts):
+        return [problem["kind"] for problem in ask.json("spread", "--hosts", hosts)["problems"]]
+
+    assert kinds("gpu[001-002]") == ["missing-rail"]
+    assert kinds("gpu[001,009]") == ["missing-uplink"]
+    assert kinds("gpu[001,017]") == []
 
 
 def test_an_unplaced_node_is_named_and_never_dropped_from_a_hostfile(ask):
