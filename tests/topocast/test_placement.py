@@ -153,9 +153,10 @@ def test_an_unplaced_node_is_named_and_never_dropped_from_a_hostfile(ask):
     assert "a hostfile is for one job" in ask.error("spread", "--format", "hostfile")
 
 
-def test_hosts_may_come_from_an_mpi_hostfile(ask, tmp_path):
-    (tmp_path / "hosts").write_bytes(b"# mine\r\nb1 slots=4\r\na1 slots=4\r\nb1 slots=4\r\n")
+def test_hosts_may_come_from_a_file_with_a_line_for_each_task(ask, tmp_path):
+    (tmp_path / "hosts").write_bytes(b"# mine\r\nb1\r\na1\r\nb1\r\n")
     assert ask.run("spread", "--hosts", f"@{tmp_path}/hosts", "--format", "hostfile").stdout == "a1\nb1\n"
+    assert '--hosts: "slots=4" is no host name' in ask.error("spread", "--hosts", "a1 slots=4")
 
 
 def test_running_jobs_are_listed_worst_first(ask, fake_command, monkeypatch):

@@ -109,8 +109,7 @@ async def _find(
     site = await load_site(origin, named, clients)
     if question.hosts is not None:
         try:
-            # An MPI hostfile has words such as slots=4 beside its names.
-            hosts = {name: "" for name in listed_nodes(question.hosts) if "=" not in name}
+            hosts = dict.fromkeys(listed_nodes(question.hosts), "")
         except InputError as error:
             raise InputError(f"--hosts: {str(error).removeprefix('--nodes: ')}") from error
         return replace(site, topology=in_scheduler_names(site.topology, hosts)), [Job("", list(hosts))]
