@@ -145,3 +145,23 @@ def test_only_secrets_are_masked(serve, tmp_path):
     server = serve({"provider": "test", "engine": "graph", "credentialsPath": "credentials.yaml"})
     params = {"generateResponseCode": 409, "errorMessage": "False open-sesame; run: topocast accept"}
     assert server.generate({"provider": {"params": params}}) == (409, "False ***; run: topocast accept\n")
+
+
+def test_a_standby_refuses_another_sites_request_before_passing_it_on(serve):
+    # With no cluster to hold a lease in, it stays a standby.
+    server = serve({"leaderElection": {"lease": "topocast"}})
+    assert server.call("/v1/generate", {})[0] == 503
+    assert server.call("/v1/generate", {}, headers={"Origin": "http://other.invalid"})[0] == 403
+
+
+def test_a_frozen_server_refuses_a_write_at_once_and_a_reload_counts_as_no_refusal(serve, tmp_path):
+    save(tmp_path / "model.yaml", model("n[1-4]"))
+    config = model_config(file_sink("tree", "slurm", "tree.conf"), requestAggregationDelay="1h")
+    server = serve(config)
+    server.settled()
+    assert server.call("/v1/freeze", {})[0] == 200
+    save(tmp_path / "model.yaml", model("n[1-5]"))
+    server.configure(config | {"pageSize": 5})
+    eventually(lambda: "reloaded" in server.log and server.status()["sinks"]["tree"]["state"] == "pending")
+    assert server.generate(writing("slurm", "tree.conf"))[0] == 409
+    assert json.loads(server.call("/v1/thaw", {})[1])["refused"] == 1

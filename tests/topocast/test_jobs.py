@@ -266,3 +266,10 @@ async def test_an_engine_that_cannot_name_its_targets_fails_only_its_job(world, 
             patch.setattr(Note, "targets", lambda self: 1 / 0)
             assert (await client.result(client.post(target="t")))[0] == 500
         assert (await client.result(client.post(target="t")))[0] == 200
+
+
+async def test_a_write_whose_discovery_fails_needs_attention(world):
+    world.error = UpstreamError("who?", status=401)
+    async with service() as client:
+        assert await client.result(client.post(target="t")) == (401, "who?\n")
+        assert any("who?" in one.message for one in client.service.attention())

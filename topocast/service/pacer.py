@@ -45,19 +45,21 @@ class Pacer:
                 await updates.receive()
         waiting = [(ticket, ticket.answer) for ticket in service.results.pending.values()]
         if service.feeds and (feed := service.feeds.running.get(CONFIG_FEED)) and feed.sinks:
-            await _first_pass(feed)
+            await _first_pass(feed, service)
         while any(ticket.answer is answer and not ticket.is_current for ticket, answer in waiting):  # noqa: ASYNC110
             await anyio.sleep(_POLL_SECONDS)
         ended.set()
 
 
-async def _first_pass(feed: Feed) -> None:
+async def _first_pass(feed: Feed, service: Service) -> None:
     """Until a discovery has ended, and each sink has tried to write it."""
     with ExitStack() as stack, suppress(anyio.EndOfStream):
         outcomes = stack.enter_context(feed.outcomes.subscribe())
-        sinks = [stack.enter_context(sink.results.subscribe()) for sink in feed.sinks]
         while not (outcome := await outcomes.receive()).run.started:
             pass
-        for results in sinks if outcome.snapshot else ():
+        # A frozen sink writes nothing, and would count whoever waits for it as a refused request.
+        if not outcome.snapshot or service.freezer.freeze:
+            return
+        for results in [stack.enter_context(sink.results.subscribe()) for sink in feed.sinks]:
             while (await results.receive()).run.started < outcome.run.started:
                 pass

@@ -103,12 +103,16 @@ class Jobs:
             actor = next((actor for actor in feed.sinks if actor.sink is sink), None)
             results = stack.enter_context(actor.results.subscribe()) if actor else None
             while not ticket.is_current:
+                now = tick()
+                if sink.targets and (refusal := await self._feeds.freezer.refusal()):
+                    self._answer(ticket, refusal, started=now, began=time.monotonic())
+                    continue
                 outcome = await self._discovery(ticket, outcomes, after)
                 after = outcome.run.started
                 answer: str | Failure
                 try:
                     if isinstance(topology := outcome.topology(guarded=from_config or bool(sink.targets)), Failure):
-                        answer = topology
+                        answer = target.noting(topology) if target else topology
                     elif results:
                         answer = await _written_by_sink(results, outcome)
                     elif target:
