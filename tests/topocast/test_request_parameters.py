@@ -113,6 +113,10 @@ def test_topographs_requests_may_spell_out_its_defaults_and_name_a_project():
 def test_no_provider_logs_in_unknown_to_the_rule_on_logins():
     folder = ROOT / "stages/discovery/providers"
     users = {str(path.relative_to(folder)) for path in folder.rglob("*.py") if "clients.pdsh" in path.read_text()}
-    assert users == {"clouds/hosts.py", "fabrics/infiniband/bm.py", "fabrics/lldp/bm.py", "nvlink/smi.py"}, (
-        "add the provider that logs in to LOGS_IN in topocast/service/requests/logins.py, and its file here"
-    )
+    assert users == {
+        "clouds/hosts.py",
+        "clouds/oci_imds.py",
+        "fabrics/infiniband/bm.py",
+        "fabrics/lldp/bm.py",
+        "nvlink/smi.py",
+    }, "add the provider that logs in to LOGS_IN in topocast/service/requests/logins.py, and its file here"

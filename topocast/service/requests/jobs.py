@@ -100,13 +100,13 @@ class Jobs:
         sink, from_config = request.sink, request.feed == CONFIG_FEED
         with stack, suppress(anyio.EndOfStream):
             outcomes = stack.enter_context(feed.outcomes.subscribe())
+            # Before the sink has a listener, which it would count as another refused request.
+            now = tick()
+            if sink.targets and (refusal := await self._feeds.freezer.refusal()):
+                self._answer(ticket, refusal, started=now, began=time.monotonic())
             actor = next((actor for actor in feed.sinks if actor.sink is sink), None)
             results = stack.enter_context(actor.results.subscribe()) if actor else None
             while not ticket.is_current:
-                now = tick()
-                if sink.targets and (refusal := await self._feeds.freezer.refusal()):
-                    self._answer(ticket, refusal, started=now, began=time.monotonic())
-                    continue
                 outcome = await self._discovery(ticket, outcomes, after)
                 after = outcome.run.started
                 answer: str | Failure
