@@ -27,7 +27,7 @@ from topocast.cli.scheduling import (
     scheduler_option,
     with_slurm_hosts,
 )
-from topocast.feed.inputs import listed_nodes
+from topocast.feed.node_lists import listed_nodes
 from topocast.reports.hostfile import ordered_hosts
 from topocast.reports.outline import host_list
 from topocast.reports.spread import Spread
