@@ -37,6 +37,7 @@ PROVIDER_PARAMS = {
     **{f"{cloud}-sim": Classes("trimTiers modelFileName api_error") for cloud in _SIMULATED},
     "akamai": Classes("trimTiers", f"apiUrl {_TLS}", "imdsUrl"),
     "aws": Classes("trimTiers", operator="endpoint imdsUrl"),
+    "aws-file": Classes("path"),
     "crusoe": Classes("trimTiers nodeSelector"),
     "dra": Classes(f"nodeSelector {_ACCELERATOR} {_SMI_PODS}"),
     "dsx": Classes("trimTiers", f"base_url vpc_id {_TLS}"),
@@ -64,6 +65,7 @@ PROVIDER_PARAMS = {
     "oci": Classes("trimTiers", operator="endpoint federationEndpoint imdsUrl"),
     "oci-imds": Classes("trimTiers", operator="imdsUrl"),
     "test": Classes("modelFileName generateResponseCode topologyResponseCode errorMessage testcaseName description"),
+    "topology-file": Classes("path topology"),
     "ufm": Classes(_CABLING, f"apiUrl {_TLS}"),
 }
 
@@ -80,7 +82,7 @@ ENGINE_PARAMS = {
     ),
     "kai": Classes("name labelsFrom levels"),
     "kueue": Classes("name labelsFrom levels"),
-    "nfd": Classes("nodeSelector cleanup acceleratorDomainSourceLabel"),
+    "nfd": Classes("nodeSelector cleanup groups acceleratorDomainSourceLabel"),
     "slinky": Classes(
         f"{_LAYOUT} {_PODS} {_under('topologies', _PODS)} namespace topologyConfigmapName nodeSelector "
         "acceleratorDomainSourceLabel useDynamicNodes configUpdateMode"
