@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.mappings import without
+from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.problems import Problem
 
 FacetName = Literal["fabric", "domains"]
@@ -43,6 +44,7 @@ class Facet(Struct, frozen=True):
     groups: Mapping[str, tuple[str, ...]] = {}
     links: Mapping[str, Sequence[str]] = {}
     descriptions: Mapping[str, str] = {}
+    cabled: tuple[CabledFabric, ...] = ()
 
     def switches(self) -> set[str]:
         return set[str]().union(*set(self.values.values()))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct
 
 from pipeline.errors import Failure
+from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import Cabling
 from pipeline.model.facet import DOMAINS, FABRIC, SwitchPath
 from pipeline.model.inventory import Identity, Inventory
@@ -28,6 +29,8 @@ class Fabric(Struct, frozen=True):
     answered: Collection[str] = ()
     # Nodes that keep the path they had, if they had one, whatever `paths` says.
     provisional: frozenset[str] = frozenset()
+    # Set by topocast when it makes the paths from a `Cabling`.
+    cabled: CabledFabric | None = None
 
 
 class Domains(Struct, frozen=True):

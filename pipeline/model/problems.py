@@ -6,6 +6,7 @@ from msgspec import Struct
 
 # A number on InfiniBand, an interface's name on Ethernet, and `None` if it is not known.
 Port = int | str | None
+Severity = Literal["fault", "note"]
 
 
 class End(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -30,7 +31,7 @@ class Cable(Struct, frozen=True, gc=False):
     rate: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.ends[0]} to {self.ends[1]}"
+        return " to ".join(filter(None, map(str, self.ends)))
 
 
 class Problem(Struct, frozen=True):
@@ -40,7 +41,7 @@ class Problem(Struct, frozen=True):
     message: str
     nodes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
-    severity: Literal["fault", "note"] = "fault"
+    severity: Severity = "fault"
     cables: tuple[Cable, ...] = ()
     # When a running server first found it, in seconds since the epoch.
     since: float | None = None

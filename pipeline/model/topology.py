@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName, SwitchPath, Value
 from pipeline.model.overrides import Correction
 from pipeline.model.problems import Problem
@@ -99,6 +100,8 @@ class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
     roster: Roster | None = None
     # By facet, each provider's ID with the nodes that it places. The first that has a node placed it.
     placed_by: Mapping[str, Sequence[tuple[str, Collection[str]]]] = {}
+    # The latest cables of each provider that reads them.
+    cabled: tuple[CabledFabric, ...] = ()
 
     @cached_property
     def places(self) -> Mapping[Place, tuple[str, ...]]:

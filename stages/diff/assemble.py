@@ -71,6 +71,7 @@ def assemble(
         corrections=corrected.corrections,
         roster=knowledge.listing.roster,
         placed_by=evidence.placed_by,
+        cabled=fabric.cabled,
     )
     topology.reuse_places(old, changed)
     return Assembled(topology, columns)

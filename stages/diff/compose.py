@@ -76,6 +76,7 @@ def _joined(kind: FacetName, first: Facet, later: Facet, provider: str) -> Facet
         groups={**later.groups, **first.groups},
         links={**later.links, **first.links},
         descriptions={**later.descriptions, **first.descriptions},
+        cabled=(*first.cabled, *later.cabled),
     )
 
 

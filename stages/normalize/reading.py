@@ -34,7 +34,7 @@ def reading_of(answer: Answer) -> Reading:
         inventory = replace(inventory, members={**inventory.members, **corrected})
     return Reading(
         answer.started,
-        _facets(findings, inventory, scope.facets),
+        _facets(findings, inventory, scope.facets, scope.provider),
         inventory,
         answer.roster,
         findings.labels,
@@ -47,13 +47,13 @@ def reading_of(answer: Answer) -> Reading:
 
 
 def _facets(
-    findings: Findings, inventory: Inventory, wanted: Collection[FacetName]
+    findings: Findings, inventory: Inventory, wanted: Collection[FacetName], provider: str
 ) -> dict[FacetName, Facet | Failure]:
     fabric, domains = findings.fabric, findings.domains
     if isinstance(fabric, Cabling) and FABRIC in wanted:
         from stages.normalize.tiers import build_tiers
 
-        fabric = build_tiers(fabric, inventory.members.keys())
+        fabric = build_tiers(fabric, inventory.names)
     elif isinstance(fabric, Fabric):
         fabric = as_forest(fabric)
     common = Facet(silent=findings.silent.union(inventory.skipped), excluded=frozenset(findings.excluded))
@@ -67,6 +67,7 @@ def _facets(
             groups=fabric.groups,
             links=fabric.links,
             descriptions=fabric.descriptions,
+            cabled=(replace(fabric.cabled, provider=provider),) if fabric.cabled else (),
         )
     elif isinstance(fabric, Failure):
         facets[FABRIC] = fabric

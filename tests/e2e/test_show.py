@@ -27,9 +27,12 @@ def show_case(case, *options):
     ("case", "lines"),
     [
         ("dead-hca", [r"gpu02: a link to \S+.* is missing.*Check the adapter", r"gpu07: .* to leaf.*, leaf.* missing"]),
-        ("miscabled-hca", [r"gpu03: a cable goes to .*belongs in .*Check where that cable is plugged in"]),
-        ("missing-uplink", [r"leaf.*\(S-\w+\): no uplink to .*spine.*Check the cable"]),
-        ("unnamed-hcas", [r"gpu08: no adapter .* carry no host name", r"S-\w+.*no host name on .*rdma-ndd"]),
+        ("miscabled-hca", [r"gpu03 mlx5_0 to leaf-u2-r1 port 5 .*belongs in leaf-u1-r1 port 3. Check where"]),
+        ("missing-uplink", [r"leaf-u1: no uplink to .*Check the cable.*port 21", r"cn\[01-03\]  1.5:1 down to up"]),
+        (
+            "unnamed-hcas",
+            [r"gpu08: no adapter .* carry no host name", r"no host name on .*0x\w{16} .* port 4.*rdma-ndd"],
+        ),
         ("host-absent", [r"login1, node1: no adapter .*check that the node is up and cabled"]),
         ("ambiguous-short-name", [r"cn07: .*cn07\.\S+.*cn07\.\S+"]),
         ("dual-port-hca", [r"cn04: a link to .* is missing"]),
@@ -40,6 +43,11 @@ def test_each_fault_is_named_with_what_to_check(case, lines):
     assert [line for line in lines if not re.search(line, shown)] == [], shown
 
 
+def test_an_id_is_shown_with_the_name_of_the_same_switch():
+    shown = topocast("show", DATA / "cases" / "group-label" / "fabric.txt").stdout
+    assert "S-7e57000021000100 (rail-b and 1 more)" in shown
+
+
 def test_a_healthy_fabric_has_no_problems():
     assert show_case("three-tier-rail-optimised").startswith("12 nodes placed, 0 unplaced; 3 tiers, 0 domains, 0 prob")
 
@@ -47,7 +55,11 @@ def test_a_healthy_fabric_has_no_problems():
 def test_a_node_is_shown_with_its_cables():
     shown = show_case("miscabled-hca", "--node", "gpu03")
     assert "4 cables, 3 of them to the switches of its tier-0 group" in shown
-    assert (shown.count("  outside the group"), "same leaf  gpu[01-04]" in shown) == (1, True)
+    assert (shown.count(", outside the group"), "same leaf  gpu[01-04]" in shown) == (1, True)
+    assert re.search(r"mlx5_0  leaf-u2-r1 \(S-\w+\) port 5  4xNDR  miscabled", shown)
+    cables = json.loads(show_case("miscabled-hca", "--node", "gpu03", "--json"))["cables"]
+    assert [cables[0][key] for key in ("adapter", "port", "rate", "problems")] == ["mlx5_0", 5, "4xNDR", ["miscabled"]]
+    assert not any(cable["problems"] for cable in cables[1:])
     assert json.loads(show_case("host-absent", "--node", "node1", "--json"))["reason"].startswith("no adapter")
 
 

@@ -3,7 +3,10 @@
 import hashlib
 import random
 
+from msgspec.structs import replace
+
 from pipeline.model.cabling import Cabling
+from stages.normalize.inspection.comparison import compare_devices
 
 FACTORY = "MT4129 ConnectX7   Mellanox Technologies"
 
@@ -23,6 +26,11 @@ def tiers_of(paths):
         for tier, group in zip(tiers, path, strict=False):
             tier.setdefault(group, []).append(host)
     return [sorted(tier.values()) for tier in tiers]
+
+
+def inspected(fabric):
+    """The fabric with all of its problems, in a form that can be compared with another."""
+    return replace(fabric, problems=[*fabric.problems, *compare_devices(fabric.cabled)], cabled=None)
 
 
 class Layout:

@@ -1,10 +1,47 @@
-"""Builds a feed's inspector of cabling from the config."""
+"""Gives a feed its inspector of cabling. The work is imported only when it is done."""
 
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from pipeline.model.problems import Problem
+from pipeline.model.topology import Topology
+from pipeline.runtime.messages import Candidate
 from pipeline.runtime.state import StateStore
+from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from stages.diff import Inspector
 from topocast.config.loading import Config
+from topocast.feed.problem_list import Checked, ProblemList
+
+if TYPE_CHECKING:
+    from stages.normalize.inspection.plans.model import Plan
+    from topocast.feed.cable_monitor import CableMonitor
 
 
-def inspector_for(config: Config | None, store: StateStore) -> Inspector | None:
-    """`config` is `None` for a feed whose provider is not the config's."""
-    return None
+class _SiteInspector:
+    def __init__(self, config: Config | None, store: StateStore, *, is_configured: bool) -> None:
+        self._config = config
+        self._memory = store.memory("cabling", CONFIG_FEED) if config and is_configured else None
+
+    async def inspect(self, topology: Topology, candidate: Candidate, *, remembers: bool) -> Sequence[Problem]:
+        if remembers and self._memory:
+            return await self._monitor.inspect(topology)
+        return ProblemList(partial(self._check, topology)) if topology.cabled or self._config else topology.problems
+
+    def _check(self, topology: Topology, plan: "Plan | None") -> Checked:
+        from topocast.feed.cable_monitor import Site
+
+        site = Site(self._config)
+        return site.check(topology, site.compared(topology), plan)
+
+    @cached_property
+    def _monitor(self) -> "CableMonitor":
+        from topocast.feed.cable_monitor import CableMonitor, Site
+
+        assert self._memory
+        return CableMonitor(Site(self._config), self._memory)
+
+
+def inspector_for(config: Config | None, store: StateStore, *, is_configured: bool = True) -> Inspector:
+    """`config` is `None` for a feed whose provider is not the config's. Only the config's own feed has a memory."""
+    return _SiteInspector(config, store, is_configured=is_configured)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.model.problems import Problem
 from pipeline.model.topology import is_host_name
-from pipeline.text import counted, one_line
+from pipeline.text import clock_time, counted, one_line
 from topocast.reports.outline import Branch, by_domain, host_list, naturally, outline, summary, switch_name
 from topocast.reports.snapshot import SnapshotDocument, Verdict
 from topocast.reports.terminal import Line, can_draw_lines, heading, table
@@ -59,12 +59,15 @@ def verdict_lines(verdict: Verdict, revision: int) -> Iterator[Line]:
 
 
 def problem_lines(problem: Problem) -> Iterator[Line]:
-    message = one_line(problem.message)
-    yield [(f"  {one_line(problem.kind)}: ", "yellow"), (message, "")]
+    message, is_fault = one_line(problem.message), problem.severity == "fault"
+    since = f" (since {clock_time(problem.since)})" if problem.since else ""
+    label = f"  {one_line(problem.kind)}{'' if is_fault else ' (note)'}: "
+    yield [(label, "yellow" if is_fault else "dim"), (message, ""), (since, "dim")]
     # A message names only the first few.
-    for noun, names in (("nodes", problem.nodes), ("switches", problem.switches)):
-        if any(one_line(name) not in message for name in names):
-            yield [(f"    all {noun}: {_names(names) if noun == 'nodes' else one_line(', '.join(names))}", "dim")]
+    if any(one_line(name) not in message for name in problem.nodes):
+        yield [(f"    all nodes: {_names(problem.nodes)}", "dim")]
+    if not problem.cables and any(one_line(name) not in message for name in problem.switches):
+        yield [(f"    all switches: {one_line(', '.join(problem.switches))}", "dim")]
 
 
 def _tree(document: SnapshotDocument) -> Iterator[Line]:
@@ -78,6 +81,7 @@ def _tree(document: SnapshotDocument) -> Iterator[Line]:
             (f"  {counted(branch.total, 'node')}", ""),
             (f", {len(branch.hosts):,} on it" if branch.hosts and branch.below else "", ""),
             (f"  {host_list(branch.hosts)}" if branch.hosts else "", "green"),
+            (f"  {_down_to_up(ratio)}" if (ratio := document.oversubscription.get(branch.switch)) else "", "dim"),
         ]
         children = branch.children()
         for child in children:
@@ -89,6 +93,10 @@ def _tree(document: SnapshotDocument) -> Iterator[Line]:
         yield from draw(top, "", "")
     if root.hosts:
         yield [(f"On no known switch  {counted(len(root.hosts), 'node')}  ", ""), (host_list(root.hosts), "green")]
+
+
+def _down_to_up(ratio: float) -> str:
+    return f"{ratio:g}:1 down to up"
 
 
 def _node_table(document: SnapshotDocument) -> Iterator[Line]:

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from pipeline.errors import Failure, InputError
 from pipeline.model.changes import place_of
 from pipeline.model.hostlist import compress
-from pipeline.model.problems import Problem
+from pipeline.model.problems import End, Port, Problem
 from pipeline.model.topology import Node, Topology
 from pipeline.supervision import attempt, compute
 from pipeline.text import clock_time, counted, nearest, one_line, quoted, some
 from stages.sink.delivery import Sink
 from topocast.reports.fabric_text import problem_lines, verdict_lines
+from topocast.reports.outline import naturally
 from topocast.reports.snapshot import Sight, Verdict
 from topocast.reports.terminal import Line, heading, table
 
@@ -31,6 +32,17 @@ class Switch(Struct, frozen=True):
 
     def __str__(self) -> str:
         return one_line(f"{self.description} ({self.id})" if self.description else self.id)
+
+
+class NodeCable(Switch, frozen=True, rename="camel"):
+    """One of a node's cables, under the switch that it leads to. `problems` are the kinds of the faults on it."""
+
+    adapter: str | None = None
+    # The host's port, and the switch's.
+    host_port: Port = None
+    port: Port = None
+    rate: str | None = None
+    problems: Sequence[str] = ()
 
 
 class Hop(Struct, frozen=True):
@@ -68,7 +80,7 @@ class NodeReport(Struct, frozen=True, kw_only=True, rename="camel"):
     labels: Mapping[str, str]
     reason: str | None
     tiers: Sequence[Hop]
-    cables: Sequence[Switch]
+    cables: Sequence[NodeCable]
     # Host lists, the node included.
     same_leaf: str
     same_domain: str
@@ -116,6 +128,7 @@ def _report(name: str, sight: Sight) -> NodeReport:
     cables = topology.links.get(name, ())
     own = {*cables} or {switch.id for hop in tiers[:1] for switch in hop.switches}
     correction = topology.corrections.get(name)
+    problems = [problem for problem in topology.problems if _concerns(problem, name, own)]
     return NodeReport(
         name=name,
         revision=sight.snapshot.revision,
@@ -130,10 +143,10 @@ def _report(name: str, sight: Sight) -> NodeReport:
         labels=node.labels,
         reason=unplaced.reason if unplaced else None,
         tiers=tiers,
-        cables=real(cables),
+        cables=_cables(name, topology, problems) or [NodeCable(one.id, one.description) for one in real(cables)],
         same_leaf=compress(n for n, other in others if other.path == node.path) if node.path else "",
         same_domain=compress(n for n, other in others if other.domain == node.domain) if node.domain else "",
-        problems=[p for p in topology.problems if (name in p.nodes if p.nodes else not own.isdisjoint(p.switches))],
+        problems=problems,
         providers={
             facet: provider
             for facet, providers in topology.placed_by.items()
@@ -143,6 +156,37 @@ def _report(name: str, sight: Sight) -> NodeReport:
         discovered=Discovered(correction.path, correction.domain) if correction else None,
         unseen_since=topology.unseen.get(name),
     )
+
+
+def _concerns(problem: Problem, name: str, own_switches: set[str]) -> bool:
+    """A problem of a leaf's uplinks concerns its nodes. One of another host's cable does not."""
+    if problem.nodes:
+        return name in problem.nodes
+    if problem.kind == "unnamed-adapter":
+        return f"(probably {name} " in problem.message
+    if problem.kind in ("slow-link", "plan-extra", "plan-missing", "plan-wrong") and len(problem.switches) == 1:
+        return any(cable.ends[0].device == name for cable in problem.cables)
+    return not own_switches.isdisjoint(problem.switches)
+
+
+def _cables(name: str, topology: Topology, problems: Sequence[Problem]) -> list[NodeCable]:
+    faults = [
+        (problem.kind, str(cable)) for problem in problems if problem.severity == "fault" for cable in problem.cables
+    ]
+    cables = [
+        NodeCable(
+            cable.switch,
+            topology.descriptions.get(cable.switch) or None,
+            cable.adapter or None,
+            cable.host_port,
+            cable.port,
+            cable.rate or None,
+            [kind for kind, bad in faults if bad == str(fabric.shown(cable))],
+        )
+        for fabric in topology.cabled
+        for cable in fabric.node_cables.get(name, ())
+    ]
+    return sorted(cables, key=lambda cable: naturally(f"{cable.adapter} {cable.host_port} {cable.id}"))
 
 
 def _why_unknown(name: str, sight: Sight) -> str:
@@ -216,5 +260,14 @@ def _evidence(report: NodeReport) -> Iterator[Line]:
         return
     inside = sum(cable.id in home for cable in report.cables)
     yield f"  {counted(len(report.cables), 'cable')}, {inside} of them to the switches of its tier-0 group:"
-    for cable in report.cables:
-        yield [(f"    {cable}", ""), ("" if cable.id in home else "  outside the group", "yellow")]
+    rows = [
+        (
+            one_line(str(End("", cable.adapter, cable.host_port))),
+            f"{cable}{one_line(f' port {cable.port}') if cable.port is not None else ''}",
+            cable.rate or "",
+            ", ".join([*cable.problems, *(() if cable.id in home else ("outside the group",))]),
+        )
+        for cable in report.cables
+    ]
+    filled = [column for column in zip(*rows, strict=True) if any(column)]
+    yield from table([*zip(*filled, strict=True)], ["yellow" if row[-1] else "" for row in rows], "    ")

@@ -22,9 +22,10 @@ class Branch(Struct):
     below: dict[str, "Branch"] = {}
     hosts: list[str] = []
     total: int = 0
+    order: str = ""
 
     def children(self) -> list["Branch"]:
-        return sorted(self.below.values(), key=lambda child: (naturally(child.note), naturally(child.name)))
+        return sorted(self.below.values(), key=lambda child: (naturally(child.order), naturally(child.name)))
 
     def descendants(self) -> Iterator["Branch"]:
         for child in self.children():
@@ -41,7 +42,8 @@ def outline(document: SnapshotDocument) -> Branch:
         branch = root
         for switch in reversed(path):
             if switch not in branch.below:
-                branch.below[switch] = Branch(switch, switch_name(document, switch), _note(document, switch))
+                name, note = switch_name(document, switch), _note(document, switch)
+                branch.below[switch] = Branch(switch, name, note, order=_order(document, switch))
             branch = branch.below[switch]
             branch.total += len(hosts)
         branch.hosts = hosts
@@ -71,10 +73,15 @@ def switch_name(document: SnapshotDocument, switch: str) -> str:
 def _note(document: SnapshotDocument, switch: str) -> str:
     """What stands behind an ID: the switch's description, and how many more share its work."""
     members = document.groups.get(switch, (switch,))
-    known = [document.descriptions[member] for member in members if member in document.descriptions]
-    if not known:
+    # The ID may be that of a switch which has gone. No other switch's name may then stand beside it.
+    if not (own := document.descriptions.get(switch) if switch in members else ""):
         return counted(len(members), "switch", "switches") if len(members) > 1 else ""
-    return one_line(min(known)) + (f" and {len(members) - 1} more" if len(members) > 1 else "")
+    return one_line(own) + (f" and {len(members) - 1} more" if len(members) > 1 else "")
+
+
+def _order(document: SnapshotDocument, switch: str) -> str:
+    """Groups are listed by the first of their switches' names, which follows the racks as an ID does not."""
+    return min((document.descriptions.get(member, "") for member in document.groups.get(switch, (switch,))), default="")
 
 
 def summary(document: SnapshotDocument) -> str:

@@ -16,6 +16,7 @@ from pipeline.reading.encoding import decode_text, encoding_of
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board, State
 from pipeline.text import one_line
+from stages.normalize.inspection.rates import oversubscription
 
 # People note above a saved file when and why they saved it.
 _OPENING = re.compile(r"\s*+(?:(?:#|//).*+\s*+)*+(?=\{)").match
@@ -116,6 +117,8 @@ class SnapshotDocument(Struct, frozen=True, kw_only=True, rename="camel"):
     changes: ChangeList = ChangeList()
     # By node, the overrides that apply to it.
     overridden: Mapping[str, Sequence[str]] = {}
+    # For each group with uplinks whose cables are known, its bandwidth down divided by its bandwidth up.
+    oversubscription: Mapping[str, float] = {}
 
     def topology(self) -> Topology:
         return Topology(
@@ -155,7 +158,8 @@ class Sight(Struct, frozen=True):
             switch_names=topology.switch_names,
             groups=topology.groups,
             descriptions={s: described[s] for group in topology.groups.values() for s in group if described.get(s)},
-            problems=topology.problems,
+            problems=list(topology.problems),
+            oversubscription=oversubscription(topology.cabled, topology.groups),
             changes=ChangeList.of(snapshot.changes),
             overridden={name: [one.name for one in fix.overrides] for name, fix in topology.corrections.items()},
         )

@@ -3,19 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from pipeline.model.cabled_fabric import CabledFabric, Tier
 from pipeline.model.cabling import Cabling
 from pipeline.model.facet import SwitchPath
 from pipeline.model.findings import Fabric
 from pipeline.model.host_names import match_names
 from pipeline.model.problems import Problem
 from pipeline.text import counted
-from stages.normalize.tiers.election import Tier
 from stages.normalize.tiers.graph import CabledAlike, connected, inverted, neighbours_of, unused_id
 from stages.normalize.tiers.levels import leaf_paths, leaf_tier, rootless, upper_tiers
-from stages.normalize.tiers.problems import Inspection
 from stages.normalize.tiers.rails import Surroundings
 from stages.normalize.tiers.spines import off_spines, spines_with_nodes
 from stages.normalize.tiers.subnets import without_second_fabrics
+
+_NO_NAMES = "no adapter carries a host name; run rdma-ndd on the hosts, or list the adapters in a nodeNameMap"
 
 
 def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
@@ -44,15 +45,14 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     alike, second = without_second_fabrics(alike, around)
     leaves = leaf_tier(alike, around)
     above = upper_tiers(leaves, (neighbours.keys() - load.keys() - stand_ins.keys()) | spines, neighbours, around)
-    paths, groups = _paths_and_groups(leaves, above, around, stand_ins, cabling.trim_tiers)
+    paths, groups, roots = _paths_and_groups(leaves, above, around, stand_ins, cabling.trim_tiers)
 
-    inspection = Inspection(cabling, links, neighbours, subnet, stand_ins, spines, second)
     ambiguous = [
         Problem("ambiguous-name", f"{name}: {reason}", (name,))
         for name, reason in sorted(matches.ambiguous.items())
         if name not in pins
     ]
-    absent = _why_absent(sum(unnamed.values()))
+    absent = _why_absent(sum(unnamed.values())) if any(twins) or not unnamed else _NO_NAMES
     return Fabric(
         {name: paths[leaves.group_of[name]] for name in sorted(links)},
         switch_names=_display_names(groups, cabling.switch_names),
@@ -67,14 +67,15 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
         links=cables,
         # A pin outlasts an outage of its leaf.
         provisional=frozenset(name for name, switch in cabling.pins.items() if not switch),
-        problems=(*cabling.problems, *ambiguous, *inspection.problems(leaves, above, groups)),
+        problems=(*cabling.problems, *ambiguous),
+        cabled=CabledFabric(cabling, matches.nodes, (leaves, *above), subnet, stand_ins, spines, second, roots),
     )
 
 
 def _paths_and_groups(
     leaves: Tier, above: Sequence[Tier], around: Surroundings, stand_ins: Mapping[str, str], trim: int
-) -> tuple[dict[str, SwitchPath], dict[str, tuple[str, ...]]]:
-    """Each leaf group's path, and the real switches of each group in one."""
+) -> tuple[dict[str, SwitchPath], dict[str, tuple[str, ...]], dict[str, str]]:
+    """Each leaf group's path, the real switches of each group in one, and each leaf group's root before trimming."""
     paths = leaf_paths(leaves, above)
     groups = {group: switches for tier in (leaves, *above) for group, switches in tier.switches.items()}
     roots: dict[str, SwitchPath] = {}
@@ -83,11 +84,13 @@ def _paths_and_groups(
         groups[root] = tuple(switch for top in tops for switch in groups[top])
         roots.update(dict.fromkeys(tops, (root,)))
     paths = {leaf: path + roots.get(path[-1], ()) for leaf, path in paths.items()}
+    root_of = {leaf: path[-1] for leaf, path in paths.items()}
     paths = {leaf: path[: max(len(path) - trim, 1)] for leaf, path in paths.items()}
-    return paths, {
+    used = {
         group: tuple(sorted({stand_ins.get(switch, switch) for switch in groups[group]}))
         for group in sorted(set[str]().union(*paths.values()))
     }
+    return paths, used, root_of
 
 
 def _links_and_load(

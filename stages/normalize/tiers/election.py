@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from pipeline.model.cabled_fabric import Tier
 from stages.normalize.tiers.graph import usual
 from stages.normalize.tiers.rails import Candidate, Surroundings
 
@@ -14,12 +15,6 @@ _NUMBERS = re.compile(r"([0-9]+)")
 
 # By the index of a candidate, how many links a member has to it.
 Ballot = Mapping[int, int]
-
-
-class Tier(Struct, frozen=True):
-    # The sorted switches of each group, by the group's ID.
-    switches: dict[str, tuple[str, ...]]
-    group_of: dict[str, str]
 
 
 class Cohort(Struct, frozen=True):

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from pipeline.model.cabled_fabric import Tier
 from pipeline.model.facet import SwitchPath
 from pipeline.model.topology import MAX_TIERS
-from stages.normalize.tiers.election import Cohort, Tier, elect
+from stages.normalize.tiers.election import Cohort, elect
 from stages.normalize.tiers.graph import CabledAlike, inverted, sharing
 from stages.normalize.tiers.rails import Surroundings, find_candidates
 

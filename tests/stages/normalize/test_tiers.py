@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from pipeline.model.cabling import Cabling
 from stages.normalize.tiers import build_tiers
-from tests.support.fabrics import FACTORY, Layout, tiers_of
+from tests.support.fabrics import FACTORY, Layout, inspected, tiers_of
 
 
 def build(layout, nodes=None):
-    return build_tiers(layout.cabling(), nodes or layout.hosts)
+    return inspected(build_tiers(layout.cabling(), nodes or layout.hosts))
 
 
 def assert_recovered(layout, nodes=None):
@@ -234,4 +234,6 @@ def test_any_graph_gives_a_forest_whatever_its_order(seed):
         assert len(edges) == len(dict(edges)) == len(fabric.groups)
         assert not {path[0] for path in paths} & {group for path in paths for group in path[1:]}
         backwards = [{key: items[::-1] for key, items in reversed(side.items())} for side in (hosts, peers)]
-        assert build_tiers(replace(cabling, hosts=backwards[0], peers=backwards[1]), nodes[::-1]) == fabric
+        again = build_tiers(replace(cabling, hosts=backwards[0], peers=backwards[1]), nodes[::-1])
+        assert replace(again, cabled=None) == replace(fabric, cabled=None)
+        assert all(fabric.paths.keys() >= set(problem.nodes) for problem in inspected(fabric).problems)

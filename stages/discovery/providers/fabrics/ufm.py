@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
+import anyio
 from msgspec.structs import replace
 
-from pipeline.clients.http import basic, bearer, check_url, said
-from pipeline.errors import UpstreamError
+from pipeline.clients.http import BadRecords, Entry, basic, bearer, check_url, said
+from pipeline.errors import Failure, UpstreamError
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.runtime.components import Provider, ProviderContext
-from pipeline.supervision import compute
+from pipeline.supervision import attempt, compute
+from pipeline.telemetry.logs import log
 from pipeline.text import some
 from stages.discovery.providers.fabrics.devices import nothing_cabled
 from stages.discovery.providers.fabrics.infiniband.options import FabricOptions, ScanReader
-from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch, port_key
+from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch, SwitchPort, port_key
 from stages.discovery.providers.rest import (
     TLS_PARAMS,
     PasswordCredentials,
@@ -28,6 +31,8 @@ from stages.discovery.providers.rest import (
 
 # Both lists come in one piece, at about 1 kB a link.
 _MAX_REPLY_BYTES = 512 << 20
+_PORTS_SECONDS = 120
+_WIDTH = re.compile(r"[0-9]{1,2}x", re.IGNORECASE).search
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE).fullmatch
 _NAMED_END = re.compile(r"\b([0-9a-f]{16})_([0-9]{1,3})\b", re.IGNORECASE).findall
 
@@ -42,14 +47,17 @@ class UfmParams(FabricOptions, frozen=True):
         check_url(self.api_url, "apiUrl")
 
 
-class _System(Wire, frozen=True):
+class _System(Entry, frozen=True):
     type: str
     guid: str | None = None
     system_guid: str | None = None
     system_name: str | None = None
 
 
-class _Link(Wire, frozen=True):
+class _Link(Entry, frozen=True):
+    # A link that is left out would pass for a cable that has gone.
+    is_shared: ClassVar[bool] = True
+
     source_guid: str
     destination_guid: str
     # Both ends, as `GUID_PORT:GUID_PORT`. These GUIDs are the adapters' own, and the two above are their systems'.
@@ -60,6 +68,15 @@ class _Link(Wire, frozen=True):
     destination_port_dname: str | None = None
     source_port_node_description: str | None = None
     destination_port_node_description: str | None = None
+    # Such as `IB_4x`.
+    width: str | None = None
+
+
+class _Port(Entry, frozen=True):
+    # As `GUID_PORT`.
+    name: str
+    active_speed: str | None = None
+    active_width: str | None = None
 
 
 class _End(Wire, frozen=True):
@@ -92,35 +109,67 @@ class UfmProvider(Provider[UfmParams]):
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
-        systems = await self._api.get("systems", list[_System])
-        links = await self._api.get("links", list[_Link])
-        scan = await compute(lambda: _scan(systems, links), size=len(links))
-        return Findings(await self._reader.cabling(scan, inventory.members))
+        bad = BadRecords("UFM")
+        systems = await self._api.get("systems", list[_System], bad)
+        links = await self._api.get("links", list[_Link], bad)
+        bad.check(any_good=bool(systems and links))
+        ports = await self._ports() if any(link.width for link in links) else []
+        scan = await compute(lambda: _scan(systems, links, ports), size=len(links))
+        cabling = await self._reader.cabling(scan, inventory.names, is_live=True)
+        problems = [*cabling.problems, *bad.problems()]
+        return Findings(replace(cabling, partial=cabling.partial or bad.partial, problems=problems))
+
+    async def _ports(self) -> list[_Port]:
+        """Only the ports have a speed. Placing nodes does not need it, so a failure costs no more than that."""
+        read = partial(self._api.get, "ports?active=true", list[_Port], BadRecords("UFM"))
+        time_left = anyio.current_effective_deadline() - anyio.current_time()
+        ports = await attempt(read, what="reading UFM's ports", timeout=min(time_left / 2, _PORTS_SECONDS))
+        if isinstance(ports, Failure):
+            log.warning("links are compared by their width alone, as UFM's ports cannot be read", error=ports.message)
+            return []
+        return ports
 
 
-def _scan(systems: Sequence[_System], links: Sequence[_Link]) -> Scan:
+def _scan(systems: Sequence[_System], links: Sequence[_Link], ports: Sequence[_Port]) -> Scan:
+    rates = {
+        port.name.lower(): f"{_width(port.active_width)}{port.active_speed.upper()}"
+        for port in ports
+        if port.active_speed and _width(port.active_width)
+    }
     known = {_guid(guid): system for system in systems for guid in (system.system_guid, system.guid) if guid}
     switches = {guid: Switch(one.system_name or "", {}) for guid, one in known.items() if one.type == "switch"}
     peers: dict[str, set[str]] = {guid: set() for guid in switches}
+    cabled: dict[str, dict[SwitchPort, None]] = {guid: {} for guid in switches}
     strangers: set[str] = set()
     for link in links:
         source, destination = _ends(link)
         for near, far in ((source, destination), (destination, source)):
             system = known.get(far.guid)
+            rate = rates.get(f"{near.guid}_{near.port}", "") if rates else _width(link.width)
             # A host's further adapters need not be listed. A switch's port is described as `switch:port`.
             if not system and (not far.description or ":" in far.description):
                 strangers.add(f"0x{far.guid}")
             elif near.guid in switches and far.guid in switches:
                 peers[near.guid].add(f"S-{far.guid}")
+                cabled[near.guid][near.port, f"S-{far.guid}", far.port, rate] = None
             elif near.guid in switches and (not system or system.type == "host"):
                 description = far.description or f"{(system and system.system_name) or ''} {far.device or ''}"
-                switches[near.guid].adapters[port_key(_adapter(link, near, far), str(far.port))] = description
+                key = port_key(_adapter(link, near, far), str(far.port))
+                switches[near.guid].adapters[key] = description
+                cabled[near.guid][near.port, key, far.port, rate] = None
     if not any(switch.adapters for switch in switches.values()):
         raise nothing_cabled("UFM")
     return Scan(
-        {f"S-{guid}": replace(switch, peers=tuple(sorted(peers[guid]))) for guid, switch in switches.items()},
+        {
+            f"S-{guid}": replace(switch, peers=tuple(sorted(peers[guid])), ports=[*cabled[guid]])
+            for guid, switch in switches.items()
+        },
         f"UFM has links to devices that are not among its systems ({some(sorted(strangers))})" if strangers else "",
     )
+
+
+def _width(text: str | None) -> str:
+    return found[0].lower() if (found := _WIDTH(text or "")) else ""
 
 
 def _ends(link: _Link) -> tuple[_End, _End]:

@@ -2,6 +2,7 @@ import random
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of
@@ -230,4 +231,5 @@ def test_a_damaged_and_shuffled_fabric_is_recovered(seed):
         layout.cables.remove(cable)
     fabric = build_tiers(cabling_of(parse(layout.capture(seed))), hosts)
     assert tiers_of(fabric.paths) == layout.tiers
-    assert build_tiers(cabling_of(parse(layout.capture())), hosts) == fabric
+    again = build_tiers(cabling_of(parse(layout.capture())), hosts)
+    assert replace(again, cabled=None) == replace(fabric, cabled=None)

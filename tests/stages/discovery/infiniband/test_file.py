@@ -6,7 +6,7 @@ from pipeline.errors import InputError
 from stages.discovery.providers.fabrics.infiniband.name_map import parse_name_map
 from stages.normalize.tiers import build_tiers
 from tests.support.components import make_provider
-from tests.support.fabrics import FACTORY, Layout, guid, switch_id, tiers_of
+from tests.support.fabrics import FACTORY, Layout, guid, inspected, switch_id, tiers_of
 from tests.support.program import DATA
 from tests.support.simulated import listing
 
@@ -17,7 +17,7 @@ def discover(tmp_path):
         (tmp_path / "ib.txt").write_bytes(capture.read_bytes() if isinstance(capture, Path) else capture.encode())
         provider = make_provider("infiniband-file", {"path": "ib.txt"} | params, folder=tmp_path)
         findings = await provider.discover(nodes and listing(nodes))
-        return build_tiers(findings.fabric, findings.inventory.members)
+        return inspected(build_tiers(findings.fabric, findings.inventory.members))
 
     return run
 
@@ -67,7 +67,7 @@ async def test_a_name_map_names_adapters_and_switches(discover, tmp_path, form):
     assert "gpu001" in (await discover(form(layout), layout.hosts)).reasons
     fabric = await discover(form(layout), nodeNameMap="map")
     assert tiers_of(fabric.paths) == layout.tiers
-    assert messages(fabric).startswith("rack 2 (S-")
+    assert messages(fabric).startswith("rack 2: no uplink")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -121,11 +121,12 @@ async def test_an_option_that_matches_nothing_is_reported_and_stops_nothing(disc
 
 FAULTS = {
     "ambiguous-short-name": ["cn07.blue.example, cn07.green.example"],
-    "dead-hca": ["gpu02: a link to leaf-u1-r1 ", "gpu07: a link to leaf-u2-r4 ", "Check the adapter"],
+    "dead-hca": ["gpu02: a link to leaf-u1-r1 ", "gpu07 mlx5_5 to leaf-u2-r4 port 3", "Check the adapter"],
     "dual-port-hca": ["cn04: a link to leaf-u1-a "],
-    "miscabled-hca": ["gpu03: a cable goes to leaf-u2-r1 ", "belongs in leaf-u1-r1 "],
-    "missing-uplink": ["leaf-u1 (", "no uplink to spine-p1-01 ", "leaf-u3 (", "no uplink to spine-p1-03 "],
-    "unnamed-hcas": ["gpu02: ", "gpu04: ", "gpu09: ", "no host name on 5 adapters", "rdma-ndd"],
+    "miscabled-hca": ["gpu03 mlx5_0 to leaf-u2-r1 port 5 ", "belongs in leaf-u1-r1 "],
+    "missing-uplink": ["leaf-u1 port 21 to spine-p1-01 port 1", "leaf-u3 port 23 to spine-p1-03 port 3"],
+    "two-disjoint-fabrics": ["2 fabrics that no cable joins"],
+    "unnamed-hcas": ["probably gpu02 ", "probably gpu04 ", "probably gpu09 ", "no host name on 5 adapters", "rdma-ndd"],
 }
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pipeline.errors import Failure, InputError, UpstreamError
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
-from pipeline.model.host_names import match_names
+from pipeline.model.host_names import NodeNames, match_names
 from pipeline.model.inventory import Inventory
 from pipeline.reading.duration import Duration
 from pipeline.runtime.components import Provider, ProviderContext
@@ -95,7 +95,7 @@ class LiveProvider(Provider[P]):
 
     async def _fabric(self, inventory: Inventory) -> Findings:
         scanners, members = await self.scanners(inventory), inventory.members
-        names = {*members, *scanners.hosts}
+        names = NodeNames([*members, *scanners.hosts], inventory.aliases)
         results: dict[str, Coverage | Failure] = {}
 
         async def survey(adapter: str) -> None:
@@ -120,7 +120,7 @@ class LiveProvider(Provider[P]):
             return Findings(failures[0])
         scans = [scan for coverage in covered for scan in coverage.scans]
         merged = await compute(partial(merge_scans, scans), size=sum(scan.size() for scan in scans))
-        cabling = await self._reader.cabling(merged, members)
+        cabling = await self._reader.cabling(merged, inventory.names, is_live=True)
         gaps = [cabling.partial, *(failure.message for failure in failures)]
         gaps += (_unscanned(coverage, inventory) for coverage in covered)
         reasons = {
@@ -134,7 +134,7 @@ class LiveProvider(Provider[P]):
         )
 
     async def _nodes_in(self, names: Collection[str], scan: Scan) -> Collection[str]:
-        cabling = await self._reader.cabling(scan, names)
+        cabling = await self._reader.cabling(scan, names, is_live=True)
 
         def match() -> set[str]:
             matches = match_names(set[str]().union(*cabling.hosts.values()), names)

@@ -16,7 +16,7 @@ from pipeline.model.problems import Problem
 from pipeline.model.topology import is_host_name
 from pipeline.reading.params import Params
 from pipeline.supervision import compute
-from pipeline.text import one_line, quoted
+from pipeline.text import counted, one_line, quoted
 from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of, switch_name
 from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES, parse_name_map
 from stages.discovery.providers.fabrics.infiniband.scan import PortKey, Scan, Switch, guid_and_port
@@ -25,6 +25,10 @@ _Word = Annotated[str, Meta(min_length=1, max_length=200)]
 _Globs = Annotated[tuple[_Word, ...], Meta(max_length=256)]
 
 _LEFT_OUT = "the provider's include and exclude parameters leave out all of its adapters"
+_NO_NAMES = (
+    "no adapter carries a host name ({adapters} found), so no node can be placed; run rdma-ndd on the hosts, "
+    "or list the adapters in a name map (--node-name-map, or the parameter nodeNameMap)"
+)
 
 
 class FabricOptions(Params, frozen=True, kw_only=True):
@@ -55,18 +59,23 @@ class ScanReader:
         """For `Provider.default_sources`."""
         return [("file", {"path": str(self._name_map.path)})] if self._name_map and self._name_map.path else []
 
-    async def cabling(self, scan: Scan, node_names: Collection[str] = ()) -> Cabling:
+    async def cabling(self, scan: Scan, node_names: Collection[str] = (), *, is_live: bool = False) -> Cabling:
+        """A saved scan in which no adapter has a name is refused. On a live fabric the hosts may still be starting."""
         file = self._name_map
         data = await file.read(MAX_NAME_MAP_BYTES) if file else b""
 
         def work() -> Cabling:
-            named = _renamed(scan, parse_name_map(data, file.name)) if file else scan
-            return _with_options(named, self._options, node_names)
+            named = renamed(scan, parse_name_map(data, file.name)) if file else scan
+            cabling = _with_options(named, self._options, node_names)
+            if cabling.unnamed and not (is_live or cabling.pins or cabling.reasons or any(cabling.hosts.values())):
+                adapters = counted(sum(map(len, cabling.unnamed.values())), "adapter")
+                raise InputError(_NO_NAMES.format(adapters=adapters))
+            return cabling
 
         return await compute(work, size=scan.size() + len(data) // 40)
 
 
-def _renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
+def renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
     ports = {guid_and_port(key)[0] for switch in scan.switches.values() for key in switch.adapters}
 
     def described(key: PortKey, description: str) -> str:
@@ -76,7 +85,7 @@ def _renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
 
     switches = {
         switch_id: Switch(
-            names.get(int(switch_id[2:], 16), switch.description),
+            (switch_id.startswith("S-") and names.get(int(switch_id[2:], 16))) or switch.description,
             {key: described(key, description) for key, description in switch.adapters.items()},
             switch.peers,
             switch.ports,
@@ -113,7 +122,8 @@ def _compiled(globs: Sequence[str]) -> dict[str, re.Pattern[str]]:
 
 
 def _switch_names(switch_id: str, switch: Switch) -> tuple[str, ...]:
-    return switch_id, f"0x{switch_id[2:]}", switch.description.strip(), switch_name(switch.description)
+    guid = f"0x{switch_id[2:]}" if switch_id.startswith("S-") else switch_id
+    return switch_id, guid, switch.description.strip(), switch_name(switch.description)
 
 
 def _adapter_names(key: PortKey, description: str) -> tuple[str, ...]:

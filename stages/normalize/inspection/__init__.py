@@ -1,0 +1,1 @@
+"""Finds what is wrong with the cables. `docs/cabling.md` states the rules."""

@@ -1,0 +1,28 @@
+"""A cabling plan as it is written, before its names are matched to a fabric."""
+
+from msgspec import Struct
+
+
+class PlannedCable(Struct, frozen=True, gc=False, array_like=True):
+    """Large plans are sent to a server, so the form is compact."""
+
+    device: str
+    port: str
+    far_device: str
+    far_port: str
+    # Rack and height.
+    location: str = ""
+    far_location: str = ""
+
+
+class Plan(Struct, frozen=True):
+    cables: list[PlannedCable]
+    # A capture gives its switches by ID. These are their names, for a switch that has gone or was replaced.
+    switch_names: dict[str, str] = {}
+
+
+class PlanSummary(Struct, frozen=True):
+    """The plan's distinct cables, and those found with both ends as planned."""
+
+    cables: int = 0
+    matched: int = 0

@@ -1,0 +1,136 @@
+"""Matches a plan's devices and ports to a fabric's."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+
+from pipeline.model.cabled_fabric import CabledFabric
+from pipeline.model.cabling import HostCable
+from pipeline.model.host_names import match_names
+from pipeline.model.problems import Port
+
+# A switch's ID with its port, or a host with its adapter and that adapter's port. A device that is not on the fabric
+# keeps the plan's name, in lower case.
+Spot = tuple[str, str, Port]
+
+_BLADE = re.compile(r"blade[ _]*(\d{1,3})[ _/]*port[ _]*(?:(\d{1,2})/)?(\d{1,3})").fullmatch
+_NUMBER = re.compile(r"(?:port|p)?[ _]*(?:(\d{1,3})/)?(\d{1,3})").fullmatch
+_MANAGED = re.compile(r"mf\d+;([^:]+):.*/u1").fullmatch
+_WITH_PORT = re.compile(r"(.+?)(?:[/:]p?| port )(\d)").fullmatch
+# Switches whose cages hold one port each. There `1/2` is the slot and the port.
+_SINGLE_CAGES = re.compile(r"QM87|SB7|SX6|IS5", re.IGNORECASE).search
+
+
+class Names:
+    def __init__(
+        self, fabrics: Sequence[CabledFabric], devices: Collection[str], planned_names: Mapping[str, str]
+    ) -> None:
+        self.fabric_of = {switch: fabric for fabric in reversed(fabrics) for switch in fabric.trunks}
+        self.host_cables: dict[str, list[HostCable]] = {}
+        # The name under which each spelling's cables are kept: its node's, if it is one.
+        self.host_of: dict[str, str] = {}
+        for fabric in fabrics:
+            for cables in fabric.host_cables.values():
+                for cable in cables:
+                    if not (host := self.host_of.get(cable.host)):
+                        host = fabric.node_of.get(cable.host, cable.host) or f"0x{cable.guid:0>16}"
+                        self.host_of[cable.host] = cable.host and host
+                    self.host_cables.setdefault(host, []).append(cable)
+        self._called: dict[str, set[str]] = {}
+        for switch, fabric in self.fabric_of.items():
+            for name in _names_of(fabric, switch):
+                self._called.setdefault(name, set()).add(switch)
+        self._chips = {
+            (chip.director.lower(), chip.slot, chip.unit): switch
+            for fabric in fabrics
+            for switch, chip in fabric.chips.items()
+            if chip.board == "L"
+        }
+        self._planned_names = planned_names
+        self._switches = {device: found for device in devices if (found := self._switch(device))}
+        others = [device for device in devices if device not in self._switches]
+        spelt = match_names(others, self.host_of.keys() - {""}).nodes
+        self._hosts = {device: self.host_of[spelling] for device, spelling in spelt.items()}
+        self._hosts |= match_names(set(others) - spelt.keys(), self.host_cables.keys()).nodes
+        self._switch_port = cache(_switch_port)
+
+    def is_present(self, device: str) -> bool:
+        return device in self.fabric_of or device in self.host_cables
+
+    def is_ambiguous(self, device: str) -> bool:
+        return len(self._called.get(device.lower(), ())) > 1
+
+    def spot(self, device: str, port: str) -> Spot:
+        if host := self._hosts.get(device):
+            return _host_spot(host, self.host_cables[host], _without_host(device, port))
+        if "blade" in port.lower() and (blade := _BLADE(port.lower())):
+            slot, unit = int(blade[1]), int(blade[2] or 1)
+            director = device.lower().partition(".")[0]
+            return self._chips.get((director, slot, unit)) or f"{director}/l{slot:02}/u{unit}", "", int(blade[3])
+        if switch := self._switches.get(device):
+            has_twin_cages = "/" in port and not any(
+                map(_SINGLE_CAGES, self.fabric_of[switch].cabling.aliases.get(switch, ()))
+            )
+            return switch, "", self._switch_port(port, has_twin_cages)
+        return self._planned_names.get(device, device).lower(), "", self._switch_port(_without_host(device, port), True)
+
+    def _switch(self, device: str) -> str | None:
+        for name in (device.lower(), self._planned_names.get(device, "").lower(), device.lower().partition(".")[0]):
+            if len(found := self._called.get(name, ())) == 1:
+                return min(found)
+        return None
+
+
+def _names_of(fabric: CabledFabric, switch: str) -> set[str]:
+    cabling = fabric.cabling
+    given = (
+        switch,
+        cabling.descriptions.get(switch, ""),
+        cabling.switch_names.get(switch, ""),
+        *cabling.aliases.get(switch, ()),
+    )
+    names = {" ".join(name.lower().split()) for name in given}
+    names |= {name.partition(".")[0] for name in names}
+    if switch not in fabric.chips:
+        names |= {managed[1] for name in names if (managed := _MANAGED(name))}
+    if switch.startswith("S-"):
+        names |= {f"0x{switch[2:]}", switch[2:]}
+    return names - {""}
+
+
+def _switch_port(text: str, has_twin_cages: bool) -> Port:
+    if not (found := _NUMBER(text := text.lower())):
+        return text.removeprefix("port ")
+    cage, number = int(found[1] or 0), int(found[2])
+    if cage and has_twin_cages and number <= 2:
+        return 2 * (cage - 1) + number
+    return number if cage <= 1 else text
+
+
+def _without_host(device: str, port: str) -> str:
+    first, _, rest = port.partition(" ")
+    return rest if rest and first.lower().partition(".")[0] == device.lower().partition(".")[0] else port
+
+
+def _host_spot(host: str, cables: Sequence[HostCable], text: str) -> Spot:
+    """The port is `None` where the plan names only the adapter."""
+    for cable in cables:
+        if cable.adapter == text:
+            return host, text, None
+    text = text.lower()
+    adapters = {cable.adapter.lower(): cable.adapter for cable in cables}
+    for cable in cables:
+        if isinstance(cable.host_port, str) and cable.host_port.lower() == text:
+            return host, cable.adapter, cable.host_port
+    if all(isinstance(cable.host_port, str) for cable in cables):
+        return host, "", text
+    if adapters.keys() == {""}:
+        # The fabric does not say which of the host's adapters is which.
+        return host, "", None
+    port = None
+    if text not in adapters and (both := _WITH_PORT(text)):
+        text, port = both[1], int(both[2])
+    if (number := _NUMBER(text)) and not number[1]:
+        is_counted_from_one = all(adapter.startswith("hca-") for adapter in adapters)
+        text = f"HCA-{number[2]}" if is_counted_from_one else f"mlx5_{max(int(number[2]) - 1, 0)}"
+    return host, adapters.get(text.lower(), text), port

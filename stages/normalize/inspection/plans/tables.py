@@ -1,0 +1,155 @@
+"""NDT and P2P plans: tables with one cable a row, as CSV or as a workbook."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, time, timedelta
+from functools import lru_cache
+from operator import itemgetter
+from sys import intern
+
+from msgspec import Struct
+
+from pipeline.errors import InputError
+from pipeline.text import one_line, quoted
+from stages.normalize.inspection.plans.model import PlannedCable
+
+HEADINGS = "StartDevice, StartPort, EndDevice and EndPort, or a Name and a Port for each end"
+
+_HEADING = re.compile(
+    r"(?:fields)?(?P<side>start|source|src|a|end|destination|dest|dst|z|b)?(?:side|end)?"
+    r"(?:(?P<place>rack|(?:device)?location)|(?P<height>r?u|uheight)|(?P<device>(?:node|device|host)?name|device)"
+    r"|(?P<port>(?:hca)?port|hca))[12]?"
+).fullmatch
+_FAR_SIDES = frozenset({"end", "destination", "dest", "dst", "z", "b"})
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"\d\d?[-. ]{_MONTH}(?:[-. ]\d+)?|{_MONTH}[-. ]\d+|\d{{4}}[-/]\d\d?[-/]\d\d?(?:[ T].*)?"
+    r"|\d\d?[-/.]\d\d?[-/.]\d{{4}}.*"
+    # A date whose cell has since been formatted as a number.
+    r"|[345]\d{4}",
+    re.IGNORECASE,
+).fullmatch
+_WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+").fullmatch
+
+
+class _Columns(Struct, frozen=True):
+    """The indexes of the near device, the near port, the far device and the far port, then of each end's location."""
+
+    ends: tuple[int, int, int, int]
+    locations: tuple[list[tuple[int, str]], list[tuple[int, str]]]
+
+
+def delimiter_of(head: str) -> str | None:
+    """What parts the cells of the row that has a plan's headings. `None` if no row has them."""
+    lines = [line for line in head.replace("\0", "").splitlines()[:200] if "port" in line.lower()]
+    return next(
+        (mark for line in lines for mark in ",;\t|" if _columns(next(csv.reader([line], delimiter=mark)))), None
+    )
+
+
+def read_csv(text: str, name: str, delimiter: str) -> list[PlannedCable]:
+    try:
+        return [*_cables(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), f"{name}, row")]
+    except csv.Error as error:
+        raise InputError(f"{name} cannot be read as CSV: {one_line(str(error))}; check its quotes") from error
+
+
+def read_workbook(data: bytes, name: str) -> list[PlannedCable]:
+    """The cables of every sheet that has the headings of a plan."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = {title: workbook.get_sheet_by_name(title).to_python(False) for title in workbook.sheet_names}
+    except CalamineError as error:
+        raise InputError(
+            f"{name} cannot be read as a workbook: {one_line(str(error))}; save it as .xlsx with no password, or as CSV"
+        ) from error
+    cables = [
+        cable
+        for title, rows in sheets.items()
+        for cable in _cables(([*map(_text_of, row)] for row in rows), f"{name}, sheet {quoted(title)}, row")
+    ]
+    if not cables:
+        raise InputError(f"{name}: no sheet lists cables under the headings of a plan ({HEADINGS})")
+    return cables
+
+
+def _text_of(cell: object) -> str:
+    if isinstance(cell, date | time | timedelta):
+        return cell.isoformat() if isinstance(cell, date) else str(cell)
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def _columns(row: Sequence[str]) -> _Columns | None:
+    """A heading that does not say its end belongs to the near one the first time, and to the far one the second."""
+    found: dict[tuple[str, bool], int] = {}
+    matches = [(index, _HEADING(re.sub(r"[^a-z0-9]", "", cell.lower()))) for index, cell in enumerate(row[:256])]
+    for index, match in sorted(((i, m) for i, m in matches if m), key=lambda pair: not pair[1]["side"]):
+        role = match.lastgroup or ""
+        found.setdefault((role, match["side"] in _FAR_SIDES if match["side"] else (role, False) in found), index)
+    wanted = [(role, is_far) for is_far in (False, True) for role in ("device", "port")]
+    if not all(key in found for key in wanted):
+        return None
+    near, far = (
+        [(found[role, is_far], prefix) for role, prefix in (("place", ""), ("height", "U")) if (role, is_far) in found]
+        for is_far in (False, True)
+    )
+    device, port, far_device, far_port = map(found.__getitem__, wanted)
+    return _Columns((device, port, far_device, far_port), (near, far))
+
+
+def _cables(rows: Iterable[list[str]], where: str) -> Iterator[PlannedCable]:
+    columns, heading, ends, width = None, "", itemgetter(0, 0, 0, 0), 0
+    for number, row in enumerate(rows, 1):
+        if len(row) < width:
+            row += [""] * (width - len(row))
+        # The headings may come again further down, as where two files were joined.
+        if not columns or heading in row:
+            if found := _columns(row):
+                columns, heading, ends = found, row[found.ends[1]], itemgetter(*found.ends)
+                width = max(*found.ends, *(index for side in found.locations for index, _ in side)) + 1
+            if found or not columns:
+                continue
+        device, port, far_device, far_port = cells = [*map(_clean, ends(row))]
+        # A row with a device at only one end is a note, a total or a spare port.
+        if not device or not far_device or row[0].startswith("#") or device.startswith("#"):
+            if port and far_port and (device or far_device) and not row[0].startswith("#"):
+                raise InputError(f"{where} {number}: the cable has no device at one end; fill in merged or empty cells")
+            continue
+        if not port and not far_port:
+            continue
+        if cause := _bad_port(port) or _bad_port(far_port):
+            raise InputError(f"{where} {number}: {cause}")
+        if "\n" in "".join(row) and any(cell.count("\n") > 1 and cell.count(",") + cell.count(";") > 5 for cell in row):
+            raise InputError(f"{where} {number}: a quote is not closed, so the next rows are read as one cell")
+        if columns.locations[0] or columns.locations[1]:
+            cells += [_location(row, side) for side in columns.locations]
+        yield PlannedCable(*cells)
+
+
+@lru_cache(maxsize=1 << 16)
+def _clean(cell: str) -> str:
+    text = " ".join(cell.replace("\u200b", "").replace("\ufeff", "").split())
+    # These are how a cell is kept as text in a spreadsheet.
+    text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.strip("'")
+    return whole[1] if (whole := _WHOLE_NUMBER(text)) else text
+
+
+@lru_cache(maxsize=1 << 12)
+def _bad_port(port: str) -> str:
+    if not port:
+        return "the cable has no port at one end"
+    if port[-1].isalnum() and " mlx" not in port and _DATE(port):
+        return (
+            f"the port {quoted(port)} is a date. Excel makes one of a port such as 1/3: "
+            "format the column as text, and type those ports again"
+        )
+    return ""
+
+
+def _location(row: Sequence[str], columns: Sequence[tuple[int, str]]) -> str:
+    parts = ((prefix, _clean(row[index])) for index, prefix in columns)
+    return intern(" ".join(prefix + text if text.isdigit() else text for prefix, text in parts if text))

@@ -1,0 +1,20 @@
+"""Takes a `Hall` through the real parser and tiers to what the inspection reads."""
+
+from pipeline.model.topology import Node, Topology
+from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of
+from stages.discovery.providers.fabrics.infiniband.capture import parse_capture
+from stages.normalize.inspection.comparison import compare_devices
+from stages.normalize.tiers import build_tiers
+
+
+def topology_of(hall, partial="", **evidence):
+    scan = parse_capture(hall.capture().encode(), "hall.txt")
+    scan.partial = partial
+    cabling = cabling_of(scan)
+    fabric = build_tiers(cabling, set().union(*cabling.hosts.values()))
+    nodes = {name: Node(name, path=path) for name, path in fabric.paths.items()}
+    return Topology(nodes, groups=fabric.groups, descriptions=fabric.descriptions, cabled=(fabric.cabled,), **evidence)
+
+
+def faults_of(hall):
+    return [problem for problem in compare_devices(*topology_of(hall).cabled) if problem.severity == "fault"]

@@ -1,0 +1,90 @@
+"""Reads cabling plans in any of their forms: NDT, P2P, PTM's graph, or a capture that is known to be good."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pipeline.clients.files import read_bytes
+from pipeline.errors import InputError
+from pipeline.model.cabling import Trunk
+from pipeline.reading.encoding import decode_text, encoding_of
+from stages.normalize.inspection.plans.dot import is_graph, read_dot
+from stages.normalize.inspection.plans.model import Plan, PlannedCable
+from stages.normalize.inspection.plans.tables import HEADINGS, delimiter_of, read_csv, read_workbook
+
+MAX_PLAN_BYTES = 256 << 20
+
+# How a zip archive and an old Excel file start.
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_HEAD_BYTES = 1 << 16
+_GUID = re.compile(r"[0-9a-fA-F]{16}").search
+
+
+def read_plans(files: Iterable[tuple[str, bytes]], names: Mapping[int, str]) -> Plan:
+    """One plan of several files, each with its name. `names` is the name map for those that are captures."""
+    plan = Plan([], {})
+    for name, data in files:
+        part = _read(data, name, names)
+        if not part.cables:
+            raise InputError(f"{name} lists no cable with its ports, so it cannot serve as a plan")
+        plan.cables.extend(part.cables)
+        plan.switch_names.update(part.switch_names)
+    return plan
+
+
+def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
+    if data.startswith(_WORKBOOKS):
+        return Plan(read_workbook(data, name))
+    head = data[:_HEAD_BYTES].decode(encoding_of(data), "replace")
+    if is_graph(head.replace("\r", "\n")):
+        return Plan(read_dot(_text(data, name), name))
+    if delimiter := delimiter_of(head):
+        return Plan(read_csv(_text(data, name), name, delimiter))
+    if not head.strip():
+        raise InputError(f"{name} is empty")
+    try:
+        return _from_capture(data, name, names)
+    except InputError as error:
+        if _GUID(head):
+            raise
+        raise InputError(
+            f"{name} is no cabling plan: it is no Graphviz graph or capture, and no row has the headings {HEADINGS}"
+        ) from error
+
+
+def _text(data: bytes, name: str) -> str:
+    try:
+        return decode_text(data, name)
+    except InputError:
+        if encoding_of(data) != "utf-8":
+            raise
+        # Excel on Windows saves CSV in its own code page. Names and ports are ASCII in any of them.
+        return decode_text(data.decode("cp1252", "replace").encode(), name)
+
+
+def _from_capture(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
+    from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of
+    from stages.discovery.providers.fabrics.infiniband.capture import parse_capture
+    from stages.discovery.providers.fabrics.infiniband.options import renamed
+
+    scan = parse_capture(data, name)
+    cabling = cabling_of(renamed(scan, names) if names else scan)
+    numbers = [*map(str, range(1000))]
+    cables = []
+    for cable in cabling.cables:
+        if not isinstance(cable.port, int):
+            continue
+        if not isinstance(cable, Trunk):
+            adapter = f"{cable.adapter}/{cable.host_port}" if cable.host_port != 1 else cable.adapter
+            host = cable.host or f"0x{cable.guid:0>16}"
+            cables.append(PlannedCable(host, adapter if cable.host else "1", cable.switch, numbers[cable.port]))
+        elif cable.switch < cable.peer:
+            cables.append(PlannedCable(cable.switch, numbers[cable.port], cable.peer, str(cable.peer_port)))
+    return Plan(cables, {switch: text for switch, text in cabling.descriptions.items() if text})
+
+
+def name_map_of(paths: Iterable[Path]) -> dict[int, str]:
+    from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES, parse_name_map
+
+    maps = (parse_name_map(read_bytes(path, MAX_NAME_MAP_BYTES), str(path)) for path in paths)
+    return {guid: name for names in maps for guid, name in names.items()}
