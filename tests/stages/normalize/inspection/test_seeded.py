@@ -5,7 +5,7 @@ import random
 from tests.support.halls import Hall, ends_of
 from tests.support.inspection import faults_of
 
-SEEDS = range(60)
+SEEDS = range(70)
 
 
 def sound_hall(rng):
