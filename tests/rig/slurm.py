@@ -96,15 +96,20 @@ class Slurmctld:
 
     def __init__(self, folder, nodes, *, suite=NEWEST, partitions=None, foreground=False):
         self.folder, self._root, self._foreground = folder, slurm_root(suite), foreground
+        self.configure(nodes, partitions)
+        (folder / "slurm.key").write_bytes(os.urandom(1024))
+        (folder / "slurm.key").chmod(0o600)
+        (folder / "log").write_text("")
+
+    def configure(self, nodes, partitions=None):
+        """Write slurm.conf. A running daemon reads it at the next reconfigure."""
+        folder = self.folder
         lines = [f"NodeName={compress(nodes)} CPUs=1 State=CLOUD", "PartitionName=all Nodes=ALL Default=YES"]
         lines += [f"PartitionName={name} {settings}" for name, settings in (partitions or {}).items()]
         if not (folder / "topology.yaml").exists():
             is_block = "BlockName=" in (folder / "topology.conf").read_text()
             lines.insert(0, f"TopologyPlugin=topology/{'block' if is_block else 'tree'}")
         (folder / "slurm.conf").write_text(_SETTINGS + "\n".join(lines) + "\n")
-        (folder / "slurm.key").write_bytes(os.urandom(1024))
-        (folder / "slurm.key").chmod(0o600)
-        (folder / "log").write_text("")
 
     def __enter__(self):
         spaces = ["unshare", "--mount", "--net", "--pid", "--uts", "--fork", "--kill-child"]
@@ -137,6 +142,17 @@ class Slurmctld:
         """A shell script that stands for `program` outside the namespaces."""
         return f'PATH={_ENVIRONMENT["PATH"]} exec {shlex.join(self.command(program))} "$@"'
 
+    def install_scontrol(self, fake_command):
+        """Put this Slurm's scontrol on PATH. It counts reconfigures, and shows the nodes as if slurmd ran on them."""
+        count = f'[ "$1" != reconfigure ] || echo >>{self.folder}/reconfigures'
+        awake = r"""printf '%s\n' "$said" | sed 's/+CLOUD//; s/+POWERED_DOWN//; s/+POWERING_DOWN//'"""
+        (self.folder / "reconfigures").write_text("")
+        fake_command("scontrol", f"{count}\nsaid=$({self.script('scontrol')}); code=$?\n{awake}\nexit $code")
+
+    @property
+    def reconfigures(self):
+        return len((self.folder / "reconfigures").read_text())
+
     def run(self, program, *arguments, check=True):
         command = [*self.command(program), *arguments]
         done = subprocess.run(command, env=_ENVIRONMENT, capture_output=True, text=True, timeout=120, check=False)
@@ -150,6 +166,8 @@ class Slurmctld:
         return {leaf or block: set(expand(nodes)) - {"(null)"} for leaf, block, nodes in found}
 
     def placement(self, count, *options):
-        """The nodes that a job of `count` would get."""
-        said = self.run("sbatch", "--test-only", f"-N{count}", *options, "--wrap", "true").stderr
-        return set(expand(re.search(r" on nodes (\S+)", said)[1]))
+        """The nodes that a job of `count` would get. The set is empty if the job is refused."""
+        said = self.run("sbatch", "--test-only", f"-N{count}", *options, "--wrap", "true", check=False).stderr
+        found = re.search(r" on nodes (\S+)", said)
+        assert found or "allocation failure" in said, said
+        return set(expand(found[1])) if found else set()

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from pipeline.model.facet import SwitchPath
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.topology import Topology
@@ -13,8 +15,8 @@ from stages.sink.engines.slurm.names import is_safe
 from stages.sink.engines.slurm.numbering import AdoptedTree
 from stages.sink.engines.slurm.tree import NO_TOPOLOGY, UNDISCOVERED, Leaves, switches_in
 
-# How many nodes are remembered to find a root by.
-_WITNESSES = 16
+# How many nodes are remembered to find a switch by.
+_WITNESSES = 5
 
 
 def adopt_tree(
@@ -36,7 +38,7 @@ def adopt_tree(
         if not file.is_ours:
             return True
         # In a topology.conf of ours, a name without a comment was an ID. Only cabled fabrics get their IDs from us.
-        was_id = section.name == "default" and name not in section.notes and not topology.links
+        was_id = section.name == "default" and name not in section.notes and switch not in topology.groups
         return switch == name or not (switch in in_file or was_id)
 
     kept = {leaf: compress(hosts) for leaf, hosts in unplaced.items()}
@@ -52,7 +54,7 @@ def updated(tree: AdoptedTree, leaves: Leaves, topology: Topology, slurm_nodes: 
         placed.update({host: leaf for host in hosts if _path(host, topology)})
         if staying := [host for host in hosts if host not in placed and (slurm_nodes is None or host in slurm_nodes)]:
             kept[leaf] = hostlist if len(staying) == len(hosts) else compress(staying)
-    tree = AdoptedTree(tree.names, kept, tree.parents, tree.roots)
+    tree = replace(tree, names=_names_after_swaps(tree, leaves, topology), kept=kept)
     if not placed:
         return tree
     in_use = {tree.names.get(switch, switch) for switch in switches_in(leaves)}
@@ -60,6 +62,20 @@ def updated(tree: AdoptedTree, leaves: Leaves, topology: Topology, slurm_nodes: 
     older.update(tree.names)
     above = {child: [parent] for child, parent in tree.parents.items()}
     return _matched(tree, placed, above, leaves, topology, lambda own, name: own not in older and name not in in_use)
+
+
+def _names_after_swaps(tree: AdoptedTree, leaves: Leaves, topology: Topology) -> Mapping[str, str]:
+    """A switch that takes another's cables takes its name. Only a model or an override renames one."""
+    if not (topology.groups and tree.witnesses):
+        return tree.names
+    names = dict(tree.names)
+    for switch in sorted(names.keys() - switches_in(leaves)):
+        tier, hosts = tree.witnesses.get(names[switch], (0, ""))
+        found = Counter(path[tier] for host in expand(hosts) if len(path := _path(host, topology)) > tier)
+        for successor, _ in found.most_common(1):
+            if successor in topology.groups and successor not in names:
+                names[successor] = names.pop(switch)
+    return names
 
 
 def _matched(
@@ -90,11 +106,11 @@ def _matched(
         own = {names.get(switch, switch) for switch in switches_in(paths)}
         holders = sorted(overlap.holders(root), key=lambda name: (overlap.in_file[name], overlap.heights[name]))
         outside = [name for name in holders if own.isdisjoint(_upwards(name, tree.parents))]
-        witnesses = [host for path in sorted(paths) for host in leaves[path] if host in listed]
         anchor = outside[0] if outside else names.get(root, root)
         if all(name != anchor or _root_of(hosts, topology) != root for name, hosts in anchors):
-            anchors.append((anchor, compress(witnesses[:: len(witnesses) // _WITNESSES + 1])))
+            anchors.append((anchor, overlap.witnesses(root)))
     needed = {name for start in (*tree.kept, *dict(anchors)) for name in _upwards(start, tree.parents)}
+    cabled = {switch: name for switch, name in taken.items() if switch in topology.groups and name != switch}
     return AdoptedTree(
         {
             switch: name
@@ -104,6 +120,7 @@ def _matched(
         tree.kept,
         {child: parent for child, parent in tree.parents.items() if child in needed},
         tuple(anchors),
+        {**tree.witnesses, **{name: (overlap.tiers[one], overlap.witnesses(one)) for one, name in cabled.items()}},
     )
 
 
@@ -114,11 +131,15 @@ class _Overlap:
         self.shared: defaultdict[str, Counter[str]] = defaultdict(Counter)
         # Only nodes that are both listed and placed are counted.
         self.in_file: Counter[str] = Counter()
-        self._discovered: Counter[str] = Counter()
         self.heights: dict[str, int] = {}
-        self._tiers: dict[str, int] = {}
+        self.tiers: dict[str, int] = {}
+        self._hosts: defaultdict[str, list[str]] = defaultdict(list)
+        self._roots, self._above = {path[-1] for path in leaves}, above
         for path, hosts in sorted(leaves.items()):
-            for leaf, number in Counter(listed[host] for host in hosts if host in listed).items():
+            both = [host for host in hosts if host in listed]
+            for switch in path:
+                self._hosts[switch] += both
+            for leaf, number in Counter(map(listed.__getitem__, both)).items():
                 heights = {leaf: 0}
                 for name in (queue := [leaf]):
                     parents = [parent for parent in above.get(name, ()) if parent not in heights]
@@ -129,25 +150,29 @@ class _Overlap:
                 self.in_file.update(counts)
                 for tier, switch in enumerate(path):
                     self.shared[switch].update(counts)
-                    self._discovered[switch] += number
-                    self._tiers[switch] = max(tier, self._tiers.get(switch, 0))
+                    self.tiers[switch] = max(tier, self.tiers.get(switch, 0))
+
+    def witnesses(self, switch: str) -> str:
+        hosts = self._hosts[switch]
+        return compress(hosts[:: len(hosts) // _WITNESSES + 1])
 
     def holders(self, switch: str) -> list[str]:
-        return [name for name, number in self.shared[switch].items() if number * 2 > self._discovered[switch]]
+        return [name for name, number in self.shared[switch].items() if number * 2 > len(self._hosts[switch])]
 
     def best_pairs(self, with_kept_nodes: Container[str]) -> list[tuple[str, str]]:
         """Leaves with leaves and upper switches with upper switches, the most alike first."""
         pairs = []
         for switch, shared in self.shared.items():
-            tier = self._tiers[switch]
+            tier = self.tiers[switch]
             alike = {name: number for name, number in shared.items() if bool(self.heights[name]) == bool(tier)}
             most = max(alike.values(), default=0)
             for name, number in alike.items():
                 # Kept nodes are not put on one of the many leaves that their old one turns out to be.
                 is_fragment = name in with_kept_nodes and number * 2 <= self.in_file[name]
-                if (number == most or number * 2 > self._discovered[switch]) and not is_fragment:
-                    likeness = number / (self._discovered[switch] + self.in_file[name] - number)
-                    pairs.append(((-likeness, switch != name, abs(tier - self.heights[name])), switch, name))
+                if (number == most or number * 2 > len(self._hosts[switch])) and not is_fragment:
+                    likeness = number / (len(self._hosts[switch]) + self.in_file[name] - number)
+                    differs = switch != name, (switch in self._roots) == (name in self._above)
+                    pairs.append(((-likeness, differs, abs(tier - self.heights[name])), switch, name))
         return [(switch, name) for _, switch, name in sorted(pairs, key=lambda pair: pair[0])]
 
 

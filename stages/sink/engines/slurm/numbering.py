@@ -35,6 +35,8 @@ class AdoptedTree(Struct, frozen=True):
     parents: Mapping[str, str] = {}
     # For each discovered tree, the switch that held it and a few of its nodes. Nodes outlast a root's ID.
     roots: tuple[tuple[str, str], ...] = ()
+    # By adopted name, the switch's tier and a few of its nodes, which show its successor if it is replaced.
+    witnesses: Mapping[str, tuple[int, str]] = {}
 
 
 class Numbering(Struct, frozen=True):

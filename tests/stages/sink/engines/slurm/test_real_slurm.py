@@ -51,7 +51,7 @@ def assert_understood(folder, text, suite):
             base = re.search(r"BlockSizes=(\d+)|block_sizes:\s+- (\d+)", text)
             size = min(max(map(len, units.values())), int(base[1] or base[2]) if base else 99)
             chosen = slurm.placement(size, f"--partition=p{name}")
-            assert any(chosen <= nodes for nodes in units.values()), f"{chosen}\n{text}"
+            assert chosen and any(chosen <= nodes for nodes in units.values()), f"{chosen}\n{text}"
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

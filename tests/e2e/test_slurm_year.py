@@ -1,0 +1,135 @@
+"""A year in a cluster's life. After each event the real slurmctld is asked for the same jobs.
+
+TOPOCAST_YEAR_EVENTS=300 runs the long form, and TOPOCAST_YEAR_SEED another year.
+"""
+
+import os
+import random
+
+import pytest
+
+from tests.support.fabrics import Layout
+from tests.support.slurm_site import CPU, RACK, TIMEOUT, UNITS, Site, trays
+
+EVENTS = int(os.environ.get("TOPOCAST_YEAR_EVENTS", "0"))
+SEED = int(os.environ.get("TOPOCAST_YEAR_SEED", "1"))
+JOBS = [*(("gb200", count) for count in (16, 18, 36, 60, 90)), ("hgx", 8), ("hgx", 12), ("cpu", 16), ("x86", 20)]
+MOST_RACKS = 11
+
+
+class Year:
+    """Each event changes the site, and returns whether it changed any wiring that the file describes."""
+
+    def __init__(self, site, server, chance):
+        self.site, self.server, self.chance = site, server, chance
+        self.first_file = site.hand_kept()
+
+    def _racks_that_are_on(self):
+        return [rack for rack in self.site.racks if self.site.off.isdisjoint(trays(rack))]
+
+    def outage(self):
+        site = self.site
+        if site.off:
+            site.set_power(sorted(site.off), is_on=True)
+        else:
+            hosts = self.chance.choice(list(site.groups.values()))
+            site.set_power(self.chance.choice([hosts, hosts, hosts[:1]]), is_on=False)
+        return False
+
+    def sick_tray(self):
+        site = self.site
+        curable = sorted(site.sick.keys() - site.off)
+        if curable and self.chance.random() < len(curable) / 2:
+            del site.sick[self.chance.choice(curable)]
+        else:
+            tray = self.chance.choice(trays(self.chance.choice(self._racks_that_are_on())))
+            site.sick[tray] = self.chance.choice(["[N/A], [N/A]", f"{self.chance.getrandbits(64):x}, 7"])
+        return site.form != "tree"
+
+    def swapped_leaf(self):
+        group = self.chance.choice(list(self.site.groups))
+        self.site.swaps[group] = self.site.swaps.get(group, 0) + 1
+        # A leaf that came after the hand-kept file is called by its GUID.
+        return self.site.form == "tree" and f"ib-{group}" not in self.first_file
+
+    def new_clique_id(self):
+        rack = self.chance.choice(self._racks_that_are_on())
+        self.site.boots[rack] = self.site.boots.get(rack, 0) + 1
+        return False
+
+    def new_rack(self):
+        if is_added := len(self.site.racks) < MOST_RACKS:
+            self.site.add_rack()
+        return is_added
+
+    def bad_scan(self):
+        site, layout, warnings = self.site, self.site.layout(), ""
+        match self.chance.choice(["empty", "partial", "no spines", "storage", "another cluster"]):
+            case "empty":
+                layout = Layout()
+            case "partial":
+                layout.remove_switch(self.chance.choice(sorted(set(layout.adapters.values()))))
+                warnings = TIMEOUT
+            case "no spines":
+                layout.cables = []
+            case "storage":
+                layout.adapters, layout.cables = dict.fromkeys(layout.adapters, "storage"), []
+            case "another cluster":
+                layout, warnings = Layout.railed([[8, 8]]), TIMEOUT
+        site.show(layout.capture(), warnings)
+        site.discover(self.server)
+        assert not [job for job in JOBS if is_allowed(site, *job) and not site.spread(job[1], job[0])]
+        return False
+
+    def restart(self):
+        assert self.server.stop() == 0
+        self.server.start()
+        return False
+
+
+def usable(site):
+    return set(site.hosts) - site.off - (set() if site.form == "tree" else site.sick.keys())
+
+
+def is_allowed(site, partition, count):
+    """With blocks, a job needs neighbouring racks: one, two, four or eight, counted from the first."""
+    hosts = usable(site)
+    if partition != "gb200":
+        members = {"hgx": UNITS, "cpu": [CPU], "x86": [*UNITS, CPU]}[partition]
+        return sum(len(hosts.intersection(group)) for group in members) >= count
+    sizes = [len(hosts.intersection(trays(rack))) for rack in site.racks]
+    width = len(sizes) if site.form == "tree" else 1 << ((count - 1) // RACK).bit_length()
+    return any(sum(sizes[start : start + width]) >= count for start in range(0, len(sizes), width))
+
+
+def schedule(chance):
+    kinds = [Year.outage, Year.sick_tray, Year.swapped_leaf, Year.new_clique_id, Year.bad_scan, Year.restart]
+    if EVENTS:
+        return chance.choices([*kinds, Year.new_rack], [8, 8, 4, 3, 5, 2, 1], k=EVENTS)
+    return chance.sample([*kinds, Year.outage, Year.new_rack], 8)
+
+
+@pytest.mark.timeout(600 + 20 * EVENTS)
+@pytest.mark.parametrize("form", ["partitions", *(["tree"] if EVENTS else [])])
+def test_a_year_in_a_clusters_life(tmp_path, fake_command, serve, form):
+    chance = random.Random(SEED)
+    with Site(tmp_path, fake_command, form) as site:
+        before, had = {job: len(site.spread(job[1], job[0])) for job in JOBS}, usable(site)
+        server = serve(site.config(sources=[]))
+        year = Year(site, server, chance)
+        for number, event in enumerate([None, *schedule(chance)]):
+            reconfigures = site.slurm.reconfigures
+            is_rewired = event(year) if event else True
+            site.show()
+            site.discover(server)
+            now = {job: len(site.spread(job[1], job[0])) for job in JOBS}
+            story = f"event {number}, {event and event.__name__}: {before} -> {now}\n{site.path.read_text()}"
+            assert site.slurm.reconfigures - reconfigures <= is_rewired, story
+            assert not [job for job in JOBS if is_allowed(site, *job) and not now[job]], story
+            if usable(site) >= had:
+                assert not [job for job in JOBS if before[job] and not 0 < now[job] <= before[job]], story
+            if form == "partitions":
+                assert max(now["gb200", 16], now["gb200", 18]) <= 1, story
+            before, had = now, usable(site)
+        assert all(name in site.path.read_text() for name in ("eth-cpu", "ib-hgx1", "core"))
+        server.stop()
