@@ -60,7 +60,7 @@ def test_the_real_tools_agree_on_one_fabric(tmp_path, fake_command):
         run("opensm", "--once", "-D", "0x43", "-f", "opensm.log")
         captures += [(tmp_path / "opensm-subnet.lst").read_bytes(), run("iblinkinfo"), run("iblinkinfo", "-l")]
         partial = [run("iblinkinfo", "--switches-only"), run("iblinkinfo", "-l", "--switches-only")]
-        reference = parse_capture(run("ibnetdiscover"), "ibnetdiscover")
+        reference = parse_capture(planned := run("ibnetdiscover"), "ibnetdiscover")
 
     def cables(scan):
         return {
@@ -74,6 +74,12 @@ def test_the_real_tools_agree_on_one_fabric(tmp_path, fake_command):
         scan = parse_capture(capture, "capture")
         assert (cables(scan), bool(scan.partial)) == (cables(reference), capture in partial)
         assert tiers_of(build_tiers(cabling_of(scan), layout.hosts).paths) == layout.tiers
+    plan = save(tmp_path / "plan.txt", planned)
+    for capture in captures[2:]:
+        done = topocast("check", "-", "--plan", plan, "--json", stdin=capture)
+        count = len(layout.adapters) + len(layout.cables)
+        told = json.loads(done.stdout)
+        assert (told["problems"], told["plan"]) == ([], {"cables": count, "matched": count})
 
 
 @pytest.mark.parametrize(

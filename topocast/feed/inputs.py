@@ -17,8 +17,6 @@ from topocast.feed.input_kinds import Kind, kind_of
 from topocast.feed.node_lists import listed_nodes
 from topocast.feed.request import ProviderRequest, Request
 
-__all__ = ["Input", "InputOptions", "listed_nodes", "read_argument", "read_input"]
-
 # The provider of each kind of file, and its parameter that names the file.
 _PROVIDERS: dict[Kind, tuple[str, str]] = {
     "model": ("test", "modelFileName"),

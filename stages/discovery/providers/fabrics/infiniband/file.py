@@ -49,7 +49,7 @@ class _FileProvider(Provider[P]):
         scans = [await read_capture(await file.read(MAX_CAPTURE_BYTES), file.name) for file in self._files]
         size = sum(scan.size() for scan in scans)
         scan = await compute(lambda: merge_scans(scans), size=size)
-        cabling = await self._reader.cabling(scan, inventory.members if inventory else ())
+        cabling = await self._reader.cabling(scan, inventory.names if inventory else ())
         return Findings(cabling, inventory=inventory or await compute(lambda: _named_hosts(cabling), size=size))
 
 
