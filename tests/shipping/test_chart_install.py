@@ -177,6 +177,8 @@ def test_dra_with_slinky(cluster, run_server):
         return found and re.findall(r"Nodes=(\S+)", found["data"]["topology.conf"])
 
     eventually(lambda: blocks() == ["gpu-[0-1]", "gpu-[2-3]"])
+    # A pod that is merely unready keeps its place.
+    cluster.set_pod_ready("slurmd-3", False, "slurm")
     cluster.patch_node("worker-1", {CLIQUE: "b.0"})
     eventually(lambda: "gpu-[1-3]" in blocks())
     assert is_green(server)

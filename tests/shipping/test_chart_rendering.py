@@ -159,7 +159,7 @@ def test_the_broker_runs_only_where_it_is_of_use(provider, enabled, runs):
 
 def test_the_chart_knows_which_providers_list_their_own_nodes():
     listing = {name for name in PROVIDERS.names() if PROVIDERS.load(name).lists_nodes}
-    assert {name for name in PROVIDERS.names() if name.endswith("-sim")} <= listing
+    assert {name for name in PROVIDERS.names() if name.endswith(("-sim", "-file"))} <= listing
     values = {"providers": [{"name": name} for name in listing], "engine": {"name": "graph"}}
     assert "inventory" not in Release.render(values | UNCHECKED).config()
     # It would hold a request for the provider `test` to the cluster's Nodes.

@@ -83,7 +83,7 @@ Every template starts from this.
 {{- $helped := list }}
 {{- range $all }}
   {{- $_ := set . "params" (default dict .params) }}
-  {{- if not (or (has .name (list "test" "infiniband-file" "topology-file")) (hasSuffix "-sim" .name)) }}{{ $_ := set $v "listsNodes" false }}{{ end }}
+  {{- if not (or (eq .name "test") (hasSuffix "-file" .name) (hasSuffix "-sim" .name)) }}{{ $_ := set $v "listsNodes" false }}{{ end }}
   {{- $foreign := include "topocast.lower" (include "topocast.lower" .params | fromJson).broker | fromJson }}
   {{- $facets := default (list "fabric" "domains") .facets }}
   {{- /* Another DaemonSet can scan the fabric, but only the broker asks nvidia-smi. */}}
