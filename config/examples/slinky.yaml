@@ -1,4 +1,4 @@
-# Slinky on GB200: one Slurm block for each NVLink clique, holding the slurmd pods that are Ready.
+# Slinky on GB200: one Slurm block for each NVLink clique, holding its slurmd pods. Block sizes follow the racks.
 # List the ConfigMap in the Controller's spec.configFileRefs, and set TopologyPlugin=topology/block.
 provider: dra
 sinks:
@@ -11,5 +11,3 @@ sinks:
       topologyConfigmapName: slurm-topology
       topologyConfigPath: topology.conf
       plugin: topology/block
-      blockSizes: [18]
-      stableBlocks: true

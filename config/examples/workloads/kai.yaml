@@ -7,7 +7,7 @@ metadata:
     kai.scheduler/topology: fabric
     kai.scheduler/topology-required-placement: fabric.topograph.run/tier-1
     kai.scheduler/topology-preferred-placement: fabric.topograph.run/tier-0
-    # Without this, KAI places a Job's pods one by one.
+    # Without this, KAI places a Job's pods one by one. It needs KAI 0.15.
     kai.scheduler/batch-min-member: "4"
 spec:
   parallelism: 4

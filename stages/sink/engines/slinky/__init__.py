@@ -28,8 +28,8 @@ from stages.sink.engines.slinky.partitions import partition_nodes
 from stages.sink.engines.slinky.workers import Cluster, Workers, find_workers
 from stages.sink.engines.slurm.cache import RenderCache
 from stages.sink.engines.slurm.layout import Layout
+from stages.sink.engines.slurm.numbering import Numbering
 from stages.sink.engines.slurm.render import Site, render
-from stages.sink.engines.slurm.stable import Numbering
 from stages.sink.engines.slurm.version import NEWEST, parse_version
 from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
 from stages.sink.kubernetes.objects import Wanted
@@ -66,7 +66,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         self._ownership = Ownership(context, NODES)
         self._writes_map = params.config_update_mode != "none"
         self._planned: tuple[Mapping[str, KubePod], Layout] | None = None
-        self._workers, self._cache = Workers(), RenderCache()
+        self._workers, self._cache = Workers(), RenderCache(is_on=not context.is_request)
         # What the last annotations were planned from, and the Nodes that were to be patched.
         self._annotated: tuple[Workers, Mapping[str, str], list[str]] = Workers(), {}, []
 
@@ -80,9 +80,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         return [facet for facet in self.params.needed_facets() if facet != DOMAINS or not self.params.domain_label()]
 
     def check_facets(self, offered: Collection[FacetName]) -> None:
-        for facet in self.needed_facets():
-            if facet not in offered:
-                raise InputError(f"the plugin needs the {facet}, which no provider finds; add one that does")
+        self.params.check_facets({*offered, DOMAINS} if self.params.domain_label() else offered)
 
     async def plan(self, topology: Topology) -> Plan[Write]:
         params, is_request = self.params, self.context.is_request

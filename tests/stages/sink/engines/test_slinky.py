@@ -1,6 +1,7 @@
 import pytest
 
-from pipeline.clients.kubernetes.pods import KubePod
+from pipeline.clients.kubernetes.pods import KubePod, pod_cache
+from pipeline.clients.kubernetes.selectors import LabelSelector
 from pipeline.errors import InputError
 from pipeline.runtime.state import REQUEST_PREFIX, StateStore
 from stages.sink.engines.slinky.dynamic import SPEC_ANNOTATION
@@ -8,7 +9,7 @@ from stages.sink.engines.slinky.workers import slurm_name
 from tests.rig.kubelet import Answer
 from tests.rig.slurm import Slurmctld
 from tests.support.components import make_sink
-from tests.support.kube import CLIQUE, deliver, open_clients_fixture, wired  # noqa: F401
+from tests.support.kube import CLIQUE, deliver, open_clients_fixture, unanswered, until, wired  # noqa: F401
 from tests.support.program import eventually
 from tests.support.slurm import units
 
@@ -147,7 +148,7 @@ async def test_stale_annotations_go_and_those_of_others_stay(slinky, cluster):
     await deliver(slinky(BLOCK, useDynamicNodes=True), WIRING)
     assert specs(cluster).keys() == {"a", "b", "c", "other"}
     await deliver(slinky(BLOCK, useDynamicNodes=True), wired(a="leaf1", b="leaf1", c="leaf2/y"))
-    assert specs(cluster) == {"c": "default:block001", "other": "theirs:b1"}
+    assert specs(cluster) == {"c": "default:block002", "other": "theirs:b1"}
     await deliver(slinky(BLOCK), WIRING)
     assert specs(cluster).keys() == {"other"}
 
@@ -232,7 +233,7 @@ def test_dra_to_a_file_that_slurm_loads_following_pods_and_repairing_drift(clust
 async def test_a_topology_that_names_no_node_names_slurms_nodes(cluster, clients, slinky):
     topology = wired(**{"w-a": "leaf1", "w-b": "leaf2", "w-z": "leaf2"})
     await deliver(slinky(TREE), topology)
-    assert text(cluster) == "SwitchName=leaf1 Nodes=w-a\nSwitchName=leaf2 Nodes=w-b\n"
+    assert units(text(cluster)) == {"leaf1": {"w-a"}, "leaf2": {"w-b"}, "no-topology": {"w-c"}}
 
     # A request's nodes are listed whether or not they have pods, as by Topograph.
     params = PARAMS | TREE | {"useDynamicNodes": True}
@@ -246,3 +247,44 @@ async def test_a_refused_config_map_is_500_and_annotates_nothing(cluster, slinky
     cluster.apply(frozen, namespace="slurm")
     failure = await slinky(BLOCK | {"useDynamicNodes": True}).deliver(WIRING)
     assert (failure.status, "immutable" in failure.message, specs(cluster)) == (500, True, {})
+
+
+async def test_pods_that_are_unready_or_missing_change_no_size(cluster, clients):
+    racks = wired(**{f"n{number}": f"/rack{number // 4}" for number in range(8)})
+    cluster.create_nodes({name: {} for name in racks.nodes})
+    for name in ("n0", "n1", "n4"):
+        slurmd(cluster, name)
+    sink = make_sink("slinky", PARAMS | BLOCK | {"useDynamicNodes": True}, clients=clients)
+    await deliver(sink, racks)
+    assert text(cluster).endswith("BlockSizes=4,8\n")
+    assert list(units(text(cluster)).values()) == [{"w-n0", "w-n1"}, {"w-n4"}]
+
+    cluster.set_pod_ready("pod-n0", False, "slurm")
+    pods = await pod_cache(clients, "slurm", LabelSelector(SLURMD))
+    await until(lambda: not pods.items["pod-n0"].ready)
+    assert not (await deliver(sink, racks)).changes
+    request = make_sink("slinky", PARAMS | BLOCK, name=f"{REQUEST_PREFIX}1", is_request=True, clients=clients)
+    await deliver(request, racks)
+    assert "w-n0" not in text(cluster)
+
+
+async def test_a_hand_kept_text_is_copied_and_its_names_are_adopted(slinky, cluster):
+    theirs = "SwitchName=left Nodes=w-a,w-b\nSwitchName=right Nodes=w-c\nSwitchName=root Switches=left,right\n"
+    config_map(cluster, **{"topology.conf": f"# Ours.\n{theirs}"})
+    sink = slinky(TREE)
+    await deliver(sink, WIRING)
+    await deliver(sink, wired(a="leaf1 top", b="leaf2 top", c="leaf2 top"))
+    assert units(text(cluster)) == {"left": {"w-a"}, "right": {"w-b", "w-c"}}
+    assert cluster.find(MAP)["data"]["topology.conf.before-topocast"] == f"# Ours.\n{theirs}"
+
+
+async def test_only_the_facet_of_the_plugin_is_waited_for(slinky, cluster):
+    assert (await deliver(slinky(BLOCK), unanswered("domains", WIRING))).pending
+    assert not text(cluster)
+    assert not (await deliver(slinky(BLOCK), unanswered("fabric", WIRING))).pending
+    assert not (
+        await deliver(slinky(BLOCK, acceleratorDomainSourceLabel="rack"), unanswered("domains", WIRING))
+    ).pending
+    slinky(BLOCK, acceleratorDomainSourceLabel="rack").engine.check_facets(["fabric"])
+    with pytest.raises(InputError, match="domains"):
+        slinky(BLOCK).engine.check_facets(["fabric"])
