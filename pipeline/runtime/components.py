@@ -63,6 +63,8 @@ class Change(Struct, frozen=True):
     """One write that a plan asks for. An engine's subclass carries what `apply` needs."""
 
     target: str
+    # False for what an engine only notes for itself. That is applied, but nobody is told of a write.
+    is_write: ClassVar[bool] = True
 
     def describe(self) -> str:
         """The change in words or as a diff, for `topocast plan` and dry runs."""
@@ -85,6 +87,10 @@ class Plan(Struct, Generic[C], frozen=True):
     pending: str = ""
     # What a person must do although the sink works, each with its cause and the next step.
     attention: Sequence[str] = ()
+
+    @property
+    def writes(self) -> list[C]:
+        return [change for change in self.changes if change.is_write]
 
 
 class Target(Struct, frozen=True):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import Failure
-from pipeline.mappings import differing, missing, only, without
+from pipeline.mappings import missing, without
 from pipeline.model.facet import FACETS, Facet, FacetName
 from pipeline.model.inventory import Identity, Inventory
 from pipeline.model.overrides import excluded_nodes
@@ -18,6 +18,7 @@ from pipeline.text import one_line
 from stages.diff.carry import Known, carry
 from stages.diff.forest import keeping
 from stages.diff.guard import Guarded
+from stages.diff.machines import identify, knows_as, other_instances, other_machines, outdated, retire
 
 _Remembered = TypeVar("_Remembered", Known, Guarded)
 
@@ -55,6 +56,8 @@ class Knowledge(Struct, frozen=True):
     identities: Mapping[str, Identity] = {}
     # How many holds have been accepted. It goes into a hold's ID, so that an old ID accepts nothing later.
     accepted: int = 0
+    # For the nodes that have lately left or been replaced, the instance that each was.
+    retired: Mapping[str, str] = {}
 
     @property
     def is_confirmed(self) -> bool:
@@ -69,23 +72,28 @@ def absorb(
 ) -> Knowledge:
     """Forget the machines that have gone, and carry each provider's new answer into its memory."""
     roster, excluded = listing.roster, excluded_nodes(listing.overrides)
-    identities = _identities(before, listing, readings)
-    replaced = other_machines(before.listing.roster, roster)
+    identities = identify(before.identities, listing, readings)
+    reissued: list[str] = []
     if before.providers.keys() == {scope.provider for scope in listing.scopes} and before.identities:
-        old, new = before.identities, identities
-        replaced += [n for n in differing(old, new) if n in old and n in new and old[n].instance != new[n].instance]
+        answers = [(memory.latest, readings.get(name)) for name, memory in before.providers.items()]
+        reissued = other_instances(before.identities, identities, answers)
+    retired = retire(before.retired, before.identities, [*reissued, *missing(before.identities, identities)])
+    relisted = other_machines(before.listing.roster, roster)
+    replaced = [*relisted, *reissued]
     providers = {}
     for scope in listing.scopes:
         memory = before.providers.get(scope.provider) or _first_memory(before, listing)
+        # One provider may have met the new machine before the others did.
+        gone = [*relisted, *(name for name in reissued if not knows_as(memory.latest, name, identities[name].instance))]
         facets = {
-            kind: known.without([*replaced, *excluded, *_out_of_scope(known.facet, scope, roster)])
+            kind: known.without([*gone, *excluded, *_out_of_scope(known.facet, scope, roster)])
             for kind in scope.facets
             if (known := memory.facets.get(kind) or (None if memory.believed else Known()))
         }
         memory = replace(memory, facets=facets)
         if (reading := readings.get(scope.provider)) and reading is not memory.latest:
             # A slow provider may be speaking of machines that have been replaced since it was asked.
-            stale = [*other_machines(reading.roster, roster), *excluded]
+            stale = [*other_machines(reading.roster, roster), *outdated(reading, retired, identities), *excluded]
             memory = _with_answer(memory, reading, stale, scope, roster, now=now, max_loss=max_loss)
         providers[scope.provider] = memory
     still_placed = [known.facet.values for memory in providers.values() for known in memory.facets.values()]
@@ -96,7 +104,7 @@ def absorb(
         tables = (old_facet.losses, old_facet.facet.values)
         left = [name for table in tables for name in missing(table, roster.machines)] if roster else []
         guarded[kind] = old_facet.without([*replaced, *left, *unselected])
-    return Knowledge(listing, providers, guarded, identities, before.accepted)
+    return Knowledge(listing, providers, guarded, identities, before.accepted, retired)
 
 
 def with_unlisted(after: Knowledge, before: Knowledge) -> Knowledge:
@@ -130,13 +138,6 @@ def _first_memory(before: Knowledge, listing: Listing) -> ProviderMemory:
         return ProviderMemory()
     published = {kind: one.facet for kind, one in before.guarded.items() if one.facet.values}
     return ProviderMemory({kind: Known(facet, answered_at=1.0) for kind, facet in published.items()})
-
-
-def other_machines(before: Roster | None, now: Roster | None) -> list[str]:
-    if not before or not now:
-        return []
-    old, new = before.machines, now.machines
-    return [name for name in differing(old, new) if old.get(name) and new.get(name)]
 
 
 def _out_of_scope(facet: Facet, scope: Scope, roster: Roster | None) -> list[str]:
@@ -196,21 +197,3 @@ def _nothing_found(memory: ProviderMemory, reading: Reading, roster: Roster | No
         reason = skipped.reason if skipped else "; ".join(filter(None, (one.reasons.get(first) for one in facets)))
         message = f"none of the {len(names)} nodes could be placed. {first}: {redact(reason) or NO_REASON}"
     return Failure(one_line(message), 400 if reading.from_file else 502, is_empty_answer=True)
-
-
-def _identities(before: Knowledge, listing: Listing, readings: Mapping[str, Reading]) -> Mapping[str, Identity]:
-    """The first provider that has an instance ID of its own for a node gives its identity."""
-    inventories = [reading.inventory if (reading := readings.get(scope.provider)) else None for scope in listing.scopes]
-    tables = [inventory.members for inventory in inventories if inventory]
-    if len(tables) < len(inventories):
-        tables.insert(0, only(before.identities, listing.roster.machines) if listing.roster else before.identities)
-    if len(tables) == 1:
-        return tables[0]
-    identities: dict[str, Identity] = {}
-    for table in tables:
-        identities |= {
-            name: table[name]
-            for name in differing(identities, table)
-            if name in table and (name not in identities or identities[name].instance == name)
-        }
-    return identities

@@ -14,7 +14,8 @@ from pipeline.runtime.state import Memory
 from pipeline.runtime.stored_snapshot import SnapshotEncoder, StoredSnapshot
 from pipeline.supervision import compute
 from stages.diff.assemble import Assembled
-from stages.diff.knowledge import Knowledge, other_machines
+from stages.diff.knowledge import Knowledge
+from stages.diff.machines import other_machines
 from stages.diff.stored import StoredKnowledge, restore
 
 

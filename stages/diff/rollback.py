@@ -36,4 +36,5 @@ def rolled_back(earlier: Topology, present: Topology, roster: Roster | None) -> 
         present.problems,
         present.descriptions,
         roster=roster or present.roster,
+        cabled=present.cabled,
     )

@@ -118,7 +118,7 @@ class SinkActor:
             snapshot.topology, trace if traced else None, confirmed=snapshot.confirmed, apply=apply
         )
         is_described = isinstance(result, Plan) and (sink.dry_run or (is_repair and not sink.postpones(result)))
-        described = await sink.describe(result.changes[:MAX_SHOWN]) if isinstance(result, Plan) and is_described else []
+        described = await sink.describe(result.writes[:MAX_SHOWN]) if isinstance(result, Plan) and is_described else []
         if isinstance(described, Failure):
             result, described = described, []
         if isinstance(result, Failure):
@@ -185,19 +185,19 @@ class SinkActor:
     def _report_changes(
         self, plan: Plan[Any], described: Sequence[str], revision: int, trace_id: str, *, is_repair: bool
     ) -> None:
-        health, name, count = self._health, self.sink.name, len(plan.changes)
+        health, name, count = self._health, self.sink.name, len(plan.writes)
         first = tuple(_shortened(text) for text in described)
         if self.sink.dry_run:
             if first and first != health.planned:
                 log.info("a dry run would write", sink=name, changes=count, first=first)
-            health.changes, health.planned, self.unwritten = count, first, plan.changes
-        elif plan.changes and is_repair:
+            health.changes, health.planned, self.unwritten = count, first, plan.writes
+        elif plan.writes and is_repair:
             health.changes = count
             log.info(
                 "a sink repaired someone else's edit", sink=name, revision=revision, changes=count, difference=first
             )
-            self._count_repair(frozenset(change.target for change in plan.changes))
-        elif plan.changes:
+            self._count_repair(frozenset(change.target for change in plan.writes))
+        elif plan.writes:
             health.changes = count
             log.info("a sink wrote", sink=name, revision=revision, changes=count, trace_id=trace_id)
 

@@ -52,8 +52,8 @@ class Sink(Struct, frozen=True):
             if isinstance(result, Failure):
                 span.fail(result)
             else:
-                span.note("topocast.changes", len(result.changes))
-                span.note("topocast.targets", [str(change.target) for change in result.changes[:MAX_SHOWN]])
+                span.note("topocast.changes", len(result.writes))
+                span.note("topocast.targets", [str(change.target) for change in result.writes[:MAX_SHOWN]])
         return result
 
     async def describe(self, changes: Sequence[Change]) -> list[str] | Failure:

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 import looptime
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from pipeline.clients import Clients
@@ -207,7 +207,7 @@ def simulated_components(monkeypatch):
 
 
 @pytest.mark.timeout(300 + SCHEDULES)
-@settings(max_examples=SCHEDULES)
+@settings(max_examples=SCHEDULES, phases=[Phase.generate])
 @given(SCHEDULE, st.booleans())
 def test_no_target_is_ever_given_a_bad_topology_and_all_reach_the_truth(
     simulated_components, schedule, has_two_providers

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pipeline.errors import UpstreamError
 from pipeline.model.facet import Facet
 from pipeline.model.findings import Domains, Fabric, Findings
+from pipeline.model.inventory import Identity, Inventory
 from pipeline.model.overrides import Override
 from pipeline.runtime.messages import Scope, Trigger
 from pipeline.runtime.state import StateStore
@@ -18,7 +19,7 @@ from stages.diff.carry import Known
 from stages.diff.compose import compose
 from stages.discovery.cluster import ProviderEntry
 from tests.support.components import virtual_time  # noqa: F401
-from tests.support.simulated import RecordingEngine, ScriptedProvider, findings, rediscover, running_feed
+from tests.support.simulated import RecordingEngine, ScriptedProvider, findings, listing, rediscover, running_feed
 
 NAMES = [f"n{number}" for number in range(8)]
 LEAVES = {name: f"leaf{index // 4}" for index, name in enumerate(NAMES)}
@@ -212,3 +213,14 @@ async def test_a_wrongly_typed_answer_fails_its_batch_and_nothing_else(answer):
         assert (feed.board.discovery.state, outcome.snapshot.revision) == ("failing", 1)
         assert "provider" in outcome.failure.message
         assert not (await rediscover(feed, provider, findings(LEAVES))).failure
+
+
+async def test_a_provider_that_first_gives_instance_ids_replaces_no_machine():
+    scan, _ = entries = pair(DOWN, Findings(domains=Domains(RACKS), inventory=listing(NAMES)))
+    async with running_feed(entries) as feed:
+        await anyio.sleep(1)
+        own = Inventory.of({name: Identity(f"i-{name}") for name in NAMES})
+        scan.provider.answer = findings(LEAVES, inventory=own)
+        feed._triggers.send_nowait(Trigger("the file changed", provider="scan"))
+        await anyio.sleep(30)
+        assert places(feed) == {name: (LEAVES[name], RACKS[name]) for name in NAMES}

@@ -66,7 +66,7 @@ async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans, list[Li
         )
         if isinstance(planned, Plan):
             summaries[sink.name] = [line for file in _slurm_files(sink, planned) for line in file_lines(*file)]
-            texts = await sink.describe(planned.changes)
+            texts = await sink.describe(planned.writes)
             plans[sink.name] = texts if isinstance(texts, Failure) else replace(planned, changes=[*map(Change, texts)])
 
     async with anyio.create_task_group() as tasks:

@@ -84,7 +84,7 @@ class Wiring:
             return None
         try:
             kubernetes = bool(settings.engine) and ENGINES.load(settings.engine).uses_kubernetes
-            return self.request_feed(self.own_providers(), settings.nodes, kubernetes=kubernetes, overridden=True)
+            return self._own_feed(self.own_providers(), kubernetes=kubernetes)
         except InputError as error:
             if isinstance(error, NotInstalledError) or settings.providers:
                 raise
@@ -104,11 +104,15 @@ class Wiring:
         sources = self._sources([(source, reads, "") for source in settings.sources or []])
         others: list[Component[Any]] = [*(one for one, _ in sources.values()), *(sink.engine for sink in sinks)]
         kubernetes = any(part.uses_kubernetes for part in others)
-        feed = self.request_feed(providers, settings.nodes, kubernetes=kubernetes, overridden=True)
+        feed = self._own_feed(providers, kubernetes=kubernetes)
         if settings.sources is None:
             plans = [(SourceSettings("file", {"path": plan}), identity, "") for plan in settings.cabling.plans]
             sources = self._sources([*default_sources(feed.cluster, feed.inventory, identity), *plans])
         return replace(feed, sources=sources, sinks=sinks)
+
+    def _own_feed(self, providers: Sequence[ProviderEntry], *, kubernetes: bool) -> Blueprint:
+        feed = self.request_feed(providers, self._settings.nodes, kubernetes=kubernetes, overridden=True)
+        return replace(feed, inspector=inspector_for(self._config, self._store, is_configured=True))
 
     def check_facets(self, feed: Blueprint) -> None:
         """For `validate`. A server starts all the same, so that its other sinks go on after an upgrade."""
@@ -137,7 +141,7 @@ class Wiring:
             kind = "provider"
         else:
             kind = "kubernetes" if kubernetes or cluster.uses_kubernetes else "slurm"
-        inspector = inspector_for(self._config if overridden else None, self._store)
+        inspector = inspector_for(self._config if overridden else None, self._store, is_configured=False)
         return Blueprint(replace(cluster, node_list=self._node_list(kind, nodes)), kind, inspector=inspector)
 
     def entry(

@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from stages.normalize.inspection.plans.model import Plan
 from topocast import __version__
 from topocast.feed.request import Request
 from topocast.http.common import as_json
 from topocast.http.guards import OPEN_PATHS
+from topocast.reports.check import CheckReport
 from topocast.reports.history import FreezeRequest, Frozen, Revisions, RollbackRequest, RolledBack, Thawed
 from topocast.reports.node import NodeReport
 from topocast.reports.snapshot import SnapshotDocument
@@ -31,6 +33,8 @@ _SHAPES = (
     Thawed,
     RollbackRequest,
     RolledBack,
+    CheckReport,
+    Plan,
 )
 _SCHEMAS = "#/components/schemas/{name}"
 
@@ -60,14 +64,16 @@ def _get(summary: str, replies: Mapping[int | str, object], *parameters: dict[st
     return {"get": {"summary": summary, "parameters": parameters, "responses": responses}}
 
 
-def _post(summary: str, body: dict[str, Any], replies: Mapping[int | str, object]) -> dict[str, Any]:
+def _post(
+    summary: str, body: dict[str, Any], replies: Mapping[int | str, object], *parameters: dict[str, Any]
+) -> dict[str, Any]:
     refusals: dict[int | str, object] = {
         403: "This caller may not do that, or it came from another site's page.",
         429: "Other large bodies are being read.",
         408: "The body came too slowly.",
         413: "The body is too large.",
     }
-    return {"post": _get(summary, {**refusals, **replies})["get"] | {"requestBody": body}}
+    return {"post": _get(summary, {**refusals, **replies}, *parameters)["get"] | {"requestBody": body}}
 
 
 def _paths() -> dict[str, dict[str, Any]]:
@@ -106,6 +112,22 @@ def _paths() -> dict[str, dict[str, Any]]:
             _parameter("name", "The node's name.", required=True),
             feed,
             revision,
+        ),
+        "/v1/problems": _get(
+            "The fabric's problems, faults first", {200: _json("The report.", CheckReport), 404: "No such feed."}, feed
+        )
+        | _post(
+            "The same, compared with the plan in the body. It changes nothing",
+            _json("The cable plan.", Plan) | {"required": True},
+            {
+                200: _json("The report.", CheckReport),
+                400: "The body is no plan, or there are no cables to compare it with.",
+                404: "No such feed.",
+            },
+            feed,
+        ),
+        "/v1/problems.csv": _get(
+            "One row for each bad cable", {200: _text("The list.", "text/csv"), 404: "No such feed."}, feed
         ),
         "/v1/events": _get(
             "Changes as they are published",

@@ -123,7 +123,7 @@ def _of_cabling(topology: Topology) -> Iterator[Attention]:
     faults: dict[str, list[tuple[float, str]]] = {}
     for problem in topology.problems:
         if problem.severity == "fault":
-            faults.setdefault(problem.kind, []).append((getattr(problem, "since", None) or 0, problem.message))
+            faults.setdefault(problem.kind, []).append((problem.since or 0, problem.message))
     for kind, found in sorted(faults.items())[:MAX_FAULT_KINDS]:
         more = f" (and {len(found) - 1:,} more of this kind)" if len(found) > 1 else ""
         message = one_line(f"{kind}: {found[0][1]}{more}")
