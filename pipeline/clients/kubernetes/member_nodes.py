@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.mappings import differing
 from pipeline.model.inventory import Identity, Inventory
 
@@ -28,7 +29,7 @@ class MemberNodes:
         cache = await node_cache(self._clients)
         await cache.filled()
         members, nodes = inventory.members, cache.snapshot()
-        touched = set(differing(self._nodes, nodes))
+        touched = set(changed_keys(self._nodes, nodes))
         names = dict.fromkeys(differing(self._members, members))
         names |= dict.fromkeys(filter(members.__contains__, touched))
         names |= {name: None for name in self._by_instance if self._members[name].instance in touched}

@@ -7,9 +7,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.cache import Cache, Caches, shared_cache
+from pipeline.clients.kubernetes.cache import Caches, shared_cache
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.resources import NODES, Condition, KubeError, Stored, is_ready
+from pipeline.clients.kubernetes.snapshots import SnapshotCache
 from pipeline.clients.kubernetes.stream import Scope
 
 # New values by key. `None` removes the key.
@@ -53,15 +54,12 @@ class _Node(Stored, frozen=True):
     status: _Status = _Status()
 
 
-class NodeCache(Cache[_Node, KubeNode]):
+class NodeCache(SnapshotCache[_Node, KubeNode]):
     shape = _Node
 
     def __init__(self, owner: Caches, scope: Scope) -> None:
         super().__init__(owner, scope)
         self._writing: dict[str, list[tuple[Edits, Edits]]] = {}
-
-    def snapshot(self) -> Mapping[str, KubeNode]:
-        return self.items.copy()
 
     def slim(self, found: _Node) -> KubeNode:
         metadata = found.metadata

@@ -6,9 +6,10 @@ from typing import Any
 from msgspec import Struct
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.cache import Cache, shared_cache
+from pipeline.clients.kubernetes.cache import shared_cache
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.resources import Stored
+from pipeline.clients.kubernetes.snapshots import SnapshotCache
 from pipeline.clients.kubernetes.stream import Scope
 
 
@@ -29,7 +30,7 @@ class _Object(Stored, frozen=True):
     data: dict[str, str] | None = None
 
 
-class ObjectCache(Cache[_Object, KubeObject]):
+class ObjectCache(SnapshotCache[_Object, KubeObject]):
     """Writes go through it, so that it knows of them at once."""
 
     shape = _Object

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.cache import Cache, shared_cache
+from pipeline.clients.kubernetes.cache import shared_cache
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.resources import PODS, Condition, Stored, is_ready
 from pipeline.clients.kubernetes.selectors import LabelSelector
+from pipeline.clients.kubernetes.snapshots import SnapshotCache
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -69,7 +70,7 @@ def _slim(found: _Pod) -> KubePod:
     )
 
 
-class PodCache(Cache[_Pod, KubePod]):
+class PodCache(SnapshotCache[_Pod, KubePod]):
     shape = _Pod
 
     def slim(self, found: _Pod) -> KubePod:

@@ -194,12 +194,22 @@ def _wanted_objects(selected: frozenset[Selected], source_label: str, before: _W
         leaving.difference_update(names)
     for name in leaving:
         features.pop(name_for(_NODE_PREFIX, name), None)
+    if (
+        not unnameable
+        and not before.unnameable
+        and _kinds(selected - before.selected) == _kinds(before.selected - selected)
+    ):
+        return _WantedObjects(selected, features, before.groups)
     groups: dict[str, Wanted] = {}
     # A value that some Node has in the source label is described by that label.
     for place, source, names in sorted(selected, key=lambda group: bool(group[1])):
         if not unnameable.issuperset(names):
             groups.update(_groups(place, source, source_label))
     return _WantedObjects(selected, features, groups, sorted(unnameable))
+
+
+def _kinds(selected: frozenset[Selected]) -> set[tuple[Place, str]]:
+    return {(place, source) for place, source, _ in selected}
 
 
 @lru_cache(maxsize=1 << 15)

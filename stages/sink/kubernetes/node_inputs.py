@@ -5,6 +5,7 @@ from itertools import chain
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.mappings import differing
 from pipeline.model.roster import Roster
 from pipeline.model.topology import Place
@@ -65,7 +66,7 @@ class NodeInputs:
 
     def _take(self, nodes: Mapping[str, KubeNode], roster: Roster | None) -> set[str]:
         """The names that now count otherwise."""
-        names, machines = differing(self.nodes, nodes), self._roster.machines if self._roster else {}
+        names, machines = changed_keys(self.nodes, nodes), self._roster.machines if self._roster else {}
         changed = {name for name in names if self._view(self.nodes.get(name)) != self._view(nodes.get(name))}
         doubted = self._replaced.union(names, differing(machines, roster.machines if roster else {}))
         replaced = {

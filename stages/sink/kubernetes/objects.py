@@ -11,6 +11,7 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import Edits
 from pipeline.clients.kubernetes.objects import KubeObject, ObjectCache, object_cache
 from pipeline.clients.kubernetes.resources import KubeError, Resource
+from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.mappings import differing, missing, only
 from pipeline.model.text_diff import unified_diff
@@ -51,13 +52,13 @@ class Objects:
     async def cache(self) -> ObjectCache:
         return await object_cache(self._clients, self._scope)
 
-    async def live(self) -> dict[str, KubeObject]:
+    async def live(self) -> Mapping[str, KubeObject]:
         cache = await self.cache()
         await cache.filled()
         await self.ownership.load()
         for name in missing(self._stored_as, cache.items):
             del self._stored_as[name]
-        return cache.items.copy()
+        return cache.snapshot()
 
     async def watch(self, wake: Wake) -> None:
         await (await self.cache()).follow(lambda old, new: wake())
@@ -74,7 +75,7 @@ class Objects:
         `may_adopt` says whether an object that has a legacy mark and is not wanted is this installation's.
         """
         live, (last_wanted, last_live, unsettled) = await self.live(), self._planned
-        names = unsettled.union(differing(last_wanted, wanted), differing(last_live, live))
+        names = unsettled.union(differing(last_wanted, wanted), changed_keys(last_live, live))
         writes: dict[str, Write] = {}
         for count, name in enumerate(sorted(names & wanted.keys()), 1):
             if write := self.put(wanted[name], live.get(name)):

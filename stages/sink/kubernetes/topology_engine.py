@@ -99,7 +99,7 @@ class TopologyEngine(Engine[TopologyParams, Put]):
         warnings: list[str] = []
         if self._labels and not topology.unknown:
             labelling = await self._labels.labelling(topology)
-            if not levels and not labelling.groups:
+            if not levels and not labelling.sets.labels:
                 unlabelled = f"the sink {self._labels.context.name} labels no Node"
                 if topology.nodes and not found:
                     raise UpstreamError(f"{unlabelled}; check its nodeSelector")
@@ -142,10 +142,10 @@ class TopologyEngine(Engine[TopologyParams, Put]):
 
     async def _note_witness(self, levels: list[str], labelling: Labelling) -> None:
         node, groups = self._witness_of(levels), labelling.described_by(levels)
-        if groups and not any(node in group.nodes for group in groups):
+        if groups and not any(node in names for names in groups):
             # Status reports a state that cannot be saved, and the target must not wait for it.
             with suppress(TopocastError):
-                await self.context.memory.remember(_Witness(levels, groups[0].nodes[0]))
+                await self.context.memory.remember(_Witness(levels, groups[0][0]))
 
     async def apply(self, changes: Sequence[Put]) -> None:
         try:
@@ -170,7 +170,7 @@ class TopologyEngine(Engine[TopologyParams, Put]):
             if self._labels:
                 tasks.start_soon(self._labels.inputs.watch, self.context.clients, wake)
 
-    async def _read(self) -> tuple[Objects, dict[str, KubeObject]]:
+    async def _read(self) -> tuple[Objects, Mapping[str, KubeObject]]:
         async with self._finding:
             objects = self._served = self._served or Objects(self.context, await self._served_resource())
         try:

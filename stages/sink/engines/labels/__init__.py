@@ -7,6 +7,7 @@ import anyio
 from pipeline.clients.kubernetes.names import label_value as label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import NODES
+from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.errors import InputError
 from pipeline.mappings import differing, only
 from pipeline.mappings import missing as missing
@@ -17,7 +18,7 @@ from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wak
 from pipeline.runtime.state import REQUEST_PREFIX
 from pipeline.text import counted, some
 from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
-from stages.sink.kubernetes.levels import Group, Labelling
+from stages.sink.kubernetes.levels import Labelling, LabelSets
 from stages.sink.kubernetes.marks import Ownership, sink_in
 from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.node_patch import NodePatch, differences, node_patch
@@ -39,6 +40,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         # Set by a sink that names the tiers in immutable levels. Padding then outlasts the deepest pool.
         self.keeps_depth = False
         self._depth: int | None = None
+        self._sets = LabelSets({}, (), ())
         # What the last plan worked from, and the Nodes that it patched. No other needs another look.
         self._groups: Groups = {}
         self._unplaced: Mapping[str, object] = {}
@@ -64,15 +66,17 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
 
     async def labelling(self, topology: Topology) -> Labelling:
         """The labels that a scheduler will find, for the sinks that describe them."""
-        keys, groups, placed = self.keys, [], label_groups(topology, depth=await self._padding(topology))
-        for place, source, nodes in await self.inputs.select(self.context.clients, placed, topology.roster):
-            if labels := keys.labels(place, with_domain=not source) | ({keys.source: source} if source else {}):
-                groups.append(Group(labels, nodes))
-        used = {key for group in groups for key in group.labels}
-        domains = dict.fromkeys((keys.source, keys.domain, SUB_DOMAIN_LABEL))
-        return Labelling(
-            groups, [key for key in reversed(keys.tiers) if key in used], [*filter(used.__contains__, domains)]
-        )
+        keys, placed = self.keys, label_groups(topology, depth=await self._padding(topology))
+        selected = await self.inputs.select(self.context.clients, placed, topology.roster)
+        nodes = {(place, source): names for place, source, names in selected}
+        if nodes.keys() != self._sets.groups:
+            labels = {
+                (place, source): keys.labels(place, with_domain=not source) | ({keys.source: source} if source else {})
+                for place, source in nodes
+            }
+            domains = dict.fromkeys((keys.source, keys.domain, SUB_DOMAIN_LABEL))
+            self._sets = LabelSets(labels, reversed(keys.tiers), domains)
+        return Labelling(self._sets, nodes)
 
     async def plan(self, topology: Topology) -> Plan[NodePatch]:
         cache = await node_cache(self.context.clients)
@@ -85,7 +89,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
             nodes = only(nodes, [*topology.nodes, *topology.unplaced])
         groups, faulty = dict(zip(spelt.values(), topology.places.values(), strict=True)), self._faulty_in(topology)
         names = self._unsettled.union(
-            differing(self._seen or {}, nodes), differing(self._unplaced, topology.unplaced), faulty ^ self._faulty
+            changed_keys(self._seen or {}, nodes), differing(self._unplaced, topology.unplaced), faulty ^ self._faulty
         )
         for key in differing(self._groups, groups):
             names.update(set(self._groups.get(key, ())).symmetric_difference(groups.get(key, ())))

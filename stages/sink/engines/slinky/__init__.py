@@ -6,6 +6,7 @@ from functools import partial
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.names import label_value as label_value
@@ -13,6 +14,7 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES
+from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.errors import InputError, UpstreamError
 from pipeline.mappings import differing, only
 from pipeline.model.facet import DOMAINS, FacetName
@@ -29,7 +31,7 @@ from stages.sink.engines.slinky.workers import Cluster, Workers, find_workers
 from stages.sink.engines.slurm.cache import RenderCache
 from stages.sink.engines.slurm.layout import Layout
 from stages.sink.engines.slurm.numbering import Numbering
-from stages.sink.engines.slurm.render import Site, render
+from stages.sink.engines.slurm.render import Rendered, Site, render
 from stages.sink.engines.slurm.version import NEWEST, parse_version
 from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
 from stages.sink.kubernetes.objects import Wanted
@@ -67,6 +69,8 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         self._writes_map = params.config_update_mode != "none"
         self._planned: tuple[Mapping[str, KubePod], Layout] | None = None
         self._workers, self._cache = Workers(), RenderCache(is_on=not context.is_request)
+        # The last text, with the inputs that give it once it is written.
+        self._rendered: tuple[Topology, Site, Rendered] | None = None
         # What the last annotations were planned from, and the Nodes that were to be patched.
         self._annotated: tuple[Workers, Mapping[str, str], list[str]] = Workers(), {}, []
 
@@ -108,8 +112,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             dynamic_nodes=params.use_dynamic_nodes,
             cache=self._cache,
         )
-        size = len(workers.topology.nodes) + params.listed_nodes()
-        rendered = await compute(lambda: render(workers.topology, params, site), size=size)
+        rendered = await self._render(workers.topology, site)
         self._planned = workers.slurm.pods, rendered.layout
         writes, warnings = await self._annotations(rendered.layout, workers, old)
         if self._writes_map and rendered.text != old:
@@ -145,13 +148,25 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         nodes, pods = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
         await nodes.filled()
         await pods.filled()
-        cluster = Cluster(topology, pods.items.copy(), nodes.snapshot())
-        if is_known := cluster.pods == before.cluster.pods:
-            cluster = Cluster(topology, before.cluster.pods, cluster.nodes)
-        size = 0 if is_known and before.cluster.nodes else max(len(cluster.pods), len(topology.nodes))
+        cluster = Cluster(topology, pods.snapshot(), nodes.snapshot())
+        size = 0 if cluster.pods is before.cluster.pods else max(len(cluster.pods), len(topology.nodes))
         step = partial(find_workers, cluster, before, params, is_request=self.context.is_request)
         self._workers = await compute(step, size=size)
         return self._workers
+
+    async def _render(self, topology: Topology, site: Site) -> Rendered:
+        """Most plans follow the sink's own write, or a change to a pod or Node that does not concern the text."""
+        if self._rendered and self._rendered[:2] == (topology, site):
+            return self._rendered[2]
+        # Once the cache is warm the work is for each group, and a thread would only slow the other sinks' writes.
+        size = len(topology.places if self._rendered else topology.nodes) + self.params.listed_nodes()
+        rendered = await compute(partial(render, topology, self.params, site), size=size)
+        self._rendered = (
+            topology,
+            replace(site, numbering=rendered.numbering, existing=rendered.text.encode()),
+            rendered,
+        )
+        return rendered
 
     def _check(self, workers: Workers) -> None:
         params = self.params
@@ -196,7 +211,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             step = partial(annotation_values, layout, slurm.pods, None if self._writes_map else old)
             values, warnings = await compute(step, size=len(slurm.pods))
         before, last_values, unsettled = self._annotated
-        names = {*unsettled, *differing(before.cluster.nodes, nodes), *differing(last_values, values)}
+        names = {*unsettled, *changed_keys(before.cluster.nodes, nodes), *differing(last_values, values)}
         names.update(() if slurm is before.slurm else slurm.hosts ^ before.slurm.hosts)
         changed = only(nodes, names).values()
         for node in changed:

@@ -1,6 +1,6 @@
 """Slinky's ConfigMap, trouble with which a job reports as 500, as in Topograph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from pipeline.clients.kubernetes.objects import KubeObject
@@ -9,7 +9,7 @@ from stages.sink.kubernetes.objects import Objects, Wanted
 
 
 class ConfigMaps(Objects):
-    async def live(self) -> dict[str, KubeObject]:
+    async def live(self) -> Mapping[str, KubeObject]:
         with _reported_as_500():
             return await super().live()
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
-from pipeline.mappings import differing, missing
+from pipeline.clients.kubernetes.snapshots import changed_keys
+from pipeline.mappings import differing, missing, only
 from pipeline.model.topology import Node, Topology, is_host_name
 from pipeline.text import some
 from stages.sink.engines.slinky.params import SlinkyParams
@@ -76,7 +77,7 @@ def slurm_name(pod: KubePod) -> str:
 def find_workers(cluster: Cluster, before: Workers, params: SlinkyParams, *, is_request: bool) -> Workers:
     """Only what has changed since `before` is worked out again."""
     old, topology, slurm = before.cluster, cluster.topology, before.slurm
-    changed = set(differing(old.nodes, cluster.nodes))
+    changed = set(changed_keys(old.nodes, cluster.nodes))
     if (
         is_request
         or old.pods is not cluster.pods
@@ -85,7 +86,9 @@ def find_workers(cluster: Cluster, before: Workers, params: SlinkyParams, *, is_
     ):
         slurm = _slurm_nodes(cluster, params, is_request=is_request)
     rosters = [one.roster.machines if one.roster else {} for one in (old.topology, topology)]
-    changed.update(differing(old.topology.nodes, topology.nodes), differing(*rosters))
+    changed.update(differing(*rosters))
+    for place in differing(old.topology.places, topology.places):
+        changed |= set(old.topology.places.get(place, ())).symmetric_difference(topology.places.get(place, ()))
     names = set[str]().union(*(slurm.by_host.get(host, ()) for host in changed))
     if slurm is not before.slurm:
         names.update(differing(before.slurm.known_as, slurm.known_as), differing(before.slurm.pods, slurm.pods))
@@ -99,7 +102,8 @@ def find_workers(cluster: Cluster, before: Workers, params: SlinkyParams, *, is_
         return _located(name, name, cluster, label) if _is_selected(name, cluster, params) else None
 
     placed = _updated(before.topology, {name: worker(name) for name in sorted(names)})
-    lost = {name: slurm.known_as[name] for name in missing(slurm.known_as, placed.nodes)}
+    lacking = missing(slurm.known_as, placed.nodes) if len(placed.nodes) < len(slurm.known_as) else []
+    lost = only(slurm.known_as, lacking)
     unplaced = {name: topology.unplaced[host] for name, host in lost.items() if host in topology.unplaced}
     workers = Topology(placed.nodes, unplaced, topology.switch_names, topology.no_topology)
     workers.reuse_places(placed, ())

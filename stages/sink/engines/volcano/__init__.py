@@ -7,6 +7,7 @@ import anyio
 
 from pipeline.clients.kubernetes.names import MAX_LABEL_VALUE, check_labels, is_object_name, name_for
 from pipeline.clients.kubernetes.resources import Resource
+from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.errors import UpstreamError
 from pipeline.mappings import differing, missing, only, without
 from pipeline.model.facet import FacetName
@@ -134,7 +135,7 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
 
     def _take_in(self, live: Live) -> list[str]:
         """The HyperNodes that have changed since the last plan."""
-        changed, ownership = differing(self._live, live), self._objects.ownership
+        changed, ownership = changed_keys(self._live, live), self._objects.ownership
         self._unmarked.difference_update(changed)
         for name, found in only(live, changed).items():
             # One that we had adopted is judged afresh once its mark has changed.
