@@ -10,8 +10,7 @@ sinks:
     params:
       topologyConfigPath: /etc/slurm/topology.yaml
       reconfigure: true
-      stableBlocks: true
       topologies:
-        nvlink: {plugin: topology/block, partition: gb200, blockSizes: [18, 36, 72]}
+        nvlink: {plugin: topology/block, partition: gb200}
         fabric: {plugin: topology/tree, partition: h100}
         rest: {plugin: topology/flat, clusterDefault: true}

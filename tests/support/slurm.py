@@ -6,6 +6,8 @@ import pytest
 
 from pipeline.model.hostlist import expand
 from pipeline.model.topology import Node, Topology
+from pipeline.runtime.components import Plan
+from pipeline.runtime.state import StateStore
 from tests.support.components import make_sink
 from tests.support.program import save
 
@@ -76,6 +78,14 @@ class FakeScontrol:
     def has_nodes(self, **states):
         self.answer("show nodes -o", "\n".join(f"NodeName={name} State={state}" for name, state in states.items()))
 
+    def has_partitions(self, drained="", **hostlists):
+        partitions = {}
+        for name, hosts in hostlists.items():
+            for host in expand(hosts):
+                partitions.setdefault(host, []).append(name)
+        states = dict.fromkeys(partitions, "IDLE") | dict.fromkeys(expand(drained), "IDLE+DRAIN")
+        self.has_nodes(**{host: f"{states[host]} Partitions={','.join(names)}" for host, names in partitions.items()})
+
     def count(self, arguments):
         return (self._folder / "calls").read_text().splitlines().count(arguments)
 
@@ -88,3 +98,34 @@ class FakeScontrol:
 def fake_scontrol(fake_command, tmp_path):
     """For the topology.conf in `tmp_path`."""
     return FakeScontrol(fake_command, tmp_path, tmp_path / "topology.conf")
+
+
+def parents(text):
+    """The parent of each switch in a topology.conf."""
+    found = re.findall(r"^SwitchName=(\S+) Switches=(\S+)$", text, re.MULTILINE)
+    return {child: parent for parent, children in found for child in expand(children)}
+
+
+class ConfiguredSink:
+    """Writes a file in `folder`. Each write is made by a new engine, as after a restart."""
+
+    def __init__(self, folder, existing=None, **params):
+        self.path = folder / ("topology.yaml" if "topologies" in params else "topology.conf")
+        self.params = {"topologyConfigPath": str(self.path), "slurmVersion": "26.05"} | params
+        self.store, self.plan = StateStore(), None
+        if existing is not None:
+            self.path.write_text(existing)
+
+    async def write(self, *racks, params=None, **more):
+        """Returns the file's text. A second look must find nothing to do."""
+        sink, wiring = make_sink("slurm", self.params | (params or {}), store=self.store), topology(*racks, **more)
+        self.plan = await sink.deliver(wiring)
+        assert isinstance(self.plan, Plan), self.plan
+        assert not (await sink.engine.plan(wiring)).changes
+        return self.path.read_text()
+
+    def forget(self):
+        self.store = StateStore()
+
+    def notes(self, words):
+        return [note for note in self.plan.warnings if words in note]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -22,11 +23,8 @@ _WITNESSES = 5
 def adopt_tree(
     section: Section, file: ExistingFile, leaves: Leaves, topology: Topology, slurm_nodes: Container[str] | None
 ) -> AdoptedTree:
-    above: defaultdict[str, list[str]] = defaultdict(list)
     listed: dict[str, str] = {}
     for unit in section.switches:
-        for child in expand(unit.children or ""):
-            above[child].append(unit.name)
         if not unit.name.startswith(NO_TOPOLOGY):
             listed.update((host, unit.name) for host in expand(unit.nodes or "") if host not in listed)
     unplaced: defaultdict[str, list[str]] = defaultdict(list)
@@ -42,8 +40,24 @@ def adopt_tree(
         return switch == name or not (switch in in_file or was_id)
 
     kept = {leaf: compress(hosts) for leaf, hosts in unplaced.items()}
-    start = AdoptedTree(kept=kept, parents={child: parents[0] for child, parents in above.items()})
-    return _matched(start, listed, above, leaves, topology, may_take)
+    return _matched(AdoptedTree(kept=kept, parents=_parents_in(section)), listed, leaves, topology, may_take)
+
+
+def _parents_in(section: Section) -> dict[str, str]:
+    """One parent for each switch. Where a file gives several, it is one that leads to the root with the most below it."""
+    children = {unit.name: expand(unit.children or "") for unit in section.switches}
+
+    def below(root: str) -> dict[str, str]:
+        parents: dict[str, str] = {}
+        for name in (queue := [root]):
+            new = [child for child in children.get(name, ()) if child not in parents]
+            parents.update(dict.fromkeys(new, name))
+            queue += new
+        return parents
+
+    inner = set[str]().union(*children.values())
+    trees = sorted((below(name) for name in children if name not in inner), key=len, reverse=True)
+    return {child: parent for tree in reversed(trees) for child, parent in tree.items()}
 
 
 def updated(tree: AdoptedTree, leaves: Leaves, topology: Topology, slurm_nodes: Container[str] | None) -> AdoptedTree:
@@ -60,8 +74,7 @@ def updated(tree: AdoptedTree, leaves: Leaves, topology: Topology, slurm_nodes: 
     in_use = {tree.names.get(switch, switch) for switch in switches_in(leaves)}
     older = switches_in(path for path, hosts in leaves.items() if sum(h in placed for h in hosts) * 2 <= len(hosts))
     older.update(tree.names)
-    above = {child: [parent] for child, parent in tree.parents.items()}
-    return _matched(tree, placed, above, leaves, topology, lambda own, name: own not in older and name not in in_use)
+    return _matched(tree, placed, leaves, topology, lambda own, name: own not in older and name not in in_use)
 
 
 def _names_after_swaps(tree: AdoptedTree, leaves: Leaves, topology: Topology) -> Mapping[str, str]:
@@ -81,13 +94,12 @@ def _names_after_swaps(tree: AdoptedTree, leaves: Leaves, topology: Topology) ->
 def _matched(
     tree: AdoptedTree,
     listed: Mapping[str, str],
-    above: Mapping[str, Sequence[str]],
     leaves: Leaves,
     topology: Topology,
     may_take: Callable[[str, str], bool],
 ) -> AdoptedTree:
     """Give each switch the name of the one that held most of its nodes. `listed` has each node's leaf in the file."""
-    overlap = _Overlap(listed, above, leaves)
+    overlap = _Overlap(listed, tree.parents, leaves)
     roots = sorted({path[-1] for path in leaves} & overlap.shared.keys())
     # A switch that held several of the discovered trees stays above them, so that jobs can still span them.
     joining = {name for name, n in Counter(name for root in roots for name in overlap.holders(root)).items() if n > 1}
@@ -95,7 +107,7 @@ def _matched(
         path for path, hosts in leaves.items() if not all(host in topology.corrections for host in hosts)
     )
     taken: dict[str, str] = {}
-    used = set(joining)
+    used = joining.union(dict(tree.roots))
     for switch, name in overlap.best_pairs(tree.kept):
         if switch not in taken and name not in used and switch not in overridden and may_take(switch, name):
             taken[switch] = name
@@ -127,24 +139,20 @@ def _matched(
 class _Overlap:
     """How many nodes each discovered switch shares with each switch of the file."""
 
-    def __init__(self, listed: Mapping[str, str], above: Mapping[str, Sequence[str]], leaves: Leaves) -> None:
+    def __init__(self, listed: Mapping[str, str], parents: Mapping[str, str], leaves: Leaves) -> None:
         self.shared: defaultdict[str, Counter[str]] = defaultdict(Counter)
         # Only nodes that are both listed and placed are counted.
         self.in_file: Counter[str] = Counter()
         self.heights: dict[str, int] = {}
         self.tiers: dict[str, int] = {}
         self._hosts: defaultdict[str, list[str]] = defaultdict(list)
-        self._roots, self._above = {path[-1] for path in leaves}, above
+        self._roots, self._parents = {path[-1] for path in leaves}, parents
         for path, hosts in sorted(leaves.items()):
             both = [host for host in hosts if host in listed]
             for switch in path:
                 self._hosts[switch] += both
             for leaf, number in Counter(map(listed.__getitem__, both)).items():
-                heights = {leaf: 0}
-                for name in (queue := [leaf]):
-                    parents = [parent for parent in above.get(name, ()) if parent not in heights]
-                    heights.update(dict.fromkeys(parents, heights[name] + 1))
-                    queue += parents
+                heights = {name: height for height, name in enumerate(_upwards(leaf, parents))}
                 self.heights.update(heights)
                 counts = dict.fromkeys(heights, number)
                 self.in_file.update(counts)
@@ -171,7 +179,7 @@ class _Overlap:
                 is_fragment = name in with_kept_nodes and number * 2 <= self.in_file[name]
                 if (number == most or number * 2 > len(self._hosts[switch])) and not is_fragment:
                     likeness = number / (len(self._hosts[switch]) + self.in_file[name] - number)
-                    differs = switch != name, (switch in self._roots) == (name in self._above)
+                    differs = switch != name, (switch in self._roots) == (name in self._parents)
                     pairs.append(((-likeness, differs, abs(tier - self.heights[name])), switch, name))
         return [(switch, name) for _, switch, name in sorted(pairs, key=lambda pair: pair[0])]
 
@@ -236,11 +244,16 @@ class _Grafting:
             path += (UNDISCOVERED + name,)
         return path
 
+    def _root_named(self, name: str) -> str:
+        return self._paths[self._ids[name]][-1] if name in self._ids else ""
+
     def _above_root(self, root: str) -> SwitchPath:
         if root not in self._above:
             self._above[root] = ()
             known = dict(self._above)
-            path = self._path_from(self._under[root]) if root in self._under else ()
+            chain = list(_upwards(self._under.get(root, ""), self._tree.parents))
+            outside = list(takewhile(lambda name: self._root_named(name) != root, reversed(chain)))
+            path = self._path_from(outside[-1]) if outside else ()
             if root in path:
                 # The way up leads back here, so this is the top.
                 self._above = known

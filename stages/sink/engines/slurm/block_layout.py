@@ -268,7 +268,8 @@ class BlockLayout:
 
     def _without_short_domains(self, blocks: list[Block], *, is_first: bool) -> list[Block]:
         site, remarks = self._site, self._cluster.remarks
-        floor = self._base if is_first or self._cut_sizes else min(self._base, self.numbering.base)
+        is_free = is_first or self._params.block_sizes
+        floor = self._base if is_free else min(self._base, self.numbering.lowered_base or self.numbering.base)
         by_group = {(slot.domain, slot.group): slot for slot in self.numbering.slots if slot.group}
         slots = self._slots or [by_group.get((block.domain, block.group), Slot("")) for block in blocks]
         topology = self._cluster.topology
@@ -316,5 +317,6 @@ class BlockLayout:
             )
             self._cluster.remarks.warnings.extend(warnings)
         if self._site.unattended:
+            self.numbering = replace(self.numbering, lowered_base=shape.sizes[0] if shape.sizes[0] < sizes[0] else 0)
             return Blocks(shape.blocks, [*shape.sizes, *covering_size(shape.sizes, len(shape.blocks))])
         return shape

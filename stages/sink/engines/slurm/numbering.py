@@ -51,5 +51,7 @@ class Numbering(Struct, frozen=True):
     order: Literal["", "unknown", "name"] = ""
     # Sizes that would refuse a job which the adopted file allowed.
     omitted_sizes: tuple[int, ...] = ()
+    # The base that was written, where a release before 25.05 could not load the one that the slots were cut for.
+    lowered_base: int = 0
     kept: tuple[KeptBlock, ...] = ()
     tree: AdoptedTree | None = None

@@ -27,8 +27,10 @@ def with_former_members(
             continue
         former = {host for host in expand(slot.hosts) if host in known}
         if len(hosts := former.union(block.nodes) - settled) >= base:
-            owner = block if block.group else slot
-            blocks[position] = Block(block.name, merged([hosts]), owner.domain, owner.group or block.name)
+            # The comment keeps the domain that has gone, unless that now stands for other nodes.
+            is_free = slot.domain and all(other.domain != slot.domain for other in blocks if other.nodes)
+            owner = block if block.group else slot if is_free else Slot("", block.name, block.name)
+            blocks[position] = Block(block.name, merged([hosts]), owner.domain, owner.group)
             borrowed |= hosts.difference(block.nodes)
             settled |= hosts
     for position, block in enumerate(blocks):
