@@ -1,7 +1,8 @@
 """Reads the text of a topology.conf or topology.yaml as Slurm does. It judges only the syntax."""
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -25,8 +26,8 @@ _USUAL_ITEM = re.compile(
 ).match
 _USUAL_UNIT = re.compile(rf"\w+: ({_VALUE})(?: {{10}}children: ({_VALUE}))?(?: {{10}}nodes: ({_VALUE}))?").fullmatch
 
-# Wraps a pure function. A caller that reads much the same text again and again passes one that caches.
-Wrapper = Callable[[Callable[[str], Any]], Callable[[str], Any]]
+# Applies a pure function to each part of a text. A caller that reads much the same text again passes one that caches.
+Mapper = Callable[[Callable[[str], Any], Sequence[str]], Iterable[Any]]
 
 
 class Unit(Struct, frozen=True, gc=False):
@@ -50,32 +51,25 @@ class Section(Struct):
     notes: dict[str, str] = {}
 
 
-def read_sections(text: str, *, is_yaml: bool, cached: Wrapper = lambda function: function) -> list[Section]:
+def read_sections(text: str, *, is_yaml: bool, each: Mapper = map) -> list[Section]:
     """Raises `InputError` for text that Slurm could not parse."""
     if not is_yaml:
-        return [_read_conf(text, cached(_read_line))]
-    if sections := _read_usual_yaml(text, cached(_read_usual_unit)):
+        return [_read_conf(text, each)]
+    if sections := _read_usual_yaml(text, each):
         return sections
     items = convert(load_document(text.encode(), "topology.yaml"), list[dict[str, Any]])
     return [_read_item(item) for item in items]
 
 
-def _read_conf(text: str, read_line: Callable[[str], tuple[str, Any]]) -> Section:
-    section = Section("default")
-    for number, line in enumerate(_joined_lines(text), 1):
-        try:
-            kind, value = read_line(line)
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from error
-        if kind == "switchname":
-            section.switches.append(value)
-        elif kind == "blockname":
-            section.blocks.append(value)
-        elif kind == "note":
-            section.notes[value[0]] = value[1]
-        elif kind == "blocksizes":
-            section.sizes = list(value)
-    return section
+def _read_conf(text: str, each: Mapper) -> Section:
+    lines = list(each(_read_line, _joined_lines(text)))
+    found: defaultdict[str, list[Any]] = defaultdict(list)
+    for kind, value in lines:
+        found[kind].append(value)
+    for fault in found["fault"]:
+        raise InputError(f"line {lines.index(('fault', fault)) + 1}: {fault}")
+    sizes = convert(found["blocksizes"][-1].split(","), list[int], "BlockSizes") if found["blocksizes"] else []
+    return Section("default", found["switchname"], found["blockname"], sizes, notes=dict(found["note"]))
 
 
 def _joined_lines(text: str) -> list[str]:
@@ -93,25 +87,25 @@ def _read_line(line: str) -> tuple[str, Any]:
     if not (words := line.partition("#")[0].strip()):
         return "", None
     if words[:8].lower().rstrip() == "include":
-        raise InputError(f"{quoted(words)} is not followed here; put that file's lines in its place")
+        return "fault", f"{quoted(words)} is not followed here; put that file's lines in its place"
     fields: dict[str, str] = {}
     position = 0
     while (field := _FIELD(words, position)) and (key := field[1].lower()) not in fields:
         fields[key], position = field[2] or field[3], field.end()
     kind = next(iter(fields), "")
     if position < len(words) or kind not in _KEYS or fields.keys() - _KEYS[kind] != {kind}:
-        raise InputError(f"{quoted(line.strip())} cannot be parsed")
+        return "fault", f"{quoted(line.strip())} cannot be parsed"
     if kind == "blocksizes":
-        return kind, convert(fields[kind].split(","), list[int], "BlockSizes")
+        return kind, fields[kind]
     return kind, Unit(fields[kind], fields.get("nodes"), fields.get("switches"))
 
 
-def _read_usual_yaml(text: str, read_unit: Callable[[str], Unit | None]) -> list[Section] | None:
+def _read_usual_yaml(text: str, each: Mapper) -> list[Section] | None:
     """`None` if any part is spelt in another way."""
     sections, position = [], 0
     while item := _USUAL_ITEM(text, position):
         parts = (item["switches"] or item["blocks"] or "").split("        - ")[1:]
-        if len(units := list(filter(None, map(read_unit, parts)))) < len(parts):
+        if len(units := list(filter(None, each(_read_usual_unit, parts)))) < len(parts):
             return None
         sizes = [int(size) for size in (item["sizes"] or "").split()[1::2]]
         switches, blocks = ([], units) if sizes else (units, [])

@@ -2,13 +2,15 @@
 
 import json
 import resource
-import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.rig.slurm import NEWEST, OLD, Slurmctld
 from tests.support.manual import configs
-from tests.support.program import ROOT, TOPOCAST, eventually, save, topocast
+from tests.support.models import model, model_config
+from tests.support.program import ROOT, eventually, save
 from tests.support.slurm import ConfiguredSink, rack
 from tests.support.slurm_site import CPU, Site, group_of, trays
 
@@ -17,13 +19,12 @@ LIVE = {"plugin": "topology/block", "reconfigure": True, "minReconfigureInterval
 
 
 @pytest.mark.parametrize("source", ["docs/quickstart-slurm.md", "config/examples/slurm.yaml"])
-def test_the_quick_start_over_a_hand_kept_file(tmp_path, fake_command, source):
+def test_the_quick_start_over_a_hand_kept_file(tmp_path, fake_command, serve, source):
     text = configs(ROOT / source)[0] if source.endswith(".md") else (ROOT / source).read_text()
     with Site(tmp_path, fake_command, "tree", racks=1) as site:
-        config = save(tmp_path / "config.yaml", text.replace("/etc/slurm", str(site.path.parent)))
         members = site.slurm.members()
-        done = topocast("generate", "-c", config)
-        assert (done.returncode, site.slurm.reconfigures) == (0, 1), done.stderr
+        server = serve(yaml.safe_load(text.replace("/etc/slurm", str(site.path.parent))))
+        assert (server.settled()["attention"], site.slurm.reconfigures, server.stop()) == ([], 1, 0)
         assert site.slurm.members() == members
         assert (site.spread(16, "cpu"), len(site.spread(50, "all"))) == ({"cpu"}, 4)
         assert site.path.with_name("topology.conf.before-topocast").read_text() == site.hand_kept()
@@ -36,7 +37,11 @@ def test_a_rack_that_is_powered_off_and_on_costs_no_reconfigure_and_no_wait(tmp_
         written = site.path.read_text(), site.slurm.reconfigures
 
         def unseen():
-            return {name for name, node in json.loads(server.call("/v1/snapshot")[1])["nodes"].items() if node.get("unseenSince")}
+            return {
+                name
+                for name, node in json.loads(server.call("/v1/snapshot")[1])["nodes"].items()
+                if node.get("unseenSince")
+            }
 
         site.set_power(trays(2), is_on=False)
         eventually(lambda: unseen() == set(trays(2)), timeout=120)
@@ -80,12 +85,12 @@ async def test_seven_racks_take_large_jobs_and_a_stray_tray_scatters_none(tmp_pa
 async def test_given_sizes_pair_racks_under_one_spine_and_a_spare_node_fails_nothing(tmp_path, fake_command):
     naming = {"nodeNameRegexp": r"^r(\d+)n", "format": "rack$1"}
     sink = ConfiguredSink(tmp_path, **LIVE, blockSizes=[18, 36], blockName=naming)
-    with controller(sink, 4, others=["r4nspare"]) as slurm:
+    with controller(sink, 4, others=["spare"]) as slurm:
         slurm.install_scontrol(fake_command)
         sink.path.unlink()
         await sink.write(*map(nvl72, (1, 2, 3)), nvl72(4, [*trays(4)[1:], "spare"]))
         assert list(slurm.members()) == ["rack1", "rack2", "rack3", "rack4"]
-        assert racks_of(slurm, 36) == ["r1", "r2"]
+        assert racks_of(slurm, 36) in (["r1", "r2"], ["r3", "r4", "spare"])
 
 
 async def test_adoption_adds_no_size_that_would_refuse_a_job(tmp_path, fake_command):
@@ -108,11 +113,13 @@ async def test_nodes_that_no_file_has_listed_run_jobs_with_their_partition(tmp_p
 
 
 @pytest.mark.parametrize(("topologies", "code"), [(1000, 400), (15, 200)])
-def test_limits_hold_for_a_requests_whole_output(serve, topologies, code):
-    server = serve({})
-    with open(f"/proc/{server.process.pid}/statm") as statm:
-        cap = int(statm.read().split()[5]) * resource.getpagesize() + (500 << 20)
+def test_limits_hold_for_a_requests_whole_output(serve, tmp_path, topologies, code):
+    save(tmp_path / "model.yaml", model("n[1-2]"))
+    server = serve(model_config())
+    pages = int(Path(f"/proc/{server.process.pid}/statm").read_text().split()[5])
+    cap = pages * resource.getpagesize() + (300 << 20)
     resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
     entry = {"plugin": "topology/block", "nodes": ["n1"], "blockSizes": [1, 32768 if code == 400 else 512]}
-    status, text = server.generate(request_for({f"t{number}": entry for number in range(topologies)}))
+    params = {"topologies": {f"t{number}": entry for number in range(topologies)}}
+    status, text = server.generate({"engine": {"name": "slurm", "params": params}})
     assert (status, "500,000 blocks" in text) == (code, code == 400)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import anyio
 from msgspec.structs import replace
@@ -60,6 +61,7 @@ class Reconfigure(Change, frozen=True):
 
 
 class Remember(Change, frozen=True):
+    is_write: ClassVar[bool] = False
     record: Record
 
     def describe(self) -> str:

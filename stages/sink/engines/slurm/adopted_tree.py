@@ -1,7 +1,7 @@
 """Joins the discovered tree with what was adopted from an earlier file: names, and nodes that were never placed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -44,7 +44,7 @@ def adopt_tree(
 
 
 def _parents_in(section: Section) -> dict[str, str]:
-    """One parent for each switch. Where a file gives several, it is one that leads to the root with the most below it."""
+    """One parent for each switch. Of several, it is one that leads to the root with the most below it."""
     children = {unit.name: expand(unit.children or "") for unit in section.switches}
 
     def below(root: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.mappings import without
 from pipeline.model.facet import FABRIC
 from pipeline.model.hostlist import count, expand
 from pipeline.model.topology import Topology
@@ -106,21 +107,28 @@ class BlockLayout:
     @cached_property
     def _measured(self) -> Domains:
         """The domains that decide the sizes."""
-        own = {name: domain for name, domain in self._domains.items() if not domain.is_kept}
+        own = self._domains
+        if self.numbering.kept:
+            own = {name: domain for name, domain in own.items() if not domain.is_kept}
         if self._site.machines and self._site.unattended:
             machines = self._cluster.machines
             return own | {name: machines[name] for name in machines if name in own or not self._cluster.is_yaml}
         return own or self._domains
 
+    @cached_property
+    def _counts(self) -> list[int]:
+        return [len(domain.hosts) for domain in self._measured.values()]
+
     def _choose_base(self) -> None:
         self._cut_sizes = self._params.block_sizes
         if self._cut_sizes:
             self._base = self._cut_sizes[0]
-        elif parts := [len(hosts) for domain in self._measured.values() for hosts in domain.sub_domains.values()]:
+        elif divided := [domain.sub_domains for domain in self._measured.values() if domain.sub_domains]:
+            parts = [len(hosts) for sub_domains in divided for hosts in sub_domains.values()]
             self._base = self._inferred_base(parts, max(parts))
             self._cut_sizes = sub_domain_sizes(self._measured, self._base)
         elif self._site.unattended:
-            counts = [len(domain.hosts) for domain in self._measured.values()]
+            counts = self._counts
             # Guarantee 11: a tray with a clique of its own does not set the size of every block.
             self._base = self._inferred_base(racks := [n for n in counts if n > 1] or counts, usual_size(racks))
             self._choose_whole_domains()
@@ -139,14 +147,16 @@ class BlockLayout:
         domains, measured = self._domains, self._measured
         if self._site.machines and not self._cluster.is_old:
             domains = {name: Domain((), domain.path) for name, domain in measured.items()} | domains
-        singles = {name for name, domain in measured.items() if len(domain.hosts) == 1 and not domain.is_kept}
-        if singles and len(singles) < len(measured):
+        if 1 in self._counts and max(self._counts) > 1:
+            singles = {name for name, domain in measured.items() if len(domain.hosts) == 1 and not domain.is_kept}
             domains = {name: domain for name, domain in domains.items() if name not in singles} or domains
         self._domains = domains
 
     def _small_domains(self) -> set[str]:
         """Those of under half the base. No larger block gains by them, so they must not come between full ones."""
         if not self._site.unattended or (self.numbering.order == "name" and self._cut_sizes and not self._stable):
+            return set()
+        if min(self._counts) * 2 >= self._base and not self.numbering.kept:
             return set()
         measured, half = self._domains | dict(self._measured), self._base / 2
         small = {name for name in self._domains if len(measured[name].hosts) < half}
@@ -192,13 +202,14 @@ class BlockLayout:
         # A small domain keeps its name and its turn, but gives up its position to whatever comes.
         names = {slot.domain: slot.name for slot in slots if slot.state == "last"}
         keeps_name = self._site.dynamic_nodes
-        self._slots = slots = [
-            Slot(slot.name if keeps_name and slot.domain not in small else "", state="vacant")
-            if slot.state == "last"
-            else slot
-            for slot in slots
-        ]
-        rest = {name: domain for name, domain in self._domains.items() if not (name in names and name in small)}
+        if names:
+            slots = [
+                Slot(slot.name if keeps_name and slot.domain not in small else "", state="vacant")
+                if slot.state == "last"
+                else slot
+                for slot in slots
+            ]
+        self._slots, rest = slots, without(self._domains, small.intersection(names))
         blocks = refilled(rest, slots, self._base if self._cut_sizes else None) if rest else None
         if blocks is None:
             rearrangement = Rearrangement(self._fresh_blocks(), slots, self._domains, self._cut_sizes)
@@ -304,8 +315,8 @@ class BlockLayout:
         if self._cut_sizes:
             warnings += note_on_splits(blocks)
         if self._site.unattended:
-            machines, last = self._cluster.machines, set(self._last)
-            paths = [machines[b.domain].path if b.domain in machines and b.domain not in last else () for b in blocks]
+            machines = without(self._cluster.machines, self._last)
+            paths = [domain.path if (domain := machines.get(block.domain)) else () for block in blocks]
             warnings += self._site.cache(note_on_order)(tuple(paths), tuple(sizes))
 
     def _for_old_slurm(self, blocks: list[Block], sizes: Sequence[int]) -> Blocks:

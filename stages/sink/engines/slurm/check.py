@@ -26,7 +26,7 @@ def why_fatal(text: str, version: Version, *, is_yaml: bool, cache: RenderCache 
     """Why that release of slurmctld would not load `text`; `None` if it would."""
     try:
         _require(not is_yaml or version >= YAML_SINCE, "it does not read topology.yaml")
-        sections = read_sections(text, is_yaml=is_yaml, cached=cache)
+        sections = read_sections(text, is_yaml=is_yaml, each=cache.map)
         _require(sections, "there is no topology")
         _check_names(section.name for section in sections)
         for section in sections:
@@ -53,9 +53,7 @@ def _check_section(section: Section, version: Version, cache: RenderCache, *, is
     units = section.switches or section.blocks
     names = tuple([unit.name for unit in units])
     cache(_check_names)(names)
-    check_lists = cache(_check_lists)
-    for unit in units:
-        check_lists(unit)
+    cache.map(_check_lists, units)
     if version < SHORT_UNITS_SINCE:
         for unit in units:
             _require(unit.nodes or unit.children, f"{unit.name} is empty")
@@ -113,7 +111,7 @@ def says_the_same(old: bytes, new: bytes, *, is_yaml: bool, cache: RenderCache) 
     """Whether two files differ only in what Slurm ignores: comments, and the order of a tree's lines."""
 
     def meaning(content: bytes) -> list[Section]:
-        sections = read_sections(content.decode(), is_yaml=is_yaml, cached=cache)
+        sections = read_sections(content.decode(), is_yaml=is_yaml, each=cache.map)
         return [replace(one, switches=sorted(one.switches, key=attrgetter("name")), notes={}) for one in sections]
 
     try:

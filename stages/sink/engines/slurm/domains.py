@@ -31,17 +31,24 @@ def merged(groups: Collection[Iterable[str]]) -> Hosts:
 
 
 def domains_of(places: Places, cache: RenderCache) -> dict[str, Domain]:
-    grouped: defaultdict[str | None, list[tuple[Place, Hosts]]] = defaultdict(list)
-    for item in places.items():
-        grouped[item[0].domain].append(item)
-    domain_of = cache(_domain_of)
-    return {name: domain_of(*items) for name, items in grouped.items() if name}
+    found = cache.map(_domain_at, list(places.items()))
+    domains = dict(filter(None, found))
+    if len(domains) < len(found) - found.count(None):
+        grouped: defaultdict[str | None, list[tuple[Place, Hosts]]] = defaultdict(list)
+        for item in places.items():
+            grouped[item[0].domain].append(item)
+        joined = cache(_joined_domain)
+        domains.update({name: joined(*items) for name, items in grouped.items() if name and len(items) > 1})
+    return domains
 
 
-def _domain_of(*items: tuple[Place, Hosts]) -> Domain:
-    if len(items) == 1:
-        place, hosts = items[0]
-        return Domain(hosts, place.path, {place.sub_domain: hosts} if place.sub_domain else {})
+def _domain_at(item: tuple[Place, Hosts]) -> tuple[str, Domain] | None:
+    place, hosts = item
+    parts = {place.sub_domain: hosts} if place.sub_domain else {}
+    return (place.domain, Domain(hosts, place.path, parts)) if place.domain else None
+
+
+def _joined_domain(*items: tuple[Place, Hosts]) -> Domain:
     parts: defaultdict[str | None, list[Hosts]] = defaultdict(list)
     for place, hosts in items:
         parts[place.sub_domain].append(hosts)

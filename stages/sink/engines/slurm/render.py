@@ -1,7 +1,7 @@
 """From the topology to a file's checked text. Pure, and shared by `slurm` and `slinky`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -105,11 +105,8 @@ class _Draft:
     def _places_of(self, members: frozenset[str]) -> Places:
         places, nodes = self._topology.places, self._topology.nodes
         if len(members) > len(places):
-            return {
-                place: hosts if members.issuperset(hosts) else tuple(filter(members.__contains__, hosts))
-                for place, hosts in places.items()
-                if not members.isdisjoint(hosts)
-            }
+            cache = self._site.cache
+            return dict(filter(None, cache.map(cache(_limiter)(members), list(places.items()))))
         few: defaultdict[Place, list[str]] = defaultdict(list)
         for member in sorted(filter(nodes.__contains__, members)):
             few[nodes[member].place].append(member)
@@ -169,16 +166,19 @@ class _Draft:
 
     def _note_blockless(self, name: str, blocks: Sequence[Hosts], members: frozenset[str] | None) -> None:
         topology, known = self._topology, self._site.slurm_nodes
-        expected: Collection[str]
         if members is not None:
-            expected = members if known is None else members.intersection(known)
+            if sum(map(len, blocks)) == len(members) and not self.numbering[name].kept:
+                return
+            outside = (members if known is None else members.intersection(known)).difference(*blocks)
         elif known is not None:
-            expected = known
-        elif sum(map(len, blocks)) == len(topology.nodes) and not topology.unplaced:
-            return
+            outside = frozenset(known).difference(*blocks)
         else:
-            expected = (*topology.nodes, *topology.unplaced)
-        if outside := frozenset(expected).difference(*blocks):
+            # Most blocks are the very tuple of a place, which spares a look at each of its nodes.
+            places = topology.places.values()
+            whole = set(map(id, blocks)).intersection(map(id, places))
+            others = frozenset(topology.unplaced).union(*[hosts for hosts in places if id(hosts) not in whole])
+            outside = others.difference(*[hosts for hosts in blocks if id(hosts) not in whole])
+        if outside:
             self.remarks.warnings.append(self._site.cache(_blockless_note)(name, outside))
 
     @cached_property
@@ -203,6 +203,14 @@ class _Draft:
 
 def _hosts_in(hostlists: tuple[str, ...]) -> frozenset[str]:
     return frozenset(expand(hostlists))
+
+
+def _limiter(members: frozenset[str]) -> Callable[[tuple[Place, Hosts]], tuple[Place, Hosts] | None]:
+    def limited(item: tuple[Place, Hosts]) -> tuple[Place, Hosts] | None:
+        hosts = tuple(filter(members.__contains__, item[1]))
+        return (item[0], hosts) if hosts else None
+
+    return limited
 
 
 def _blockless_note(name: str, hosts: frozenset[str]) -> str:

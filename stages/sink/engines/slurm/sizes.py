@@ -18,7 +18,7 @@ def usual_size(counts: Collection[int]) -> int:
 
 def next_base(counts: Collection[int], fresh: int, remembered: int) -> int:
     """A new base changes what every job may have, so the old one stays until it plainly no longer fits."""
-    is_outgrown = sum(count > remembered for count in counts) * 2 > len(counts)
+    is_outgrown = sorted(counts)[(len(counts) - 1) // 2] > remembered
     return fresh if is_outgrown or max(counts) * 2 <= remembered else remembered
 
 

@@ -23,8 +23,7 @@ def slots_of(
     blocks: Sequence[Block], before: Sequence[Slot], last: Container[str], cache: RenderCache
 ) -> tuple[Slot, ...]:
     """An emptied block remembers who had it, so that they get it back."""
-    slot_of = cache(_slot_of)
-    slots = list(map(slot_of, blocks))
+    slots = cache.map(_slot_of, blocks)
     for position, block in enumerate(blocks):
         if block.domain in last:
             slots[position] = replace(slots[position], state="last")

@@ -45,12 +45,12 @@ def kept_in(text: str) -> str:
 
 def spell(layout: Layout, cache: RenderCache) -> str:
     if layout.is_yaml:
-        return "".join(line for entry in layout.entries for line in _yaml_lines(entry, cache))
+        return "".join("".join(_yaml_lines(entry, cache)) for entry in layout.entries)
     shape = layout.entries[0].shape
     assert shape, "only topology.yaml has flat topologies"
     if isinstance(shape, Tree):
-        return "".join(map(cache(_switch_lines), shape.switches))
-    return f"{''.join(map(cache(_block_lines), shape.blocks))}BlockSizes={','.join(map(str, shape.sizes))}\n"
+        return "".join(cache.map(_switch_lines, shape.switches))
+    return f"{''.join(cache.map(_block_lines, shape.blocks))}BlockSizes={','.join(map(str, shape.sizes))}\n"
 
 
 def _switch_lines(switch: Switch) -> str:
@@ -78,12 +78,12 @@ def _yaml_lines(entry: Entry, cache: RenderCache) -> Iterator[str]:
     yield f"- topology: {_scalar(entry.name)}\n  cluster_default: {str(entry.cluster_default).lower()}\n"
     if isinstance(shape := entry.shape, Tree):
         yield "  tree:\n    switches:\n"
-        yield from map(cache(_switch_item), shape.switches)
+        yield from cache.map(_switch_item, shape.switches)
     elif shape:
         yield "  block:\n    block_sizes:\n"
         yield from (f"        - {size}\n" for size in shape.sizes)
         yield "    blocks:\n"
-        yield from map(cache(_block_item), shape.blocks)
+        yield from cache.map(_block_item, shape.blocks)
     else:
         yield "  flat: true\n"
 

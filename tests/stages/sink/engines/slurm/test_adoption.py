@@ -98,7 +98,9 @@ async def test_a_model_renames_a_switch_but_a_swap_does_not(sink):
         return {"groups": {switch: (switch,) for switch in switches}}
 
     await sink.write(ONE, TWO, **cabled("S-1", "S-5", "S-9"))
-    swapped = await sink.write(rack("gpu[01-04]", "S-7 S-2"), rack("gpu[05-08]", "S-5 S-2"), **cabled("S-2", "S-5", "S-7"))
+    swapped = await sink.write(
+        rack("gpu[01-04]", "S-7 S-2"), rack("gpu[05-08]", "S-5 S-2"), **cabled("S-2", "S-5", "S-7")
+    )
     assert parents(swapped) == dict.fromkeys(["ib1", "ib2", "eth-cpu"], "core")
     renamed = await sink.write(rack("gpu[01-04]", "east top"), rack("gpu[05-08]", "S-5 top"))
     assert parents(renamed) == dict.fromkeys(["east", "ib2", "eth-cpu"], "top")

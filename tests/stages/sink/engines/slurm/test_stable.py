@@ -40,10 +40,6 @@ def owners(blocks):
     return "".join(min(nodes)[0] if nodes else "." for _, nodes in blocks)
 
 
-def unpadded(blocks):
-    return owners(blocks).rstrip(".")
-
-
 def numbered_rack(number, divided):
     path, size = f"leaf{number} spine{number % 3} core", 4 + number % 4
     if not divided:
@@ -98,7 +94,7 @@ async def test_endless_replacement_does_not_grow_the_file(tmp_path):
     site = Writer(tmp_path, **BLOCK)
     for step in range(60):
         blocks = await site.write(*(simple(f"r{number}n") for number in range(step, step + 4)))
-    assert len(unpadded(blocks)) <= 10
+    assert len(owners(blocks).rstrip(".")) <= 10
 
 
 async def test_a_new_domain_is_aligned_and_hosts_stay_in_their_block(tmp_path):
