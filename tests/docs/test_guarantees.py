@@ -116,6 +116,12 @@ BREAKAGES = [
         value("[]"),
     ),
     (
+        11,
+        "test_a_tray_with_a_clique_of_its_own_changes_no_size",
+        "a tray with a clique of its own does not set the size of every block",
+        statement("self._base = min(counts)"),
+    ),
+    (
         12,
         "test_a_hold_comes_with_a_command_that_works_as_shown",
         "what waits for a person is never green",

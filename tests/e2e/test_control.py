@@ -14,6 +14,7 @@ import pytest
 from pipeline.clients import Clients
 from pipeline.errors import InputError
 from pipeline.runtime.state import StateStore
+from tests.rig.slurm import Slurmctld
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import DATA, TOPOCAST, Server, eventually, save, topocast
 from topocast.config.loading import Config
@@ -107,6 +108,46 @@ def test_a_rollback_works_before_any_discovery_and_repairs_nothing_after_its_own
     )
     assert "revision 99 is not kept" in topocast("rollback", "99", "--server", server.url).stderr
     assert server.status()["frozen"] is None
+
+
+def test_slurm_keeps_a_rollback_until_a_thaw_and_gets_no_write_under_a_freeze(serve, tmp_path, fake_command):
+    file, names = tmp_path / "slurm/topology.conf", [f"n{number}" for number in range(1, 9)]
+    file.parent.mkdir()
+    file.write_text("SwitchName=all Nodes=n[1-8]\n")
+    save(tmp_path / "model.yaml", BEFORE)
+    sink = file_sink("tree", "slurm", file, reconfigure=True, minReconfigureInterval="0s")
+
+    def is_with_n4(name):
+        return any({name, "n4"} <= members for members in slurm.members().values())
+
+    with Slurmctld(file.parent, names) as slurm:
+        slurm.install_scontrol(fake_command)
+        server = serve(model_config(sink, stateFile="state.json"))
+        server.settled()
+        save(tmp_path / "model.yaml", AFTER)
+        server.settled(2)
+        assert (is_with_n4("n1"), is_with_n4("n8")) == (False, True)
+        run(server, "rollback", "1")
+        reconfigures = slurm.reconfigures
+        rescanned(server, tmp_path, AFTER + "# again\n")
+        server.stop()
+        server.start()
+        eventually(lambda: server.status()["discovery"]["runs"])
+        assert (is_with_n4("n1"), is_with_n4("n8"), slurm.reconfigures) == (True, False, reconfigures)
+        run(server, "thaw")
+        server.settled(4)
+        assert (is_with_n4("n1"), is_with_n4("n8")) == (False, True)
+
+        run(server, "freeze")
+        reconfigures, edited = slurm.reconfigures, file.read_text().replace("n[4-8]", "n[4-7]")
+        save(file, edited)
+        rescanned(server, tmp_path, BEFORE)
+        assert server.generate({"engine": {"name": "slurm", "params": sink["params"]}})[0] == 409
+        assert (file.read_text(), slurm.reconfigures) == (edited, reconfigures)
+        run(server, "freeze", "--for", "1s")
+        server.settled(5)
+        assert (is_with_n4("n1"), set().union(*slurm.members().values())) == (True, set(names))
+        server.stop()
 
 
 def test_only_the_servers_own_host_or_the_token_may_freeze(server, tmp_path):
@@ -217,7 +258,7 @@ def test_a_state_that_cannot_be_read_yet_is_waited_for(server, tmp_path):
 @pytest.mark.parametrize(
     ("address", "is_allowed"), [("127.0.0.1", True), ("::1", True), ("192.0.2.7", False), (None, False)]
 )
-def test_without_a_token_the_callers_address_decides(address, is_allowed):
+async def test_without_a_token_the_callers_address_decides(address, is_allowed):
     service = Service(Config(Settings(), Path("config.yaml")), Clients(), StateStore())
     request = SimpleNamespace(app={SERVICE: service}, headers={}, remote=address, path="/v1/freeze")
     with nullcontext() if is_allowed else pytest.raises(InputError, match="only to this server's own host"):
