@@ -42,7 +42,7 @@ class Device:
         return "\n".join(lines) + "\n\n"
 
 
-def capture(hosts: int) -> Iterator[str]:
+def _devices(hosts: int) -> list[Device]:
     """A three-tier rail-optimised fabric: units of 32 hosts, pods of 8 units, one layer of cores."""
     rng = random.Random(hosts)
     devices: list[Device] = []
@@ -73,6 +73,26 @@ def capture(hosts: int) -> Iterator[str]:
                 for spine in spines * 4:
                     cable(leaf, spine)
     rng.shuffle(devices)
+    return devices
+
+
+def plan(hosts: int) -> Iterator[str]:
+    """Every cable of that capture, as an NDT file."""
+
+    def end(device: Device, port: int) -> str:
+        if device.is_switch:
+            return f"{device.description[4:].partition(':')[0].upper()},Port {port}"
+        return f"{device.description.partition(' ')[0]},{device.description}"
+
+    yield "#StartDevice,StartPort,EndDevice,EndPort\n"
+    for device in _devices(hosts):
+        for number, (peer, peer_port) in enumerate(device.ports, 1):
+            if device.guid < peer.guid:
+                yield f"{end(device, number)},{end(peer, peer_port)}\n"
+
+
+def capture(hosts: int) -> Iterator[str]:
+    devices = _devices(hosts)
     yield "#\n# Topology file: generated on Tue Mar 10 09:14:27 2026\n#\n\n"
     yield from (device.record() for device in sorted(devices, key=lambda device: not device.is_switch))
 

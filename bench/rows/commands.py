@@ -1,5 +1,6 @@
 """One-off commands, as whole processes."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
@@ -35,6 +36,26 @@ def saved(path: Path, text: Iterable[str]) -> Path:
 async def capture(size: Size, folder: Path) -> list[Figure]:
     path = saved(folder / "fabric.txt", workloads.capture(size.capture_hosts))
     return await _against_topograph(size, path, "capture", size.capture_hosts, "tree", most=0.30)
+
+
+async def check(size: Size, folder: Path) -> list[Figure]:
+    path = saved(folder / "fabric.txt", workloads.capture(size.capture_hosts))
+    table = saved(folder / "plan.csv", workloads.plan(size.capture_hosts))
+    alone, name = [TOPOCAST, "check", path, "--json"], f"check, {size.capture_hosts:,} nodes"
+    pairs = await _paired(folder, alone, [sys.executable, workloads.__file__, "yardstick", path], size.runs)
+    figures = [
+        compared(name, [(a.seconds, b.seconds) for a, b in pairs], "s", "yardstick", 0.6),
+        bounded(f"{name}: peak", median(a.megabytes for a, _ in pairs), "MB", 250),
+        count(f"{name}: problems in a sound fabric", len(json.loads(pairs[0][0].output)["problems"])),
+    ]
+    cables = len(table.read_text().splitlines()) - 1
+    for form, plan in (("an NDT plan", table), ("a capture as its plan", path)):
+        pairs = await _paired(folder, [*alone, "--plan", plan], alone, size.runs)
+        figures += [
+            compared(f"{name}, with {form}", [(a.seconds, b.seconds) for a, b in pairs], "s", "with no plan", 2),
+            count(f"{name}, with {form}: cables matched", json.loads(pairs[0][0].output)["plan"]["matched"], cables),
+        ]
+    return figures
 
 
 async def model(size: Size, folder: Path) -> list[Figure]:

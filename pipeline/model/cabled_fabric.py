@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -138,15 +140,16 @@ class CabledFabric(Struct, frozen=True, eq=False, dict=True):
         cabling = self.cabling
         hosts: dict[str, list[HostCable]] = {switch: [] for switch in self.subnet if switch not in self.stand_ins}
         trunks: dict[str, dict[str, list[Trunk]]] = {switch: {} for switch in hosts}
-        for cable in cabling.cables:
-            if cable.switch not in hosts:
-                continue
-            if isinstance(cable, HostCable):
-                hosts[cable.switch].append(cable)
-            elif cable.peer in (peers := trunks[cable.switch]):
-                peers[cable.peer].append(cable)
-            elif cable.peer in trunks and cable.peer != cable.switch:
-                peers[cable.peer] = [cable]
+        # Providers mostly list a switch's cables together, which saves looking it up for each.
+        for switch, listed_cables in groupby(cabling.cables, attrgetter("switch")):
+            own, peers = hosts.get(switch, []), trunks.get(switch, {})
+            for cable in listed_cables:
+                if not isinstance(cable, Trunk):
+                    own.append(cable)
+                elif (peer := cable.peer) in peers:
+                    peers[peer].append(cable)
+                elif peer in trunks and peer != switch:
+                    peers[peer] = [cable]
         # A provider need not give the ends.
         for switch, cables in hosts.items():
             if not cables:
@@ -163,7 +166,10 @@ class CabledFabric(Struct, frozen=True, eq=False, dict=True):
 def _from_both_ends(trunks: dict[str, dict[str, list[Trunk]]]) -> None:
     for switch, peers in trunks.items():
         for peer, near in peers.items():
-            far = trunks[peer].setdefault(switch, [])
+            if (far := trunks[peer].get(switch)) is None:
+                far = trunks[peer][switch] = []
+            if len(far) == len(near) and far[0].peer_port == near[0].port:
+                continue
             ports = {trunk.peer_port for trunk in far}
             if None in ports or any(trunk.peer_port is None for trunk in near[:1]):
                 lacking = near[len(far) :]

@@ -19,7 +19,7 @@ class HostCable(Struct, frozen=True, gc=False):
     rate: str = ""
     # Such as `mlx5_0`. Empty on Ethernet, where `host_port` names the interface.
     adapter: str = ""
-    # The adapter's GUID, in hex.
+    # In hex. It stands for an adapter that carries no host's name.
     guid: str = ""
 
 

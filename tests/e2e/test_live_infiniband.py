@@ -92,3 +92,42 @@ def test_a_local_scan_from_a_chosen_port(serve, fabric, tmp_path):
     chosen = {"name": "infiniband-bm", "params": {"local": False, "scanFrom": "gpu001"}}
     code, text = server.generate({"provider": chosen, "engine": {"name": "graph"}})
     assert (code, "can only be set in the config" in text) == (403, True)
+
+
+def test_a_narrow_link_and_crossed_cables_show_in_a_server_and_clear_when_mended(serve, fabric, fake_command, tmp_path):
+    server = serve(
+        {
+            "provider": {"name": "infiniband-bm", "params": {"local": True}},
+            "nodes": nodes(),
+            "sources": [{"kind": "interval", "params": {"every": "1s"}}],
+            "sinks": [{"engine": "slurm", "params": {"topologyConfigPath": "topology.conf"}}],
+        },
+        env={"HOST": "gpu001"},
+    )
+
+    def problems():
+        return json.loads(server.call("/v1/problems")[1])["problems"]
+
+    revision = server.settled()["revision"]
+    assert problems() == []
+    damaged = Layout.railed([[4, 4]], rails=2, per_rail=False)
+    damaged.plug(["gpu006"], "gpu-leaf-u2-r1", "mlx5_0")
+    damaged.plug(["gpu006"], "gpu-leaf-u2-r0", "mlx5_1")
+    (tmp_path / "damaged").mkdir()
+    # The simulator cannot change a link's width while it runs, so a second one stands in for the damaged fabric.
+    with SimulatedFabric(damaged, tmp_path / "damaged", fake_command, narrow=["gpu003 mlx5_1"]):
+        slow, crossed = eventually(problems)
+        assert [(one["kind"], one["nodes"]) for one in (slow, crossed)] == [
+            ("slow-link", ["gpu003"]),
+            ("swapped-rails", ["gpu006"]),
+        ]
+        host, leaf = {"device": "gpu003", "adapter": "mlx5_1", "port": 1}, {"device": "gpu-leaf-u1-r1", "adapter": None}
+        assert slow["cables"] == [{"ends": [host, leaf | {"port": 3}], "rate": "1xSDR"}]
+        assert [[end["adapter"] or end["device"], end["port"]] for one in crossed["cables"] for end in one["ends"]] == [
+            *(["mlx5_0", 1], ["gpu-leaf-u2-r1", 1], ["mlx5_1", 1], ["gpu-leaf-u2-r0", 4])
+        ]
+        assert {entry["kind"] for entry in server.status()["attention"]} == {"cabling-fault"}
+        fabric.take_over()
+        eventually(lambda: not problems())
+    assert (server.status()["revision"], server.status()["attention"]) == (revision, [])
+    assert (server.log.count("a problem opened"), server.log.count("a problem closed")) == (2, 2)

@@ -7,12 +7,16 @@ import re
 import subprocess
 from contextlib import suppress
 
+import msgspec
 import pytest
 
+from pipeline.model.topology import Node, Topology, Unplaced
+from pipeline.runtime.messages import Snapshot
 from tests.support.fabrics import Layout, switch_id
 from tests.support.manual import blocks, run_session
 from tests.support.models import model
 from tests.support.program import DATA, ROOT, TOPOCAST, save, topocast
+from topocast.reports.snapshot import Sight
 
 
 def show_case(case, *options):
@@ -61,6 +65,12 @@ def test_a_node_is_shown_with_its_cables():
     assert [cables[0][key] for key in ("adapter", "port", "rate", "problems")] == ["mlx5_0", 5, "4xNDR", ["miscabled"]]
     assert not any(cable["problems"] for cable in cables[1:])
     assert json.loads(show_case("host-absent", "--node", "node1", "--json"))["reason"].startswith("no adapter")
+
+
+def test_a_snapshot_keeps_the_leaf_for_nodes_with_no_path():
+    topology = Topology({"a": Node("a", path=("leaf",))}, {"b": Unplaced("no reason")}, no_topology=True)
+    saved = msgspec.json.encode(Sight(Snapshot(1, topology)).document())
+    assert "SwitchName=no-topology Nodes=b\n" in topocast("generate", "-", stdin=saved).stdout
 
 
 def test_json_has_the_promised_keys_and_reads_back_the_same():

@@ -21,7 +21,8 @@ def _program(name):
 class SimulatedFabric:
     """Runs a `tests.support.fabrics.Layout`, and puts on PATH an `ibnetdiscover` that scans it from $HOST."""
 
-    def __init__(self, layout, folder, fake_command):
+    def __init__(self, layout, folder, fake_command, narrow=()):
+        """The adapters in `narrow`, such as `gpu001 mlx5_0`, train to one lane."""
         self._folder, self._ports, self._commands = folder, {}, 0
         self._log, self._scans = folder / "ibsim.log", folder / "scans.log"
         for adapter, switch in layout.adapters.items():
@@ -32,16 +33,23 @@ class SimulatedFabric:
         (folder / "fabric.net").write_text(
             "\n".join(
                 (f'Hca 1 "{name}"\n' if name in adapters else f'Switch {_PORTS} "{name}"\n')
-                + "".join(f'[{port}] "{far}"[{far_port}]\n' for port, (far, far_port) in enumerate(ports, 1))
+                + "".join(
+                    f'[{port}] "{far}"[{far_port}]{" w=1" * (name in narrow or far in narrow)}\n'
+                    for port, (far, far_port) in enumerate(ports, 1)
+                )
                 for name, ports in self._ports.items()
             )
         )
         self._scans.touch()
         self._socket = f"rig-{uuid.uuid4().hex[:12]}"
+        self._fake_command = fake_command
+
+    def take_over(self):
+        """Make this the fabric that `ibnetdiscover` scans."""
         # The simulator's library leaves a folder in the working directory.
-        fake_command(
+        self._fake_command(
             "ibnetdiscover",
-            f"""cd {folder}; echo "$HOST" >> {self._scans}
+            f"""cd {self._folder}; echo "$HOST" >> {self._scans}
             grep -q "\\"$HOST mlx5_0\\"" fabric.net || {{ echo "iberror: failed: discover failed" >&2; exit 255; }}
             export IBSIM_SOCKNAME={self._socket} SIM_HOST="$HOST mlx5_0"
             exec {_program("ibsim-run")} {_program("ibnetdiscover")} "$@" """,
@@ -59,6 +67,7 @@ class SimulatedFabric:
             )
         self._watcher = on_exit("sh", "-c", f"kill -9 {self._process.pid} 2>/dev/null")
         self._wait_for_prompt()
+        self.take_over()
         return self
 
     def __exit__(self, *_):

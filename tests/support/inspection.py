@@ -1,19 +1,22 @@
 """Takes a `Hall` through the real parser and tiers to what the inspection reads."""
 
-from pipeline.model.topology import Node, Topology
+from pipeline.model.topology import Node, Topology, Unplaced
 from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of
 from stages.discovery.providers.fabrics.infiniband.capture import parse_capture
 from stages.normalize.inspection.comparison import compare_devices
 from stages.normalize.tiers import build_tiers
 
 
-def topology_of(hall, partial="", **evidence):
+def topology_of(hall, partial="", roster=None):
     scan = parse_capture(hall.capture().encode(), "hall.txt")
     scan.partial = partial
     cabling = cabling_of(scan)
     fabric = build_tiers(cabling, set().union(*cabling.hosts.values()))
     nodes = {name: Node(name, path=path) for name, path in fabric.paths.items()}
-    return Topology(nodes, groups=fabric.groups, descriptions=fabric.descriptions, cabled=(fabric.cabled,), **evidence)
+    unplaced = {name: Unplaced("unseen") for name in (roster.machines if roster else ()) if name not in nodes}
+    return Topology(
+        nodes, unplaced, groups=fabric.groups, descriptions=fabric.descriptions, cabled=(fabric.cabled,), roster=roster
+    )
 
 
 def faults_of(hall):

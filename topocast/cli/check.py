@@ -71,6 +71,8 @@ async def _look(origin: Origin, clients: Clients) -> Sight:
     seen = await origin.look(clients)
     if seen.failure:
         raise seen.failure.error()
+    if seen.sight.verdict.state == "held" and not seen.sight.snapshot.topology.cabled:
+        raise TopocastError(f"there is no trusted scan to check: {seen.sight.verdict.error}")
     return seen.sight
 
 

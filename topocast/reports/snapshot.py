@@ -119,12 +119,15 @@ class SnapshotDocument(Struct, frozen=True, kw_only=True, rename="camel"):
     overridden: Mapping[str, Sequence[str]] = {}
     # For each group with uplinks whose cables are known, its bandwidth down divided by its bandwidth up.
     oversubscription: Mapping[str, float] = {}
+    # Whether Slurm trees list the nodes that have no path, under `no-topology`.
+    no_topology: bool = False
 
     def topology(self) -> Topology:
         return Topology(
             {name: place.node() for name, place in self.nodes.items()},
             {name: Unplaced(reason) for name, reason in self.unplaced.items()},
             self.switch_names,
+            no_topology=self.no_topology,
             groups=self.groups,
             problems=self.problems,
             descriptions=self.descriptions,
@@ -159,6 +162,7 @@ class Sight(Struct, frozen=True):
             groups=topology.groups,
             descriptions={s: described[s] for group in topology.groups.values() for s in group if described.get(s)},
             problems=list(topology.problems),
+            no_topology=topology.no_topology,
             oversubscription=oversubscription(topology.cabled, topology.groups),
             changes=ChangeList.of(snapshot.changes),
             overridden={name: [one.name for one in fix.overrides] for name, fix in topology.corrections.items()},

@@ -1,7 +1,8 @@
 """Nodes that are cabled otherwise than the like nodes of their unit."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable
@@ -15,8 +16,8 @@ from stages.normalize.tiers.graph import usual
 Adapter = tuple[str, Port]
 
 
-def adapter_of(cable: HostCable) -> Adapter:
-    return cable.adapter, cable.host_port
+adapter_of: Callable[[HostCable], Adapter] = attrgetter("adapter", "host_port")
+_HOST = attrgetter("host")
 
 
 def rails_by_plane(
@@ -29,10 +30,12 @@ def rails_by_plane(
         planes = frozenset(plane_of[leaf] for leaf in unit.leaves if leaf in plane_of)
         if len(planes) == len(unit.leaves) > 1:
             own: Counter[tuple[Adapter, int]] = Counter()
+            times: Counter[Adapter] = Counter()
             for leaf in unit.leaves:
-                adapters = Counter([(c.adapter, c.host_port) for c in fabric.host_cables.get(leaf, ()) if c.host])
-                own.update({(adapter, plane_of[leaf]): n for adapter, n in adapters.items()})
-            times = Counter(adapter for adapter, _ in own.elements())
+                adapters = Counter(map(adapter_of, filter(_HOST, fabric.host_cables.get(leaf, ()))))
+                for adapter, count in adapters.items():
+                    own[adapter, plane_of[leaf]] = count
+                    times[adapter] += count
             alike[unit.id] = frozenset(a for a, n in times.items() if n * 2 >= max(times.values())), planes
             votes.setdefault(alike[unit.id], Counter()).update(own)
     winners = {key: _majorities(counts) for key, counts in votes.items()}
@@ -82,7 +85,7 @@ class KindCheck:
         others: list[str] = []
         swapped: dict[frozenset[tuple[Adapter, str]], list[Sequence[HostCable]]] = {}
         for node, have in short.items():
-            at_home = sum(have[leaf] for leaf in self._home)
+            at_home = sum(count for switch, count in have.items() if switch in self._home)
             times = builds[frozenset(have.items())]
             is_a_kind = times >= A_KIND and times * 3 >= len(self._nodes)
             if is_a_kind and have.total() * 2 <= self._total and not self._has_unnamed(have):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -37,10 +38,11 @@ class Level:
         self._parent_of = {} if self.is_top else tiers[number + 1].group_of
         self._upper_group = {} if self.is_top else _owners(tiers[number + 1].switches)
         self.uplinks = {switch: self._uplinks_of(switch) for switch in switches}
-        self.totals = {switch: sum(map(len, uplinks.values())) for switch, uplinks in self.uplinks.items()}
+        self.counts = {s: dict(zip(up, map(len, up.values()), strict=True)) for s, up in self.uplinks.items()}
+        self.totals = {switch: sum(counts.values()) for switch, counts in self.counts.items()}
         voters = [switch for switch, total in self.totals.items() if total and switch not in service]
         self._voter_totals = Counter(self.totals[switch] for switch in voters)
-        self._widths = Counter(len(trunks) for switch in voters for trunks in self.uplinks[switch].values())
+        self._widths = Counter(chain.from_iterable(self.counts[switch].values() for switch in voters))
         self.planes = [self._plane(members) for members in self._alike()]
 
     def _uplinks_of(self, switch: str) -> Uplinks:
@@ -83,6 +85,9 @@ class Level:
 
     def _plane(self, switches: Sequence[str]) -> Plane:
         voters = [switch for switch in switches if switch not in self.service] or switches
+        first = self.counts[voters[0]]
+        if len(voters) > 3 and all(self.counts[switch] == first for switch in voters):
+            return Plane(switches, first, self.totals[voters[0]])
         columns: dict[str, list[int]] = {}
         for switch in voters:
             for upper, trunks in self.uplinks[switch].items():

@@ -43,14 +43,14 @@ def with_memory(compared: Sequence[Problem], remembered: Sequence[Problem]) -> l
     bereft = {end.device for problem in dead for cable in problem.cables for end in cable.ends}
     problems, told = [], set[Cable]()
     for problem in compared:
-        if problem.kind in ABSENCES and problem.severity == "fault":
+        if problem.kind in ABSENCES:
             pairs = dict.fromkeys(map(_devices, problem.cables))
             exact = [cable for pair in pairs for cable in gone.get(pair, ())]
             if exact and len(exact) == len(problem.cables):
                 told.update(exact)
                 guess = ", ".join(map(str, exact))
                 message = f"{problem.message.partition(', probably ')[0]}: {one_line(guess)}"
-                problems.append(replace(problem, cables=tuple(exact), message=message))
+                problems.append(replace(problem, cables=tuple(exact), message=message, severity="fault"))
                 continue
             told.update(exact)
             if _is_for_want_of_a_switch(problem, bereft):

@@ -12,8 +12,8 @@ from stages.normalize.inspection.rates import speed_of
 
 
 def slow_links(fabric: CabledFabric) -> Iterator[Problem]:
-    rates = Counter(cable.rate for cables in fabric.host_cables.values() for cable in cables)
-    rates.update(trunk.rate for peers in fabric.trunks.values() for trunks in peers.values() for trunk in trunks)
+    rates = {cable.rate for cables in fabric.host_cables.values() for cable in cables}
+    rates |= {trunk.rate for peers in fabric.trunks.values() for trunks in peers.values() for trunk in trunks}
     if len({*map(speed_of, rates)} - {0}) > 1:
         yield from _HostLinks(fabric).problems()
         yield from _slow_trunks(fabric)

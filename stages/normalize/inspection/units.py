@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -28,8 +29,7 @@ def units_of(fabric: CabledFabric) -> list[Unit]:
 
 
 def _unit(fabric: CabledFabric, unit: str, leaves: tuple[str, ...], nodes: Sequence[str]) -> Unit:
-    home = set(leaves)
-    links = {node: sum([cable.switch in home for cable in fabric.node_cables[node]]) for node in nodes}
+    links = Counter(map(fabric.node_of.get, chain.from_iterable(fabric.cabling.hosts.get(leaf, ()) for leaf in leaves)))
     families = inverted({node: family_of(node) for node in nodes})
     compute = {family: names for family, names in families.items() if not is_service_name(family)}
     if not compute:

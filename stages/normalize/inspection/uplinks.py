@@ -38,7 +38,7 @@ class UplinkCheck:
         gaps: list[_Gap] = []
         moved: list[tuple[Sequence[Trunk], Sequence[_Gap]]] = []
         for plane in level.planes:
-            for switch in plane.switches:
+            for switch in (switch for switch in plane.switches if level.counts[switch] != plane.expected):
                 uplinks = level.uplinks[switch]
                 lacking = {u: n for u, wanted in plane.expected.items() if (n := wanted - len(uplinks.get(u, ()))) > 0}
                 if not lacking:
@@ -151,8 +151,17 @@ class UplinkCheck:
         is_switch = gap.upper in fabric.trunks
         far_ports = _free_ports(far, ports_in_use(fabric, gap.upper), gap.count) if is_switch else [None] * gap.count
         for port, far_port in zip(near_ports, far_ports, strict=True):
-            upper = End(fabric.names.get(gap.upper, gap.upper), None, far_port)
+            upper = End(fabric.names.get(gap.upper, gap.upper), None, far_port or self._beside_its_twin(gap, port))
             yield Cable((End(fabric.names[gap.switch], None, port), upper))
+
+    def _beside_its_twin(self, gap: _Gap, port: Port) -> Port:
+        """Parallel cables lie side by side at both ends."""
+        for twin in self._level.uplinks[gap.switch].get(gap.upper, ())[:1] if gap.upper in self._fabric.trunks else ():
+            if isinstance(port, int) and isinstance(twin.port, int) and isinstance(twin.peer_port, int):
+                guess = twin.peer_port + port - twin.port
+                if guess > 0 and guess not in ports_in_use(self._fabric, gap.upper):
+                    return guess
+        return None
 
     def _cut_off(self) -> Iterator[_Gap]:
         """A switch with no uplink is in no plane. It belongs to the one that its group is missing from."""
@@ -195,7 +204,7 @@ class UplinkCheck:
     def _missing(self, gaps: Sequence[_Gap]) -> Problem:
         fabric, level = self._fabric, self._level
         lower, upper = [*dict.fromkeys(gap.switch for gap in gaps)], [*dict.fromkeys(gap.upper for gap in gaps)]
-        cables = tuple(cable for gap in gaps for cable in self._likely_cables(gap))
+        cables = tuple(sorted((cable for gap in gaps for cable in self._likely_cables(gap)), key=natural))
         is_thin = any(gap.upper in level.uplinks[gap.switch] for gap in gaps)
         if is_thin:
             what = f"{counted(len(cables), 'uplink')} too few to {named(fabric, upper)}"

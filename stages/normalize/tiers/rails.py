@@ -5,6 +5,7 @@ A member is a node in the first tier, and a group of the tier below in the other
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
@@ -42,6 +43,16 @@ class _Bundle(Struct, eq=False):
     subnets: frozenset[str]
     unnamed: int
     rank: int
+
+
+class _Reach(Struct):
+    """The other bundles that a large one may serve."""
+
+    # How many members each has in common with it.
+    shared: Counter[_Bundle]
+    inside: list[_Bundle]
+    # By subnet, those that are cabled apart from it.
+    outside: dict[str, list[_Bundle]]
 
 
 def find_candidates(served: Mapping[str, Iterable[str]], around: Surroundings, *, of_nodes: bool) -> list[Candidate]:
@@ -87,6 +98,7 @@ def find_candidates(served: Mapping[str, Iterable[str]], around: Surroundings, *
 class _Comparison:
     def __init__(self, bundles: Sequence[_Bundle], around: Surroundings, of_nodes: bool) -> None:
         self._around, self._of_nodes = around, of_nodes
+        self._reaches: dict[_Bundle, _Reach] = {}
         self._serving: dict[str, list[_Bundle]] = {}
         for bundle in bundles:
             for member in bundle.members:
@@ -119,8 +131,10 @@ class _Comparison:
 
     def reaches_beyond(self, large: _Bundle, small: _Bundle) -> bool:
         """Whether `large` also serves another group, which has next to nothing to do with `small`."""
-        others = Counter(other for member in large.members - small.members for other in self._serving[member])
-        for other, common in others.items():
+        reach = self._reach_of(large)
+        within = Counter(other for member in large.members & small.members for other in self._serving[member])
+        for other in chain(reach.inside, *(reach.outside.get(subnet, ()) for subnet in small.subnets)):
+            common = reach.shared[other] - within[other]
             if len(other.members & small.members) * 2 >= min(len(other.members), len(small.members)):
                 continue
             inside = common * 2 > len(other.members)
@@ -128,6 +142,20 @@ class _Comparison:
             if (inside and self.is_substantial(other)) or (from_outside and (inside or common > 1)):
                 return True
         return False
+
+    def _reach_of(self, large: _Bundle) -> _Reach:
+        """Worked out once, since one storage switch may be compared with thousands of groups."""
+        if large not in self._reaches:
+            shared = Counter(other for member in large.members for other in self._serving[member])
+            reach = self._reaches[large] = _Reach(shared, [], {})
+            for other, common in shared.items():
+                is_inside = common * 2 > len(other.members)
+                if is_inside and self.is_substantial(other):
+                    reach.inside.append(other)
+                elif other.subnets.isdisjoint(large.subnets) and (is_inside or common > 1):
+                    for subnet in other.subnets:
+                        reach.outside.setdefault(subnet, []).append(other)
+        return self._reaches[large]
 
     def are_rails(self, large: _Bundle, small: _Bundle) -> bool:
         if not self._of_nodes:

@@ -1,4 +1,5 @@
 import random
+import sys
 from itertools import pairwise
 
 import pytest
@@ -237,3 +238,32 @@ def test_any_graph_gives_a_forest_whatever_its_order(seed):
         again = build_tiers(replace(cabling, hosts=backwards[0], peers=backwards[1]), nodes[::-1])
         assert replace(again, cabled=None) == replace(fabric, cabled=None)
         assert all(fabric.paths.keys() >= set(problem.nodes) for problem in inspected(fabric).problems)
+
+
+def lines_run(work):
+    count = 0
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += 1
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+@pytest.mark.parametrize(("size", "rails"), [(1, 1), (2, 1), (2, 2)])
+@pytest.mark.parametrize("is_uplinked", [False, True])
+def test_one_large_switch_over_many_small_groups_takes_linear_work(size, rails, is_uplinked):
+    def work(groups):
+        layout = Layout.railed([[size] * groups], rails)
+        add_storage(layout, layout.hosts, 1, width=10_000)
+        layout.join(["store-0-0"] * is_uplinked, ["gpu-spine-p0-r0-0"])
+        return lines_run(lambda: build(layout))
+
+    assert work(200) < 5.5 * work(40)

@@ -1,6 +1,7 @@
 """Compares the cables that were found with a plan."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -78,11 +79,12 @@ class PlanCheck:
             far,
         }
 
-    def _twin(self, trunk: Trunk) -> Trunk | None:
-        for other in self._names.fabric_of[trunk.switch].trunks[trunk.peer][trunk.switch]:
-            if other.port == trunk.peer_port and id(other) not in self._matched:
-                return other
-        return None
+    def _twin(self, trunk: Trunk) -> _Found | None:
+        """The same trunk from its other end."""
+        if isinstance(trunk.peer_port, int):
+            return self._at[trunk.peer].get(trunk.peer_port)
+        others = self._names.fabric_of[trunk.switch].trunks[trunk.peer][trunk.switch]
+        return next((one for one in others if one.port == trunk.peer_port and id(one) not in self._matched), None)
 
     def _leads_to(self, cable: _Found, spot: Spot) -> bool:
         device, adapter, port = spot
@@ -201,6 +203,8 @@ class PlanCheck:
 
     def _extra(self) -> Iterator[Problem]:
         explained = {self._key(cable) for mismatch in self._mismatches.values() for cable in mismatch.instead}
+        if len(self._matched) == sum(map(len, chain(self._at.values(), self._portless.values()))):
+            return
         for fabric in self._fabrics:
             extra: dict[str, list[Cable]] = {}
             for cable in fabric.each_cable():

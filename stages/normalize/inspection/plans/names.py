@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable
@@ -15,6 +15,7 @@ Spot = tuple[str, str, Port]
 
 _BLADE = re.compile(r"blade[ _]*(\d{1,3})[ _/]*port[ _]*(?:(\d{1,2})/)?(\d{1,3})").fullmatch
 _NUMBER = re.compile(r"(?:port|p)?[ _]*(?:(\d{1,3})/)?(\d{1,3})").fullmatch
+_NUMBERED_ADAPTER = re.compile(r"(mlx5_|hca-|port ?|p|)(\d{1,3})").fullmatch
 _MANAGED = re.compile(r"mf\d+;([^:]+):.*/u1").fullmatch
 _WITH_PORT = re.compile(r"(.+?)(?:[/:]p?| port )(\d)").fullmatch
 # Switches whose cages hold one port each. There `1/2` is the slot and the port.
@@ -52,7 +53,7 @@ class Names:
         spelt = match_names(others, self.host_of.keys() - {""}).nodes
         self._hosts = {device: self.host_of[spelling] for device, spelling in spelt.items()}
         self._hosts |= match_names(set(others) - spelt.keys(), self.host_cables.keys()).nodes
-        self._switch_port = cache(_switch_port)
+        self._adapters = {host: [cable.adapter for cable in cables] for host, cables in self.host_cables.items()}
 
     def is_present(self, device: str) -> bool:
         return device in self.fabric_of or device in self.host_cables
@@ -61,18 +62,22 @@ class Names:
         return len(self._called.get(device.lower(), ())) > 1
 
     def spot(self, device: str, port: str) -> Spot:
+        if (switch := self._switches.get(device)) and (number := _plain_number(port)):
+            return switch, "", number
         if host := self._hosts.get(device):
+            # Most plans give the adapter's whole description.
+            text = port.removeprefix(f"{device} ")
+            if text in self._adapters[host]:
+                return host, text, None
             return _host_spot(host, self.host_cables[host], _without_host(device, port))
-        if "blade" in port.lower() and (blade := _BLADE(port.lower())):
+        if blade := _BLADE(port.lower()):
             slot, unit = int(blade[1]), int(blade[2] or 1)
             director = device.lower().partition(".")[0]
             return self._chips.get((director, slot, unit)) or f"{director}/l{slot:02}/u{unit}", "", int(blade[3])
-        if switch := self._switches.get(device):
-            has_twin_cages = "/" in port and not any(
-                map(_SINGLE_CAGES, self.fabric_of[switch].cabling.aliases.get(switch, ()))
-            )
-            return switch, "", self._switch_port(port, has_twin_cages)
-        return self._planned_names.get(device, device).lower(), "", self._switch_port(_without_host(device, port), True)
+        if switch:
+            has_twin_cages = not any(map(_SINGLE_CAGES, self.fabric_of[switch].cabling.aliases.get(switch, ())))
+            return switch, "", _switch_port(port, has_twin_cages)
+        return self._planned_names.get(device, device).lower(), "", _switch_port(_without_host(device, port), True)
 
     def _switch(self, device: str) -> str | None:
         for name in (device.lower(), self._planned_names.get(device, "").lower(), device.lower().partition(".")[0]):
@@ -98,6 +103,14 @@ def _names_of(fabric: CabledFabric, switch: str) -> set[str]:
     return names - {""}
 
 
+@lru_cache(maxsize=1024)
+def _plain_number(text: str) -> int:
+    """Zero for anything but a port such as `21` or `Port 21`."""
+    found = _NUMBER(text.lower())
+    return int(found[2]) if found and not found[1] else 0
+
+
+@lru_cache(maxsize=1024)
 def _switch_port(text: str, has_twin_cages: bool) -> Port:
     if not (found := _NUMBER(text := text.lower())):
         return text.removeprefix("port ")
@@ -114,9 +127,6 @@ def _without_host(device: str, port: str) -> str:
 
 def _host_spot(host: str, cables: Sequence[HostCable], text: str) -> Spot:
     """The port is `None` where the plan names only the adapter."""
-    for cable in cables:
-        if cable.adapter == text:
-            return host, text, None
     text = text.lower()
     adapters = {cable.adapter.lower(): cable.adapter for cable in cables}
     for cable in cables:
@@ -130,7 +140,9 @@ def _host_spot(host: str, cables: Sequence[HostCable], text: str) -> Spot:
     port = None
     if text not in adapters and (both := _WITH_PORT(text)):
         text, port = both[1], int(both[2])
-    if (number := _NUMBER(text)) and not number[1]:
+    # An adapter that its host has not renamed is `HCA-1` where the driver says `mlx5_0`.
+    if text not in adapters and (numbered := _NUMBERED_ADAPTER(text)):
+        index = int(numbered[2]) if numbered[1] == "mlx5_" else max(int(numbered[2]) - 1, 0)
         is_counted_from_one = all(adapter.startswith("hca-") for adapter in adapters)
-        text = f"HCA-{number[2]}" if is_counted_from_one else f"mlx5_{max(int(number[2]) - 1, 0)}"
+        text = f"HCA-{index + 1}" if is_counted_from_one else f"mlx5_{index}"
     return host, adapters.get(text.lower(), text), port

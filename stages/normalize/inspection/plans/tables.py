@@ -5,9 +5,10 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
-from functools import lru_cache
+from functools import cache
 from operator import itemgetter
 from sys import intern
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -31,6 +32,8 @@ _DATE = re.compile(
     r"|[345]\d{4}",
     re.IGNORECASE,
 ).fullmatch
+_IS_CLEAN = re.compile(r"[A-Za-z][\w/.-]*+(?: [\w/.-]++)?", re.ASCII).fullmatch
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\xad\u200b-\u200f\u2060\ufeff]")
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+").fullmatch
 
 
@@ -103,6 +106,7 @@ def _columns(row: Sequence[str]) -> _Columns | None:
 
 def _cables(rows: Iterable[list[str]], where: str) -> Iterator[PlannedCable]:
     columns, heading, ends, width = None, "", itemgetter(0, 0, 0, 0), 0
+    clean, bad_port = cache(_clean), cache(_bad_port)
     for number, row in enumerate(rows, 1):
         if len(row) < width:
             row += [""] * (width - len(row))
@@ -113,7 +117,7 @@ def _cables(rows: Iterable[list[str]], where: str) -> Iterator[PlannedCable]:
                 width = max(*found.ends, *(index for side in found.locations for index, _ in side)) + 1
             if found or not columns:
                 continue
-        device, port, far_device, far_port = cells = [*map(_clean, ends(row))]
+        device, port, far_device, far_port = cells = [*map(clean, ends(row))]
         # A row with a device at only one end is a note, a total or a spare port.
         if not device or not far_device or row[0].startswith("#") or device.startswith("#"):
             if port and far_port and (device or far_device) and not row[0].startswith("#"):
@@ -121,7 +125,7 @@ def _cables(rows: Iterable[list[str]], where: str) -> Iterator[PlannedCable]:
             continue
         if not port and not far_port:
             continue
-        if cause := _bad_port(port) or _bad_port(far_port):
+        if cause := bad_port(port) or bad_port(far_port):
             raise InputError(f"{where} {number}: {cause}")
         if "\n" in "".join(row) and any(cell.count("\n") > 1 and cell.count(",") + cell.count(";") > 5 for cell in row):
             raise InputError(f"{where} {number}: a quote is not closed, so the next rows are read as one cell")
@@ -130,19 +134,19 @@ def _cables(rows: Iterable[list[str]], where: str) -> Iterator[PlannedCable]:
         yield PlannedCable(*cells)
 
 
-@lru_cache(maxsize=1 << 16)
 def _clean(cell: str) -> str:
-    text = " ".join(cell.replace("\u200b", "").replace("\ufeff", "").split())
+    if _IS_CLEAN(cell):
+        return cell
+    text = " ".join(_INVISIBLE.sub("", normalize("NFKC", cell)).split())
     # These are how a cell is kept as text in a spreadsheet.
     text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.strip("'")
     return whole[1] if (whole := _WHOLE_NUMBER(text)) else text
 
 
-@lru_cache(maxsize=1 << 12)
 def _bad_port(port: str) -> str:
     if not port:
         return "the cable has no port at one end"
-    if port[-1].isalnum() and " mlx" not in port and _DATE(port):
+    if _DATE(port):
         return (
             f"the port {quoted(port)} is a date. Excel makes one of a port such as 1/3: "
             "format the column as text, and type those ports again"

@@ -41,6 +41,22 @@ def interleaved(*texts):
     return "".join(lines)
 
 
+def ports(text):
+    return {key: sorted(switch.ports) for key, switch in parse(text).switches.items()}
+
+
+def test_both_forms_give_each_port_with_its_far_end_and_rate():
+    assert ports(CAPTURE)[switch_id("gpu-leaf-u2-r1")] == [
+        (1, f'{guid("gpu003 mlx5_1")}"[1', 1, "4xNDR"),
+        (2, f'{guid("gpu004 mlx5_1")}"[1', 1, "4xNDR"),
+        (3, switch_id("gpu-spine-p0-r0-0"), 4, "4xNDR"),
+    ]
+    assert (
+        ports(PORTS) == ports(CAPTURE) == ports(CAPTURE.replace("gpu001 mlx5_0", "gpu001 é 1xSDR ").replace("\t", " "))
+    )
+    assert {port[3] for found in ports(CAPTURE.replace("4xNDR", "4x???")).values() for port in found} == {""}
+
+
 def test_a_switch_has_its_adapters_and_peers():
     assert cables(CAPTURE)[switch_id("gpu-leaf-u2-r1")] == (
         "MF0;gpu-leaf-u2-r1:MQM9700/U1",
@@ -91,6 +107,9 @@ SAVED = {
 def test_however_it_was_saved_it_reads_the_same(how):
     assert cables(SAVED[how]) == cables(CAPTURE)
     assert parse(SAVED[how]).partial == ""
+    assert {port for found in ports(SAVED[how]).values() for port in found if port[3]} <= set().union(
+        *ports(CAPTURE).values()
+    )
 
 
 def test_a_port_list_with_both_lines_of_a_cable_wrapped_is_refused():

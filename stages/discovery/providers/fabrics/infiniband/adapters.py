@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Iterator
 from functools import cache
-from sys import intern
+from itertools import chain, starmap
 
 from pipeline.model.cabling import Cabling, HostCable, Trunk
 from pipeline.model.topology import is_host_name
 from pipeline.text import quoted
-from stages.discovery.providers.fabrics.infiniband.scan import Scan, guid_and_port
+from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch, guid_and_port
 
 # How descriptions from the factory start, and what is left of one that was set while the host had no name.
 _FACTORY = re.compile(
@@ -58,25 +58,29 @@ class _Cables:
         self._scan, self._node_names = scan, node_names
 
     def __iter__(self) -> Iterator[HostCable | Trunk]:
-        switches = self._scan.switches
-        ids = {switch_id: switch_id for switch_id in switches}
+        ids = {switch_id: switch_id for switch_id in self._scan.switches}
         host_of = cache(lambda word: word if _names_a_host(word, self._node_names) else "")
-        for switch_id, switch in switches.items():
-            adapters = dict(switch.adapters)
-            for port, far, far_port, rate in switch.ports:
-                if far in ids:
-                    yield Trunk(switch_id, port, ids[far], far_port, intern(rate))
-                elif (description := adapters.pop(far, None)) is not None:
-                    words = description.split() or [""]
-                    if (host := host_of(words[0])) or not _BUILT_IN(description):
-                        adapter = intern(" ".join(words[1:] if host else words))
-                        yield HostCable(switch_id, port, host, far_port, intern(rate), adapter, far.partition('"')[0])
-            # The format gives no ports, or these lines were garbled.
+        tidied = cache(lambda text: " ".join(text.split()))
+
+        def of_switch(switch_id: str, switch: Switch) -> list[HostCable | Trunk]:
+            ports, adapters = list(switch.ports), switch.adapters
+            cables: list[HostCable | Trunk] = [
+                Trunk(switch_id, port, ids[far], far_port, rate) for port, far, far_port, rate in ports if far in ids
+            ]
+            # The format may give no ports, or a line may have been garbled.
+            by_adapter = {port[1]: port for port in ports} if adapters else {}
             for key, description in adapters.items():
-                words = description.split() or [""]
-                if (host := host_of(words[0])) or not _BUILT_IN(description):
-                    adapter = " ".join(words[1:] if host else words)
-                    yield HostCable(switch_id, None, host, guid_and_port(key)[1], "", adapter, key.partition('"')[0])
+                port, _, far_port, rate = by_adapter.get(key) or (None, key, guid_and_port(key)[1], "")
+                word, _, rest = description.strip().partition(" ")
+                if host := host_of(word):
+                    cables.append(HostCable(switch_id, port, host, far_port, rate, tidied(rest)))
+                elif not _BUILT_IN(description):
+                    cables.append(
+                        HostCable(switch_id, port, "", far_port, rate, tidied(description), key.partition('"')[0])
+                    )
+            return cables
+
+        return chain.from_iterable(starmap(of_switch, self._scan.switches.items()))
 
 
 def _names_a_host(word: str, node_names: Collection[str]) -> bool:

@@ -23,9 +23,10 @@ _ROUTER_START = re.compile(r'Rt[ \t]*+\d++[ \t]*+"R-')
 _TO_ADAPTER = re.compile(r'H-(?<="H-)([0-9a-f]{1,16}+"\[[0-9]{1,3}+)\][^"\n]*+(?:"([^"\n]*+)")?')
 _TO_SWITCH = re.compile(r'S-(?<="S-)[^"]*+(?="\[)')
 _ADAPTER_PORT = re.compile(rf'\n[ \t]*+\[([0-9]{{1,3}})\][^"\n]*+"(S-{_GUID})"\[')
+# A port's number, its far end, that end's port, and the rate, which comes after the last quote.
 _PORT = re.compile(
-    r'\n[ \t]*+\[([0-9]{1,3}+)\][^"\n]*+"(?:(S-[0-9a-f]++)"\[|H-(?=([0-9a-f]++"\[[0-9]++))[^\[]++\[)([0-9]{1,3}+)\]'
-    r"(?:.* ([0-9]{1,2}+x[A-Z]++[0-9]*+)(?![^\n\"]*+\"))?"
+    r'\n[ \t]*+\[([0-9]{1,3}+)\][^"\n]*+"(?:(S-[^"]++)|H-([^"]++))"\[([0-9]{1,3}+)\]'
+    r'(?:.*[ \t]([0-9]{1,2}+x[A-Z][A-Z0-9]*+)(?!.*"))?'
 )
 
 
@@ -39,7 +40,12 @@ class _Ports:
 
     def __iter__(self) -> Iterator[SwitchPort]:
         lines = _PORT.findall(str(self._record, errors="replace"))
-        return iter([(int(port), peer or key, int(far), rate) for port, peer, key, far, rate in lines])
+        return iter(
+            [
+                (int(port), peer or f'{guid}"[{far_port}', int(far_port), intern(rate))
+                for port, peer, guid, far_port, rate in lines
+            ]
+        )
 
 
 def read_records(data: bytes, start: int, end: int) -> Run:
