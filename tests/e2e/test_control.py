@@ -110,6 +110,18 @@ def test_a_rollback_works_before_any_discovery_and_repairs_nothing_after_its_own
     assert server.status()["frozen"] is None
 
 
+def test_a_revision_that_a_reload_causes_says_so(server):
+    server.configure(model_config(TREE, stateFile="state.json", overrides=[{"nodes": "n1", "leafOf": "n8"}]))
+    assert server.settled(3)["recent"][0]["cause"] == "the config changed"
+
+
+def test_a_look_at_a_config_tells_what_is_written_from_what_would_be(server, tmp_path):
+    server.stop()
+    assert "not written" not in run(server, "show", "--node", "n4")
+    (tmp_path / "tree.conf").unlink()
+    assert "not written yet" in run(server, "show", "--node", "n4")
+
+
 def test_slurm_keeps_a_rollback_until_a_thaw_and_gets_no_write_under_a_freeze(serve, tmp_path, fake_command):
     file, names = tmp_path / "slurm/topology.conf", [f"n{number}" for number in range(1, 9)]
     file.parent.mkdir()

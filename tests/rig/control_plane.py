@@ -11,7 +11,7 @@ from tests.rig.processes import Daemon, dismiss, on_exit
 from tests.rig.provision import CACHE, ORIGINAL_ENVIRONMENT, exclusively, fetch, unavailable
 from tests.support.program import free_port
 
-PACKAGES = ["kubernetes-server=1.34", "kubernetes-helm", "etcd"]
+PACKAGES = ["kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm", "etcd"]
 SCHEDULER = "system:kube-scheduler"
 USER_GROUP = "rig-users"
 USERS = [f"user-{number}" for number in range(1000)]

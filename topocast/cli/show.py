@@ -13,6 +13,7 @@ from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from pipeline.text import one_line
+from stages.sink.delivery import Sink
 from topocast.cli.common import reported_errors, run_with_clients
 from topocast.cli.origin import Origin, origin_options
 from topocast.cli.remote import Remote
@@ -74,8 +75,18 @@ async def _examine(
     if seen.failure and not topology.nodes and not topology.unplaced:
         raise seen.failure.error()
     if node is not None:
-        return await report_on(node, seen.sight, seen.sinks), seen.failure
+        report = await report_on(node, seen.sight, seen.sinks)
+        unwritten = [sink.name for sink in seen.sinks if report.sinks.get(sink.name) and await _differs(sink, seen)]
+        foreseen = {name: f"not written yet; once it is: {report.sinks[name]}" for name in unwritten}
+        return replace(report, sinks={**report.sinks, **foreseen}), seen.failure
     return await compute(seen.sight.document, size=len(topology.nodes)), seen.failure
+
+
+async def _differs(sink: Sink, seen: Look) -> bool:
+    """Whether the sink's target is not known to hold this topology."""
+    snapshot = seen.sight.snapshot
+    plan = await replace(sink, dry_run=True).deliver(snapshot.topology, confirmed=snapshot.confirmed)
+    return isinstance(plan, Failure) or bool(plan.writes or plan.pending)
 
 
 def _ask_about_past(remote: Remote, node: str | None, revision: int) -> SnapshotDocument | NodeReport:

@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from functools import partial
-from itertools import count
+from itertools import chain, count, repeat
 from secrets import compare_digest, token_hex
 
 import anyio
@@ -119,9 +119,9 @@ class Service:
         """Discover and write until cancelled. Only the leader runs this."""
         try:
             await self._load_state()
-            while True:
+            for cause in chain(["the pipeline started"], repeat("the config changed")):
                 with anyio.CancelScope() as self._generation:
-                    await self._run_feeds(self._wired)
+                    await self._run_feeds(self._wired, cause)
         finally:
             self.board.reset()
             self.freezer = Freezer()
@@ -156,7 +156,7 @@ class Service:
 
         self.board.recent.extend(reversed(await compute(revisions, size=sum(len(one.packed) for one in records) // 10)))
 
-    async def _run_feeds(self, wired: _WiredConfig) -> None:
+    async def _run_feeds(self, wired: _WiredConfig, cause: str) -> None:
         settings = wired.config.settings
         self.store.history.keep = settings.history.keep
         self.board.sources.clear()
@@ -166,7 +166,7 @@ class Service:
                 self.feeds = Feeds(tasks, settings, self.store, self.board, self.freezer)
                 if wired.standing:
                     feed = self.feeds.join(CONFIG_FEED, wired.standing)
-                    feed.trigger("start", "the pipeline started", immediate=True)
+                    feed.trigger("start", cause, immediate=True)
                 self.jobs = Jobs(
                     tasks, wired.validator, self.feeds, self.results, quiet=settings.request_aggregation_delay
                 )

@@ -8,7 +8,6 @@ import json
 import os
 import ssl
 from contextlib import ExitStack, suppress
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,6 +17,7 @@ import anyio
 from msgspec import Struct
 
 from pipeline.clients.http.urls import is_loopback
+from pipeline.clients.kubernetes.library import library
 from pipeline.errors import UpstreamError
 from pipeline.reading.encoding import decode_text
 from pipeline.secrets import protect
@@ -51,18 +51,16 @@ class Credentials(Struct, frozen=True):
 
 
 async def load_credentials() -> Credentials:
-    # The import takes most of a second, during which probes must still be answered.
-    library = await anyio.to_thread.run_sync(import_module, "kubernetes_asyncio", abandon_on_cancel=True)
     is_pod = bool(os.environ.get("KUBERNETES_SERVICE_HOST")) and await anyio.Path(SERVICE_ACCOUNT / "token").exists()
     paths = os.environ.get("KUBECONFIG", "").strip() or "~/.kube/config"
-    settings = library.client.Configuration()
+    settings = library().configuration.Configuration()
     try:
         with anyio.fail_after(LOAD_SECONDS), ExitStack() as stack:
             if is_pod:
-                namespace = await anyio.to_thread.run_sync(_load_in_cluster, library, settings)
+                namespace = await anyio.to_thread.run_sync(_load_in_cluster, settings)
             else:
                 # TLS reads only files. Those made for inline keys go with this folder, so no kill leaves them behind.
-                namespace = await _load_kubeconfig(library, settings, paths, stack.enter_context(TemporaryDirectory()))
+                namespace = await _load_kubeconfig(settings, paths, stack.enter_context(TemporaryDirectory()))
             namespace = os.environ.get("POD_NAMESPACE", "").strip() or namespace.strip() or "default"
             return Credentials(settings, _tls(settings), namespace, settings.proxy or _proxy_for(settings.host))
     except UpstreamError:
@@ -73,15 +71,15 @@ async def load_credentials() -> Credentials:
         raise UpstreamError(f"cannot use {source}: {_without_contents(error)}") from None
 
 
-def _load_in_cluster(library: Any, settings: Any) -> str:
+def _load_in_cluster(settings: Any) -> str:
     files = str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt")
     environ = {"KUBERNETES_SERVICE_PORT": "443", **os.environ}
-    library.config.incluster_config.InClusterConfigLoader(*files, environ=environ).load_and_set(settings)
+    library().in_cluster.InClusterConfigLoader(*files, environ=environ).load_and_set(settings)
     return namespace.read_text() if (namespace := SERVICE_ACCOUNT / "namespace").exists() else ""
 
 
-async def _load_kubeconfig(library: Any, settings: Any, paths: str, scratch: str) -> str:
-    module = library.config.kube_config
+async def _load_kubeconfig(settings: Any, paths: str, scratch: str) -> str:
+    module = library().kube_config
     config = await anyio.to_thread.run_sync(_merged, module, paths, scratch, abandon_on_cancel=True)
     loader = module.KubeConfigLoader(config, config_base_path=None, temp_file_path=scratch)
     context = loader.current_context["context"]
