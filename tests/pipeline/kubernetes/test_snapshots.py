@@ -1,0 +1,23 @@
+import pytest
+
+from pipeline.clients.kubernetes import snapshots
+from pipeline.clients.kubernetes.nodes import node_cache
+from tests.support.kube import seen
+
+
+@pytest.mark.parametrize("kept", [2, 256])
+async def test_two_snapshots_tell_what_changed_however_far_apart_they_are(cluster, clients, monkeypatch, kept):
+    monkeypatch.setattr(snapshots, "_CHANGES_KEPT", kept)
+    cluster.create_nodes({name: {} for name in "abcd"})
+    cache = await node_cache(clients)
+    await cache.filled()
+    before = cache.snapshot()
+    assert cache.snapshot() is before
+    cluster.delete_node("a")
+    cluster.patch_node("b", {"x": "y"})
+    cluster.patch_node("c", {"x": "y"})
+    cluster.patch_node("c", {"x": None})
+    cluster.create_node("e")
+    await seen(clients, lambda nodes: "e" in nodes)
+    assert sorted(snapshots.changed_keys(before, cache.snapshot())) == ["a", "b", "e"]
+    assert sorted(before) == list("abcd")
