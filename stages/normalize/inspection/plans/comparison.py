@@ -13,7 +13,7 @@ from pipeline.model.problems import Cable, End, Port, Problem
 from pipeline.text import counted, one_line, some
 from stages.normalize.inspection.likeness import listed
 from stages.normalize.inspection.plans.model import Plan, PlannedCable, PlanSummary
-from stages.normalize.inspection.plans.names import Names, Spot
+from stages.normalize.inspection.plans.names import Names, Spot, plain_number
 
 _Found = HostCable | Trunk
 
@@ -46,8 +46,37 @@ class PlanCheck:
         self._mismatches: dict[frozenset[Spot], _Mismatch] = {}
         # What the plan calls each adapter that carries no name, by the device that problems give for it.
         self.owners: dict[str, str] = {}
-        matched = sum(map(self._match, plan.cables))
+        matched = self._match_all(plan.cables)
         self.summary = PlanSummary(matched + len(self._mismatches), matched)
+
+    def _match_all(self, rows: Sequence[PlannedCable]) -> int:
+        """Nearly every row of a large plan is right and plainly written, which is much cheaper to confirm."""
+        switches, hosts, host_of = self._names.switches, self._names.hosts, self._names.host_of
+        ports_of = {device: self._at[switch] for device, switch in switches.items()}
+        matched, count = self._matched, 0
+        for row in rows:
+            if row.far_device in ports_of:
+                cable, device, port = ports_of[row.far_device].get(plain_number(row.far_port)), row.device, row.port
+            else:
+                cable, device, port = (
+                    ports_of.get(row.device, {}).get(plain_number(row.port)),
+                    row.far_device,
+                    row.far_port,
+                )
+            if cable is None or id(cable) in matched:
+                count += self._match(row)
+            elif isinstance(cable, Trunk):
+                if cable.peer == switches.get(device) and cable.peer_port == plain_number(port):
+                    matched[id(cable)] = matched[id(ports_of[device].get(cable.peer_port, cable))] = row
+                    count += 1
+                else:
+                    count += self._match(row)
+            elif hosts.get(device) == host_of[cable.host] and port in (cable.adapter, f"{device} {cable.adapter}"):
+                matched[id(cable)] = row
+                count += 1
+            else:
+                count += self._match(row)
+        return count
 
     def _match(self, row: PlannedCable) -> bool:
         """Whether it is found as planned, and was not listed before."""

@@ -48,12 +48,12 @@ class Names:
             if chip.board == "L"
         }
         self._planned_names = planned_names
-        self._switches = {device: found for device in devices if (found := self._switch(device))}
-        others = [device for device in devices if device not in self._switches]
+        # The switch or the host that each of the plan's devices stands for.
+        self.switches = {device: found for device in devices if (found := self._switch(device))}
+        others = [device for device in devices if device not in self.switches]
         spelt = match_names(others, self.host_of.keys() - {""}).nodes
-        self._hosts = {device: self.host_of[spelling] for device, spelling in spelt.items()}
-        self._hosts |= match_names(set(others) - spelt.keys(), self.host_cables.keys()).nodes
-        self._adapters = {host: [cable.adapter for cable in cables] for host, cables in self.host_cables.items()}
+        self.hosts = {device: self.host_of[spelling] for device, spelling in spelt.items()}
+        self.hosts |= match_names(set(others) - spelt.keys(), self.host_cables.keys()).nodes
 
     def is_present(self, device: str) -> bool:
         return device in self.fabric_of or device in self.host_cables
@@ -62,13 +62,9 @@ class Names:
         return len(self._called.get(device.lower(), ())) > 1
 
     def spot(self, device: str, port: str) -> Spot:
-        if (switch := self._switches.get(device)) and (number := _plain_number(port)):
+        if (switch := self.switches.get(device)) and (number := plain_number(port)):
             return switch, "", number
-        if host := self._hosts.get(device):
-            # Most plans give the adapter's whole description.
-            text = port.removeprefix(f"{device} ")
-            if text in self._adapters[host]:
-                return host, text, None
+        if host := self.hosts.get(device):
             return _host_spot(host, self.host_cables[host], _without_host(device, port))
         if blade := _BLADE(port.lower()):
             slot, unit = int(blade[1]), int(blade[2] or 1)
@@ -104,7 +100,7 @@ def _names_of(fabric: CabledFabric, switch: str) -> set[str]:
 
 
 @lru_cache(maxsize=1024)
-def _plain_number(text: str) -> int:
+def plain_number(text: str) -> int:
     """Zero for anything but a port such as `21` or `Port 21`."""
     found = _NUMBER(text.lower())
     return int(found[2]) if found and not found[1] else 0
@@ -127,6 +123,8 @@ def _without_host(device: str, port: str) -> str:
 
 def _host_spot(host: str, cables: Sequence[HostCable], text: str) -> Spot:
     """The port is `None` where the plan names only the adapter."""
+    if any(cable.adapter == text for cable in cables):
+        return host, text, None
     text = text.lower()
     adapters = {cable.adapter.lower(): cable.adapter for cable in cables}
     for cable in cables:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
 from functools import cache
 from operator import itemgetter
@@ -54,9 +54,23 @@ def delimiter_of(head: str) -> str | None:
 
 def read_csv(text: str, name: str, delimiter: str) -> list[PlannedCable]:
     try:
-        return [*_cables(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), f"{name}, row")]
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        return [*_cables(_with_closed_quotes(rows, name, delimiter) if '"' in text else rows, f"{name}, row")]
     except csv.Error as error:
         raise InputError(f"{name} cannot be read as CSV: {one_line(str(error))}; check its quotes") from error
+
+
+def _with_closed_quotes(rows: Iterable[list[str]], name: str, delimiter: str) -> Iterator[list[str]]:
+    """A note may have line breaks, but a cell that holds whole rows has swallowed them."""
+    for number, row in enumerate(rows, 1):
+        if any(
+            line.count(delimiter) >= max(3, len(row) - 1)
+            for cell in row
+            if "\n" in cell
+            for line in cell.split("\n")[1:]
+        ):
+            raise InputError(f"{name}, row {number}: a quote is not closed, so the next rows are read as one cell")
+        yield row
 
 
 def read_workbook(data: bytes, name: str) -> list[PlannedCable]:
@@ -117,21 +131,18 @@ def _cables(rows: Iterable[list[str]], where: str) -> Iterator[PlannedCable]:
                 width = max(*found.ends, *(index for side in found.locations for index, _ in side)) + 1
             if found or not columns:
                 continue
-        device, port, far_device, far_port = cells = [*map(clean, ends(row))]
-        # A row with a device at only one end is a note, a total or a spare port.
-        if not device or not far_device or row[0].startswith("#") or device.startswith("#"):
-            if port and far_port and (device or far_device) and not row[0].startswith("#"):
-                raise InputError(f"{where} {number}: the cable has no device at one end; fill in merged or empty cells")
+        device, port, far_device, far_port = map(clean, ends(row))
+        if "#" in (row[0][:1], device[:1]) or not (port or far_port):
             continue
-        if not port and not far_port:
+        # A row with a device and a port at only one end is a note or a spare port.
+        if not device or not far_device:
+            if port and far_port and (device or far_device):
+                raise InputError(f"{where} {number}: the cable has no device at one end; fill in merged or empty cells")
             continue
         if cause := bad_port(port) or bad_port(far_port):
             raise InputError(f"{where} {number}: {cause}")
-        if "\n" in "".join(row) and any(cell.count("\n") > 1 and cell.count(",") + cell.count(";") > 5 for cell in row):
-            raise InputError(f"{where} {number}: a quote is not closed, so the next rows are read as one cell")
-        if columns.locations[0] or columns.locations[1]:
-            cells += [_location(row, side) for side in columns.locations]
-        yield PlannedCable(*cells)
+        places = [_location(row, side, clean) for side in columns.locations] if any(columns.locations) else ()
+        yield PlannedCable(device, port, far_device, far_port, *places)
 
 
 def _clean(cell: str) -> str:
@@ -146,7 +157,7 @@ def _clean(cell: str) -> str:
 def _bad_port(port: str) -> str:
     if not port:
         return "the cable has no port at one end"
-    if _DATE(port):
+    if "_" not in port and _DATE(port):
         return (
             f"the port {quoted(port)} is a date. Excel makes one of a port such as 1/3: "
             "format the column as text, and type those ports again"
@@ -154,6 +165,6 @@ def _bad_port(port: str) -> str:
     return ""
 
 
-def _location(row: Sequence[str], columns: Sequence[tuple[int, str]]) -> str:
-    parts = ((prefix, _clean(row[index])) for index, prefix in columns)
+def _location(row: Sequence[str], columns: Sequence[tuple[int, str]], clean: Callable[[str], str]) -> str:
+    parts = ((prefix, clean(row[index])) for index, prefix in columns)
     return intern(" ".join(prefix + text if text.isdigit() else text for prefix, text in parts if text))

@@ -140,6 +140,7 @@ def test_an_odd_layout_that_the_plan_asks_for_is_a_note():
         (workbook([ROWS[0], [*ROWS[1][:7], date(2026, 1, 3)]]), "row 2: the port .* is a date. Excel"),
         (P2P.replace("17/1", "3-Jan", 1), 'row 10: the port "3-Jan" is a date'),
         (P2P.replace(",gpu002,", ",,", 1), "row 3: the cable has no device at one end"),
+        (P2P.replace(",gpu002,", ',"gpu002,', 1), "row 3: a quote is not closed"),
         (P2P.partition("\n")[2], "no row has the headings"),
         (P2P.partition("\n")[0], "lists no cable"),
         (DOT.replace(':"mlx5_0"', "", 1), "line 2: write each cable with both ports"),
