@@ -9,6 +9,7 @@ from bench.sizes import Size
 
 ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
     "capture": commands.capture,
+    "check": commands.check,
     "model": commands.model,
     "startup": commands.startup,
     "label": apiserver.label,
