@@ -1,43 +1,68 @@
 """Says what the pipeline and each sink did, from the status board and the files themselves."""
 
 import json
+import os
+import signal
+import sys
 from pathlib import Path
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from pipeline.runtime.status import Board
+from pipeline.model.changes import place_of
+from pipeline.model.topology import Node
 from pipeline.text import counted
 from topocast.demo.cluster import OUTPUTS
+from topocast.reports.attention import SERVER
+from topocast.service.attention import gather
+from topocast.service.service import Service
 
 _SHOWN_LINES = 8
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The reader has gone, as `head` does, so stop the server in good order."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        signal.raise_signal(signal.SIGTERM)
+
+
 class Narrator:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._console = Console(soft_wrap=True)
+    def __init__(self, folder: Path, service: Service, url: str) -> None:
+        self._folder, self._service, self._url = folder, service, url
+        self._console = _Console(soft_wrap=True)
         self._lines: dict[str, list[str]] = {}
         self._revision = 0
 
     def say(self, text: str, style: str = "") -> None:
         self._console.print(Text(text, style))
 
-    def tell(self, board: Board, url: str) -> None:
-        if error := board.discovery.error:
-            self.say("  " + error.replace("--server URL", f"--server {url}"), "yellow")
-        elif board.snapshot and board.revision != self._revision:
+    def tell(self) -> None:
+        board = self._service.board
+        is_new = board.revision != self._revision
+        if board.snapshot and is_new:
             self.say(f"  revision {board.revision}: {board.snapshot.changes}")
             for move in board.snapshot.changes.moved:
-                self.say(f"    {move}")
+                before, after = (self._place(node) for node in (move.before, move.after))
+                self.say(f"    {move.node}: {before} -> {after}")
         else:
-            self.say(f"  no change, so still revision {board.revision}")
+            self.say(f"  revision {board.revision} stays, and no sink writes")
         self._revision = board.revision
         for name, health in board.sinks.items():
-            if health.state == "failing":
-                self.say(f"  sink {name} is failing, and holds up nobody: {health.error}", "red")
-            else:
+            if health.state != "failing":
                 self._tell_of_file(name)
+        attention = list(gather(self._service))
+        for entry in attention:
+            self.say(f"  needs attention: {entry.message}", "yellow")
+            self.say(f"    {entry.command.replace(SERVER, f'--server {self._url}')}", "dim")
+        if not attention:
+            self.say("  all is well", "green")
+
+    def _place(self, node: Node) -> str:
+        names = self._service.board.topology.descriptions
+        return place_of(replace(node, path=tuple(names.get(switch, switch) for switch in node.path[:1])))
 
     def _tell_of_file(self, sink: str) -> None:
         text = (self._folder / OUTPUTS[sink]).read_text()
@@ -47,7 +72,6 @@ class Narrator:
             lines = [line for line in text.splitlines() if line and not line.startswith("#")]
         old, self._lines[sink] = self._lines.get(sink, []), lines
         if old == lines:
-            self.say(f"  sink {sink} wrote nothing", "dim")
             return
         self.say(f"  sink {sink} wrote {OUTPUTS[sink]}", "cyan")
         changed = [(f"- {line}", "red") for line in old if line not in lines]
