@@ -36,7 +36,8 @@ def test_a_config_cannot_escape_that_check():
         page.name
         for page in PAGES
         for block in blocks(page, "yaml")
-        if re.search(r"(?m)^sinks:", block) and not re.match(r"# (topocast config|.*\.yaml|values)", block)
+        if re.search(r"(?m)^(sinks|providers?|overrides|http|cabling|guard):", block)
+        and not re.match(r"# (topocast config|\S*\.yaml)\n", block)
     ]
     assert not unmarked
 

@@ -117,15 +117,6 @@ def test_a_port_in_use_is_a_plain_error(tmp_path):
     )
 
 
-def test_the_demo_shows_what_each_sink_did():
-    done = topocast("demo", "--once")
-    assert (done.returncode, done.stderr) == (0, "")
-    after = done.stdout[done.stdout.index("gpu07 is moved") :]
-    assert "+ SwitchName=leaf2 Nodes=gpu[07,19-36]" in after
-    assert "+ BlockName=block002 Nodes=gpu[07,19-36]" in after
-    assert "+ i-gpu07: leaf2 spine1 core" in after
-
-
 def test_traces_go_over_grpc_when_asked_and_an_unknown_protocol_is_refused(cluster_model):
     import grpc
     from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc

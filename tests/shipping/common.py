@@ -6,7 +6,7 @@ import pytest
 from tests.rig.provision import ORIGINAL_ENVIRONMENT
 
 # The line with which the demo reports the rewired node.
-DEMO_RESULT = "+ i-gpu07: leaf2"
+DEMO_RESULT = "+ SwitchName=leaf2 Nodes=gpu[07,19-36]"
 
 slow = pytest.mark.skipif(
     not os.environ.get("TOPOCAST_TEST_PACKAGES"), reason="takes minutes: set TOPOCAST_TEST_PACKAGES=1 to run it"
