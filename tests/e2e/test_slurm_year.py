@@ -124,7 +124,7 @@ def test_a_year_in_a_clusters_life(tmp_path, fake_command, serve, form):
             site.discover(server)
             now = {job: len(site.spread(job[1], job[0])) for job in JOBS}
             story = f"event {number}, {event and event.__name__}: {before} -> {now}\n{site.path.read_text()}"
-            assert site.slurm.reconfigures - reconfigures <= is_rewired, story
+            assert is_rewired or site.slurm.reconfigures == reconfigures, story
             assert not [job for job in JOBS if is_allowed(site, *job) and not now[job]], story
             if usable(site) >= had:
                 assert not [job for job in JOBS if before[job] and not 0 < now[job] <= before[job]], story

@@ -11,7 +11,6 @@ from stages.sink.engines.slurm.blocks import cut, groups_of
 from stages.sink.engines.slurm.cache import RenderCache
 from stages.sink.engines.slurm.domains import Domains
 from stages.sink.engines.slurm.layout import Block, Hosts
-from stages.sink.engines.slurm.numbering import Numbering as Numbering
 from stages.sink.engines.slurm.numbering import Slot
 from stages.sink.engines.slurm.vacancies import Vacancies
 
