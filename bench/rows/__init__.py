@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from bench.figures import Figure
-from bench.rows import apiserver, commands, history, placement, probes, rest, scaling, soak, tracing
+from bench.rows import apiserver, commands, history, page, placement, probes, rest, scaling, soak, tracing
 from bench.sizes import Size
 
 ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
@@ -20,6 +20,7 @@ ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
     "tracing": tracing.measure,
     "history": history.measure,
     "placement": placement.measure,
+    "page": page.measure,
     "soak": soak.measure,
 }
 ONLY_WHEN_NAMED = {"soak"}

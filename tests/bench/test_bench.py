@@ -27,6 +27,7 @@ COUNTS = {
     "scaling": [0],
     "probes": [1, 0],
     "tracing": [18, 6, 6],
+    "page": [0],
     "soak": [0, 0, 0],
 }
 

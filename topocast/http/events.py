@@ -93,5 +93,5 @@ class Reader:
         service, board = self._service, self._service.board
         healths = [service.config_health, board.discovery, *board.sources.values(), *board.sinks.values()]
         healths += [own.discovery for _, _, own, _ in guards(service)]
-        before, self._pulse = self._pulse, (service.attention(), [health.updated for health in healths])
+        before, self._pulse = self._pulse, (board.revision, service.attention(), [health.updated for health in healths])
         return b'event: status\ndata: {"revision":%d}\n\n' % board.revision if self._pulse != before else b""

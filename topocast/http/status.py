@@ -21,6 +21,7 @@ from topocast import __version__
 from topocast.http.boards import Latest, board_of, guards, running_feeds, shown_feed
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json
 from topocast.http.control import small_body, whole_number
+from topocast.http.domain_metrics import _unhealthy
 from topocast.reports.history import Frozen
 from topocast.reports.node import report_on
 from topocast.reports.snapshot import ChangeList, Sight
@@ -70,8 +71,17 @@ async def status(request: web.Request) -> web.Response:
             return msgspec.Raw(msgspec.json.encode({name: node.reason for name, node in nodes.items()}))
 
         unplaced = await request.app[REPLIES].unplaced.get(nodes, encode, size=len(nodes))
+        unhealthy = await _unhealthy_nodes(service)
         if service.board.topology.unplaced is nodes:
-            return as_json(_status_of(service, cast("Mapping[str, str]", unplaced), _command_options(request)))
+            reasons = cast("Mapping[str, str]", unplaced)
+            return as_json(_status_of(service, reasons, unhealthy, _command_options(request)))
+
+
+async def _unhealthy_nodes(service: Service) -> list[str]:
+    topology = service.board.topology
+    found = await _unhealthy(service, topology) if topology.nodes else None
+    # With no scheduler to ask, the metrics fall back on the unseen nodes, which the snapshot marks already.
+    return sorted(name for name in found if name in topology.nodes) if found and found is not topology.unseen else []
 
 
 def _command_options(request: web.Request) -> str:
@@ -85,7 +95,7 @@ def _command_options(request: web.Request) -> str:
     return shlex.join(options)
 
 
-def _status_of(service: Service, unplaced: Mapping[str, str], options: str) -> Status:
+def _status_of(service: Service, unplaced: Mapping[str, str], unhealthy: list[str], options: str) -> Status:
     board, feeds, shown = service.board, guards(service), shown_feed(service)
     return Status(
         version=__version__,
@@ -120,6 +130,9 @@ def _status_of(service: Service, unplaced: Mapping[str, str], options: str) -> S
         recent=[ChangeEvent.of(revision, MAX_LISTED) for revision in reversed(board_of(service, shown).recent)],
         attention=service.attention(options),
         frozen=Frozen(freeze.until, freeze.why, freeze.since) if (freeze := service.freezer.freeze) else None,
+        unhealthy=unhealthy,
+        passive=not service.config.settings.sinks,
+        command_options=options,
     )
 
 

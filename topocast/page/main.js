@@ -1,131 +1,143 @@
-// Follows the server's events, and joins the search box to the picture and the panels.
+// Draws the page from the server's replies and the address, and again whenever either changes.
 
-import { byId, refreshAges, setClock } from "./dom.js";
+import { address, go, href } from "./address.js";
+import { recentChanges } from "./changes.js";
+import { detailOf, showDetail } from "./detail.js";
+import { byId, fill } from "./dom.js";
 import { Picture } from "./fabric.js";
 import { Model } from "./model.js";
-import * as panels from "./panels.js";
+import * as overview from "./overview.js";
+import { lengthen } from "./parts.js";
+import { pipelinePanel } from "./pipeline.js";
+import { problemsPanel } from "./problems.js";
+import { find } from "./search.js";
+import { Server, urlOf } from "./server.js";
+import { headline, staleNotice, verdictPanel } from "./verdict.js";
+import { refreshAges } from "./words.js";
 
-const RETRY_MS = 2000;
-const REST_MS = 250;
-// In case a proxy holds events back, or the stream has died unnoticed.
-const POLL_MS = 15000;
-const TIMEOUT_MS = 60000;
+const NOTHING = new Model({ revision: 0, nodes: {}, domains: {}, problems: [], changes: { moved: [] }, discovery: { wouldLose: [] } });
+const [search, panel] = [byId("search"), byId("detail")];
+const picture = new Picture();
+const server = new Server(draw);
+// `view` is all that the panels are made from. `opener` had the focus before the detail opened.
+let view, opener, revealed;
 
-// Relative to the page, so that it works below a proxy's prefix. `origin` leaves out any password in the address.
-const base = new URL(".", location.origin + location.pathname);
-const search = byId("search");
-const picture = new Picture({ onNode: choose, onSwitch: (id) => searchFor(id, { moveFocus: true }) });
-
-let model, feed, drawn, chosen, events;
-let found = [];
-let [stale, refreshing, trouble] = [false, false, ""];
-
-async function get(route, query = {}) {
-  const url = new URL(`v1/${route}?${new URLSearchParams(query)}`, base);
-  const reply = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
-  if (!reply.ok) throw new Error((await reply.text()).trim().slice(0, 300));
-  return reply.json();
-}
-
-// One at a time: whatever happens meanwhile is served by one further round.
-async function refresh() {
-  stale = true;
-  if (refreshing) return;
-  refreshing = true;
-  while (stale) {
-    stale = false;
-    trouble = await load().then(() => "", (error) => error.message);
-    showConnection();
-    await new Promise((resolve) => setTimeout(resolve, REST_MS));
-  }
-  refreshing = false;
-}
-
-async function load() {
-  const status = await get("status");
-  setClock(status.time);
+function look() {
+  const [{ status }, here] = [server, address()];
+  const feed = status.feeds[status.shown] ?? status;
   // Problems and reasons can change with any discovery, also one that makes no new revision.
-  const shown = status.feeds[status.shown] ?? status;
-  const version = JSON.stringify([status.shown, shown.revision, shown.discovery.updated]);
-  if (version !== drawn) {
-    model = new Model(await get("snapshot", { feed: status.shown }));
-    [feed, drawn] = [status.shown, version];
-    picture.draw(model);
-    picture.mark("moved", model.snapshot.changes.moved.map((move) => move.node));
-    picture.mark("lost", model.snapshot.discovery.wouldLose);
-    panels.showFindings(model);
-    find(chosen);
+  const version = [feed.revision, feed.discovery.updated];
+  const isPast = Boolean(here.pictured) && here.pictured !== feed.revision && status.shown === "config";
+  const parse = (snapshot) => new Model(snapshot);
+  const present = server.reply(urlOf("snapshot", { feed: status.shown }), version, { parse });
+  const snapshot = isPast ? server.reply(urlOf("snapshot", { revision: here.pictured }), null, { parse }) : present;
+  const seen = { server, status, address: here, version, isPast, snapshot, model: snapshot.data ?? present.data ?? NOTHING };
+  return { ...seen, marks: overview.marksOf(seen) };
+}
+
+function draw() {
+  const { status, failure } = server;
+  document.body.classList.toggle("stale", Boolean(failure));
+  fill(byId("stale"), staleNotice(server));
+  if (status || failure) {
+    fill(byId("connection"), failure ? (failure.code === 401 ? "logged out" : "stale") : "live");
+    byId("connection").className = `state ${failure ? "failing" : "ok"}`;
+    document.title = `${headline(server)[0]} · topocast`;
   }
-  panels.showFigures(status, model);
-  panels.showAlerts(status, base.href.replace(/\/$/, ""));
-  panels.showPipeline(status);
-  panels.showChanges(status, model);
+  if (!status) return;
+  view = look();
+  const [detail, isLoaded] = [detailOf(view), Boolean(view.snapshot.data)];
+  const panels = {
+    verdict: verdictPanel(view),
+    figures: isLoaded && overview.figures(view),
+    key: isLoaded && overview.key(view),
+    "picture-note": overview.pictureNote(view),
+    problems: isLoaded && problemsPanel(view),
+    domains: isLoaded && overview.domainsPanel(view),
+    unplaced: isLoaded && overview.unplacedPanel(view),
+    changes: recentChanges(view),
+    pipeline: pipelinePanel(view),
+  };
+  for (const [id, content] of Object.entries(panels)) fill(byId(id), content);
+  showDetail(detail, view);
+  byId("fabric").hidden = !isLoaded;
+  if (isLoaded) drawPicture(detail);
+  const { kind, value, at } = view.address;
+  for (const [box, own] of [[search, "search"], [byId("history-node"), "history"]]) {
+    const text = kind === own ? value : "";
+    if (box && box.value.trim() !== text.trim()) box.value = text;
+  }
+  document.title = [detail?.title, at && `as of revision ${at}`, document.title].filter(Boolean).join(" · ");
+  server.dropUnused();
 }
 
-function showConnection() {
-  const live = !trouble && events?.readyState === EventSource.OPEN;
-  const note = trouble ? "no answer: this may be out of date" : "reconnecting";
-  Object.assign(byId("connection"), { textContent: live ? "live" : note, title: trouble });
-  byId("connection").className = `state ${live ? "ok" : trouble ? "failing" : "pending"}`;
+function drawPicture({ found = [], chosen } = {}) {
+  picture.draw(view.model, view.address.pictured);
+  picture.mark({ found, ...view.marks, chosen: chosen ? [chosen] : [] });
+  // Only a new address scrolls the picture. An update never does.
+  if (revealed !== location.hash) picture.reveal(chosen ?? found[0]);
+  revealed = location.hash;
 }
 
-// A hidden tab gives its stream up: a browser allows only six connections to one server.
-function listen() {
-  events?.close();
-  if (document.hidden) return;
-  const source = (events = new EventSource(new URL("v1/events?status", base)));
-  source.addEventListener("status", refresh);
-  source.addEventListener("error", () => {
-    source.close();
-    refresh();
-    setTimeout(() => source === events && listen(), RETRY_MS);
-  });
+function navigated() {
+  const [wasOpen, focused] = [!panel.hidden, document.activeElement];
+  if (!wasOpen) opener = focused;
+  draw();
+  panel.scrollTop = 0;
+  if (focused.matches("input") && focused.isConnected) return;
+  if (!panel.hidden) panel.focus({ preventScroll: true });
+  else if (wasOpen && opener?.isConnected) opener.focus({ preventScroll: true });
 }
 
-function find(keep) {
-  if (!model) return;
-  const text = search.value.trim();
-  found = text ? model.find(text) : [];
-  picture.mark("found", found);
-  panels.showResults(text, found);
-  choose(keep ?? (found.length === 1 ? found[0] : undefined));
-  if (!keep) picture.reveal(found[0]);
+function openRest(button) {
+  const [list, isRows] = button.previousElementSibling?.matches("ul") ? [button.previousElementSibling, true] : [button.parentNode, false];
+  const shown = list.children.length - (isRows ? 0 : 1);
+  lengthen(button.dataset);
+  draw();
+  // The keyboard goes on from the first entry that is new.
+  const first = list.children[shown];
+  (first?.matches("a") ? first : first?.querySelector("a"))?.focus({ preventScroll: true });
 }
 
-async function choose(name) {
-  const fresh = name !== chosen;
-  chosen = name;
-  picture.mark("chosen", name ? [name] : []);
-  if (fresh) picture.reveal(name);
-  const report = name && (await get("node", { name, feed }).catch((error) => ({ error: error.message })));
-  if (name !== chosen) return;
-  panels.showNode(name, report, model);
-  if (name && fresh && document.activeElement !== search) byId("node").scrollIntoView({ block: "nearest" });
+function copy(button) {
+  getSelection().selectAllChildren(button.previousElementSibling);
+  // The clipboard's own interface exists only on pages that came over HTTPS.
+  if (document.execCommand("copy")) button.textContent = "Copied";
 }
 
-function searchFor(text, { moveFocus }) {
-  search.value = text;
-  find();
-  if (moveFocus) byId("results").querySelector("button")?.focus();
-}
+const close = () => go(href("", "", address().at));
 
-search.addEventListener("input", () => find());
-search.addEventListener("keydown", (event) => event.key === "Enter" && choose(found[0]));
+addEventListener("hashchange", navigated);
+document.addEventListener("input", ({ target }) => {
+  const { kind, at } = address();
+  if (target !== search) go(href("history", target.value), { replace: true });
+  else go(search.value.trim() ? href("search", search.value, at) : href("", "", at), { replace: kind === "search" });
+});
+search.addEventListener("keydown", (event) => {
+  const { best, only, results } = (event.key === "Enter" && view && search.value.trim() && find(view, search.value.trim())) || {};
+  if (!best) return;
+  // Several whole matches, as of a host list, stay a list.
+  if (results.filter(({ isExact }) => isExact).length <= 1) go(href(best.kind, best.value), { replace: Boolean(only) });
+  panel.focus({ preventScroll: true });
+});
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") searchFor("", { moveFocus: false });
-  if (event.key === "/" && event.target !== search) {
+  if (event.key === "Escape") close();
+  if (event.key === "/" && !event.target.matches("input") && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     search.focus();
     search.select();
   }
 });
 document.addEventListener("click", (event) => {
-  const { action, value } = event.target.closest("[data-action]")?.dataset ?? {};
-  if (action === "node") choose(value);
-  if (action === "search") searchFor(value, { moveFocus: true });
+  const { target } = event;
+  if (target.matches("button.more")) openRest(target);
+  if (target.matches("button.copy")) copy(target);
+  if (target.matches("button.reload")) location.reload();
+  // Left to the browser, a link to "#" would scroll to the top, and one to "#problems" to the element of that name.
+  const hash = target.closest("a[href^='#']")?.getAttribute("href");
+  if (hash && !(event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    go(hash);
+  }
 });
-document.addEventListener("visibilitychange", listen);
 setInterval(refreshAges, 1000);
-setInterval(() => document.hidden || refresh(), POLL_MS);
-listen();
-refresh();

@@ -1,67 +1,95 @@
 // A snapshot, indexed for drawing and searching. Maps are used throughout: a node may be called "constructor".
 
-import { grouped, naturally } from "./dom.js";
+import { grouped } from "./dom.js";
+import { naturally } from "./words.js";
 
 const COLOURS = 10;
-const mapOf = (object) => new Map(Object.entries(object));
-const branch = (id) => ({ id, below: new Map(), hosts: [], total: 0 });
+const mapOf = (object = {}) => new Map(Object.entries(object));
+const branch = (id, parent) => ({ id, parent, below: new Map(), hosts: [], total: 0 });
+// A managed switch describes itself as "MF0;leaf01:MQM9700/U1".
+const shortened = (description) => /^MF0;([^:]+):/.exec(description)?.[1] ?? description;
 
 export class Model {
   constructor(snapshot) {
     this.snapshot = snapshot;
     this.nodes = mapOf(snapshot.nodes);
     this.unplaced = mapOf(snapshot.unplaced);
+    this.overridden = mapOf(snapshot.overridden);
+    this.oversubscription = mapOf(snapshot.oversubscription);
     this.domains = new Map(Object.entries(snapshot.domains).sort(([a], [b]) => naturally(a, b)));
+    this.colours = new Map([...this.domains.keys()].map((name, index) => [name, `d${index % COLOURS}`]));
     this.switchNames = mapOf(snapshot.switchNames);
     this.groups = mapOf(snapshot.groups);
-    // A factory description that many switches share names none of them.
-    const uses = new Map();
-    for (const text of Object.values(snapshot.descriptions)) uses.set(text, (uses.get(text) ?? 0) + 1);
-    this.descriptions = new Map(Object.entries(snapshot.descriptions).filter(([, text]) => uses.get(text) === 1));
-    this.colours = new Map([...this.domains.keys()].map((name, index) => [name, `d${index % COLOURS}`]));
-    this.root = branch(null);
+    this.groupOf = new Map([...this.groups].flatMap(([group, members]) => members.map((member) => [member, group])));
+    this.descriptions = mapOf(snapshot.descriptions);
+    this.uses = grouped(this.descriptions.values(), (text) => text);
+    this.#buildTree();
+    this.#indexProblems();
+  }
+
+  #buildTree() {
+    [this.root, this.switches, this.unseen] = [branch(null), new Map(), []];
     const pathless = [];
-    for (const [name, { path }] of this.nodes) {
+    for (const [name, { path, unseenSince }] of this.nodes) {
       let at = this.root;
       for (let tier = path.length - 1; tier >= 0; tier--) {
-        if (!at.below.has(path[tier])) at.below.set(path[tier], branch(path[tier]));
+        if (!at.below.has(path[tier])) {
+          at.below.set(path[tier], branch(path[tier], at));
+          this.switches.set(path[tier], at.below.get(path[tier]));
+        }
         at = at.below.get(path[tier]);
         at.total++;
       }
       (path.length ? at.hosts : pathless).push(name);
+      if (unseenSince) this.unseen.push(name);
     }
     // Some providers know domains and no switches. Each domain then has a box of its own.
     if (pathless.length) {
       const domains = [...grouped(pathless, (name) => this.nodes.get(name).domain)];
-      const below = new Map(domains.map(([id, hosts]) => [id, { ...branch(id), label: id, hosts }]));
-      this.root.below.set(null, { ...branch(""), label: "On no known switch", below, total: pathless.length });
+      const below = new Map(domains.map(([id, hosts]) => [id, { ...branch(id), isDomain: true, label: id ?? "No domain", hosts }]));
+      this.root.below.set(null, { ...branch(null), label: "On no known switch", below, total: pathless.length });
     }
+  }
+
+  // A problem's key comes from what it is about, so its address stays good while others come and go.
+  #indexProblems() {
+    this.problems = new Map();
+    const repeats = new Map();
+    const faultsFirst = this.snapshot.problems.toSorted((a, b) => (a.severity !== "fault") - (b.severity !== "fault"));
+    for (const problem of faultsFirst) {
+      const end = problem.cables[0]?.ends[0];
+      const subject = end ? [end.device, end.adapter, end.port] : [problem.nodes[0] ?? problem.switches[0]];
+      const key = [problem.kind, ...subject].filter((word) => word != null && word !== "").join(":");
+      repeats.set(key, (repeats.get(key) ?? 0) + 1);
+      problem.key = repeats.get(key) > 1 ? `${key}~${repeats.get(key)}` : key;
+      problem.groups = [...new Set(problem.switches.map((id) => this.switchOf(id)).filter(Boolean))];
+      this.problems.set(problem.key, problem);
+    }
+    this.faults = faultsFirst.filter((problem) => problem.severity === "fault");
+    this.faultyNodes = new Set(this.faults.flatMap((problem) => problem.nodes));
+    this.faultySwitches = new Set(this.faults.flatMap((problem) => problem.groups));
+  }
+
+  // The switch on the picture that has this ID, or that stands for the real switch with this ID.
+  switchOf(id) {
+    return [id, this.groupOf.get(id)].find((one) => this.switches.has(one));
+  }
+
+  nodesWhere(test) {
+    const names = [];
+    for (const [name, node] of this.nodes) if (test(node)) names.push(name);
+    return names;
   }
 
   colourOf(domain) {
     return this.colours.get(domain) ?? (this.domains.size ? "none" : "d0");
   }
 
-  // What people call a switch, or the first of a group.
+  // What people call a switch, or the first of a group. A factory description that many switches share names none.
   labelOf(id) {
     if (this.switchNames.has(id)) return this.switchNames.get(id);
     const members = this.groups.get(id) ?? [id];
-    const known = members.map((member) => this.descriptions.get(member)).filter(Boolean).sort(naturally);
-    return (known[0] ?? id) + (members.length > 1 ? ` +${members.length - 1}` : "");
-  }
-
-  // The nodes with that name, switch or domain, or else those whose name or instance holds the text.
-  find(text) {
-    const wanted = text.toLowerCase();
-    const exact = [];
-    const partial = [];
-    for (const [name, node] of this.nodes) {
-      if (name === text || node.domain === text || node.path.includes(text)) exact.push(name);
-      else if (name.toLowerCase().includes(wanted) || node.instance.toLowerCase() === wanted) partial.push(name);
-    }
-    for (const name of this.unplaced.keys()) {
-      if (name.toLowerCase().includes(wanted)) (name === text ? exact : partial).push(name);
-    }
-    return exact.length ? exact : partial;
+    const own = members.map((member) => this.descriptions.get(member)).filter((text) => this.uses.get(text)?.length === 1);
+    return (own.map(shortened).sort(naturally)[0] ?? id) + (members.length > 1 ? ` +${members.length - 1}` : "");
   }
 }

@@ -51,7 +51,7 @@ class FeedStatus(Struct, frozen=True):
     discovery: DiscoveryHealth
 
 
-class Status(Struct, frozen=True, kw_only=True):
+class Status(Struct, frozen=True, kw_only=True, rename="camel"):
     """`nodes` counts the inventory. `shown` is the feed that the page shows, and `recent` holds its last revisions."""
 
     version: str
@@ -71,6 +71,12 @@ class Status(Struct, frozen=True, kw_only=True):
     recent: Sequence[ChangeEvent]
     attention: Sequence[Attention] | UnsetType = UNSET
     frozen: Frozen | None = None
+    # The placed nodes that the scheduler has down, drained, cordoned or not ready.
+    unhealthy: Sequence[str] = ()
+    # Whether the config has no sinks. `sinks` is also empty until the state has been read.
+    passive: bool = False
+    # The options with which a command reaches this server.
+    command_options: str = ""
 
 
 class AcceptRequest(Params, frozen=True):

@@ -12,9 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
+from pipeline.model.topology import Topology
 from pipeline.runtime.freeze import Freezer
 from pipeline.runtime.state import Server, StateStore
-from pipeline.runtime.status import RECENT_CHANGES, Board, Health, Revision
+from pipeline.runtime.status import RECENT_CHANGES, Board, DiscoveryHealth, Health, Revision
 from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.supervision import attempt, backoff, compute, keep_running
 from pipeline.telemetry.logs import log
@@ -161,6 +162,11 @@ class Service:
         self.store.history.keep = settings.history.keep
         self.board.sources.clear()
         self.board.sinks.clear()
+        if not wired.standing:
+            # Nothing discovers until a request comes, so nothing would ever end the old config's failure or hold.
+            self.board.discovery, self.board.hold = DiscoveryHealth(), None
+        if not settings.provider_entries:
+            self.board.snapshot, self.board.unpublished, self.board.nodes = None, Topology(), 0
         async with anyio.create_task_group() as tasks:
             try:
                 self.feeds = Feeds(tasks, settings, self.store, self.board, self.freezer)

@@ -1,0 +1,28 @@
+"""Takes the README's picture of the status page: the demo, once a node has moved and a cable has turned slow."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+PICTURE = Path(__file__).parents[1] / "docs/images/status-page.png"
+
+
+def main() -> None:
+    command = [str(Path(sys.executable).with_name("topocast")), "demo", "--pause", "10"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo, sync_playwright() as playwright:
+        try:
+            url = next(line.split()[-1] for line in demo.stdout or () if line.startswith("Status page:"))
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page(viewport={"width": 1366, "height": 800})
+            page.goto(url)
+            page.wait_for_selector("path.fault", timeout=120_000)
+            page.screenshot(path=PICTURE)
+        finally:
+            demo.terminate()
+
+
+if __name__ == "__main__":
+    main()
