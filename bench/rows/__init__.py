@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from bench.figures import Figure
-from bench.rows import apiserver, commands, history, page, placement, probes, rest, scaling, soak, tracing
+from bench.rows import apiserver, commands, growth, history, page, placement, probes, rest, scaling, soak, tracing
 from bench.sizes import Size
 
 ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
@@ -14,6 +14,7 @@ ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
     "startup": commands.startup,
     "label": apiserver.label,
     "change": apiserver.change,
+    "growth": growth.measure,
     "rest": rest.measure,
     "scaling": scaling.measure,
     "probes": probes.measure,

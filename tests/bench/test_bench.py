@@ -16,7 +16,9 @@ from tests.support.program import ROOT
 
 # In the order in which each row reports them.
 COUNTS = {
-    "history": [3],
+    "history": [4],
+    "check": [0, 20800, 20800],
+    "growth": [0],
     "placement": [1, 0, 1, 0, 2, 0, 1, 0],
     "capture": [0],
     "model": [0, 0],
