@@ -31,7 +31,7 @@ class PlanCheck:
         self._fabrics, self._plan = fabrics, plan
         devices = {cable.device for cable in plan.cables} | {cable.far_device for cable in plan.cables}
         self._names = names = Names(fabrics, devices, plan.switch_names)
-        self._node_of = match_names(devices, node_names).nodes
+        self._node_of = match_names(devices - names.switches.keys(), node_names).nodes
         self._at: dict[str, dict[Port, _Found]] = {}
         # By switch, the cables whose port there is not known.
         self._portless: dict[str, list[_Found]] = {}
