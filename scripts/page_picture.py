@@ -16,7 +16,7 @@ def main() -> None:
         try:
             url = next(line.split()[-1] for line in demo.stdout or () if line.startswith("Status page:"))
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport={"width": 1366, "height": 800})
+            page = browser.new_page(viewport={"width": 1366, "height": 820})
             page.goto(url)
             page.wait_for_selector("path.fault", timeout=120_000)
             page.screenshot(path=PICTURE)

@@ -70,7 +70,7 @@ def _seconds_until_usable(browser: Browser, url: str) -> float:
         page.goto(url)
         page.evaluate(_PAINTED, 1)
         page.fill("#search", "gpu000007")
-        page.wait_for_function("document.querySelector('#detail dl')")
+        page.wait_for_selector("#detail dl")
         return time.time() - began
 
 

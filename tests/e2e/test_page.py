@@ -21,7 +21,7 @@ from tests.support.page import (  # noqa: F401
     page_fixture,
     seen_as,
 )
-from tests.support.program import DATA, save, topocast
+from tests.support.program import DATA, TOPOCAST, Server, save, topocast
 from tests.support.slurm import fake_scontrol  # noqa: F401
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -36,6 +36,19 @@ def run_as_shown(command):
     assert (program, done.returncode) == ("topocast", 0), done.stderr
 
 
+def test_the_demo_shows_a_move_a_bad_cable_and_a_rollback_without_a_reload(page, tmp_path):
+    demo = Server(tmp_path, {})
+    demo.start([TOPOCAST, "demo", "--port", str(demo.port), "--pause", "1"])
+    try:
+        page.goto(demo.url)
+        expect(page.locator(".leaf b")).to_have_text(["leaf1", "leaf2", "leaf3", "leaf4"])
+        expect(page.locator("#changes")).to_contain_text(re.compile("movedgpu07leaf: leaf1 → leaf2"))
+        expect(page.locator("#problems")).to_contain_text("gpu25 mlx5_0")
+        expect(page.locator("#changes")).to_contain_text(re.compile("roll", re.IGNORECASE))
+    finally:
+        demo.stop()
+
+
 @both_sizes
 def test_a_hold_comes_first_with_its_losses_its_moves_and_a_command_that_works_with_a_token(page, serve, tmp_path):
     save(tmp_path / "model.yaml", model("a[1-20]", "b[1-20]", "c[1-30]"))
@@ -46,7 +59,7 @@ def test_a_hold_comes_first_with_its_losses_its_moves_and_a_command_that_works_w
     expect_uncovered(page.locator("#verdict h2"))
     save(tmp_path / "model.yaml", model("a[2-20]", "a1,b[1-20]"))
     held = entry(page, "A change is held")
-    expect(held).to_contain_text(re.compile("lostc1.*and 22 more.*moveda1leaf: leaf1 → leaf2; domain: nvl1 → nvl2"))
+    expect(held).to_contain_text(re.compile("lostc1.*and 22 more.*moveda1leaf: leaf1 → leaf2\\sdomain: nvl1 → nvl2"))
     expect_uncovered(held.locator("code"))
     expect(page).to_have_title("1 thing needs attention · topocast")
     audit(page, "held")
@@ -136,6 +149,9 @@ def test_a_hung_or_stopped_server_and_a_refused_token_make_the_whole_page_stale(
     save(tmp_path / "token", "another")
     server.start()
     expect(page.locator("#stale")).to_contain_text("the token in the password field")
+    # With a Basic challenge, a browser with a window would show its login box and never give the page the 401.
+    refusal = page.request.get(f"{server.url}/v1/status", headers={"X-Requested-With": "fetch"})
+    assert (refusal.status, refusal.headers["www-authenticate"]) == (401, "Bearer")
     expect(page.locator("#stale")).not_to_contain_text("no answer")
     expect(page.locator("#verdict")).to_contain_text("was: all is well")
     audit(page, "login")

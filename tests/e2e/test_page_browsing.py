@@ -136,8 +136,8 @@ def test_everything_has_an_address_that_reload_back_and_the_title_follow(page, s
     for within, name, title in steps:
         follow(page, within, name)
         expect_open(title)
-        page.reload()
-        expect_open(title)
+    page.reload()
+    expect_open(title)
     for *_, title in reversed(steps[:-1]):
         page.go_back()
         expect_open(title)

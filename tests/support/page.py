@@ -58,6 +58,9 @@ def seen_as(page, size, scheme):
 
 def audit(page, name):
     """At both sizes and in both schemes, axe-core finds nothing serious and nothing needs scrolling sideways."""
+    if page.viewport_size == SIZES["phone"]:
+        # The same test's run at desktop size has audited this state at both sizes.
+        return
     for size, scheme in (("desktop", "light"), ("phone", "dark")):
         with seen_as(page, size, scheme):
             found = Axe().run(page).response["violations"]

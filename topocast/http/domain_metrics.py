@@ -17,7 +17,7 @@ OTHER_DOMAINS = "(other)"
 async def domain_metrics(service: Service) -> list[Metric]:
     """Waits for no network."""
     topology = service.board.topology
-    return domain_families(topology, await _unhealthy(service, topology))
+    return domain_families(topology, await unhealthy_nodes(service, topology))
 
 
 def domain_families(topology: Topology, unhealthy: Collection[str] | None) -> list[Metric]:
@@ -41,7 +41,7 @@ def domain_families(topology: Topology, unhealthy: Collection[str] | None) -> li
     return families
 
 
-async def _unhealthy(service: Service, topology: Topology) -> Collection[str] | None:
+async def unhealthy_nodes(service: Service, topology: Topology) -> Collection[str] | None:
     feed = service.feeds.running.get(CONFIG_FEED) if service.feeds else None
     if feed and feed.blueprint.inventory == "slurm":
         return topology.roster.unhealthy if topology.roster else None

@@ -92,7 +92,9 @@ async def require_token(request: web.Request, handler: Handler) -> web.StreamRes
     )
     # A browser cannot be told to send a bearer token, but it will ask for a password.
     response.headers.add("WWW-Authenticate", "Bearer")
-    response.headers.add("WWW-Authenticate", 'Basic realm="topocast: any name, and the token as password"')
+    # The page's own calls must see the 401, which a browser would hold back behind its login box.
+    if "X-Requested-With" not in request.headers:
+        response.headers.add("WWW-Authenticate", 'Basic realm="topocast: any name, and the token as password"')
     return response
 
 

@@ -21,7 +21,7 @@ from topocast import __version__
 from topocast.http.boards import Latest, board_of, guards, running_feeds, shown_feed
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json
 from topocast.http.control import small_body, whole_number
-from topocast.http.domain_metrics import _unhealthy
+from topocast.http.domain_metrics import unhealthy_nodes
 from topocast.reports.history import Frozen
 from topocast.reports.node import report_on
 from topocast.reports.snapshot import ChangeList, Sight
@@ -71,15 +71,15 @@ async def status(request: web.Request) -> web.Response:
             return msgspec.Raw(msgspec.json.encode({name: node.reason for name, node in nodes.items()}))
 
         unplaced = await request.app[REPLIES].unplaced.get(nodes, encode, size=len(nodes))
-        unhealthy = await _unhealthy_nodes(service)
+        unhealthy = await _marked_unhealthy(service)
         if service.board.topology.unplaced is nodes:
             reasons = cast("Mapping[str, str]", unplaced)
             return as_json(_status_of(service, reasons, unhealthy, _command_options(request)))
 
 
-async def _unhealthy_nodes(service: Service) -> list[str]:
+async def _marked_unhealthy(service: Service) -> list[str]:
     topology = service.board.topology
-    found = await _unhealthy(service, topology) if topology.nodes else None
+    found = await unhealthy_nodes(service, topology) if topology.nodes else None
     # With no scheduler to ask, the metrics fall back on the unseen nodes, which the snapshot marks already.
     return sorted(name for name in found if name in topology.nodes) if found and found is not topology.unseen else []
 

@@ -31,7 +31,7 @@ function moveText({ from, to }, model) {
   return [
     old.length + fresh.length && `${tier ? `tier ${tier}` : "leaf"}: ${switches.join(" → ")}`,
     domainOf(from) !== domainOf(to) && `domain: ${domainOf(from) || "none"} → ${domainOf(to) || "none"}`,
-  ].filter(Boolean).join("; ");
+  ].filter(Boolean).join("\n");
 }
 
 // Nodes that fared alike share a line.
@@ -65,6 +65,7 @@ const wholly = (key, changes, places, model) =>
   rows(key, lines(changes, places, model), 50, (one) => line("li", one, some(`${key} ${one.key}`, one.names, 36, nodeLink)));
 
 const namesIn = ({ added, removed, moved }) => [...added, ...removed, ...moved.map((move) => move.node)];
+const withoutFolders = (text) => text.replace(/(^|\s)\/\S*\//g, "$1");
 const summary = ({ counts }) =>
   Object.entries(counts).filter(([, count]) => count).map(([verb, count]) => `${number(count)} ${verb}`).join(", ") || "no node moved";
 
@@ -74,7 +75,7 @@ function revisionRow({ revision, published, cause, changes, places = {} }, model
     "li",
     element("div.change", linkTo(target, element("b", `Revision ${revision}`)), element("span", summary(changes)), clock(published)),
     briefly(changes, places, model, target, node),
-    muted(age(published), cause && ` · ${cause}`),
+    muted(age(published), cause && ` · ${withoutFolders(cause)}`),
   ));
 }
 
@@ -89,9 +90,11 @@ function revisions({ server, status }, query, key) {
 }
 
 export function recentChanges(view) {
-  // The status tells of a revision first, and the history adds where its nodes were.
-  const kept = revisions(view, { limit: RECENT, listed: 20 }).data ?? [];
-  const recent = view.status.recent.slice(0, RECENT).map((one) => kept.find(({ revision }) => revision === one.revision) ?? one);
+  // The status tells of a revision first. The history is asked only to say where removed nodes were.
+  const told = view.status.recent.slice(0, RECENT);
+  const limit = told.findLastIndex(({ changes }) => changes.counts.removed) + 1;
+  const kept = (limit && revisions(view, { limit, listed: 20 }, "recent").data) || [];
+  const recent = told.map((one) => kept.find(({ revision }) => revision === one.revision) ?? one);
   return [
     title("Recent changes", link("history", "", "All history")),
     recent.length ? element("ul.rows", recent.map((one) => revisionRow(one, view.model))) : muted(view.status.shown === "config" ? "No revision has been published yet." : "What a request discovers has no history."),

@@ -70,7 +70,7 @@ export function stageDetail({ status }, key) {
 function coloured(text) {
   const runs = [];
   for (const line of text.replaceAll("\n\n", "\n").split("\n")) {
-    const tone = /^(---|\+\+\+|@@) /.test(line) ? "muted" : { "+": "added", "-": "removed", "~": "moved" }[/^(?: {2})?(.)/.exec(line)?.[1]] ?? "same";
+    const tone = /^(---|\+\+\+|@@) /.test(line) ? "muted" : { "+": "added", "-": "removed", "~": "moved" }[line[0]] ?? "same";
     if (runs.at(-1)?.tone === tone) runs.at(-1).lines.push(line);
     else runs.push({ tone, lines: [line] });
   }

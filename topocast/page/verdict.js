@@ -83,14 +83,18 @@ export function verdictPanel(view) {
   const { status, server } = view;
   const [words, tone] = headline({ status });
   const sinks = Object.entries(status.sinks);
-  const current = sinks.filter(([, sink]) => !sink.dryRun && sink.state === "ok" && sink.revision === status.revision).length;
+  const writing = Object.values(status.sinks).filter((sink) => !sink.dryRun);
+  // One line either way, so that the page below it does not jump with each revision.
+  const progress = writing.every((sink) => sink.revision === status.revision)
+    ? `${counted(writing.length, "sink holds", "sinks hold")} revision ${status.revision}, the newest.`
+    : `Revision ${status.revision} is being written.`;
   return element(
     `div.verdict.${server.failure ? "pending" : tone}`,
     element("h2", having({ role: "status" }, element("span", server.failure ? "The present state is not known" : words))),
     server.failure && muted("The last verdict, at ", clock(status.time), `, was: ${words.toLowerCase()}.`),
     status.attention.length
       ? element("ul.attention", status.attention.map((entry) => entryRow(entry, view)))
-      : current > 0 && !server.failure && muted(`${counted(current, "sink holds", "sinks hold")} revision ${status.revision}, which is the newest.`),
+      : writing.length > 0 && !server.failure && muted(progress),
     sinks.filter(([, sink]) => sink.dryRun).map(([name, sink]) => muted(`Sink ${name} is a dry run and writes nothing: `, planLink(name, sink), ".")),
     status.passive && nextStep(status),
   );

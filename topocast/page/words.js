@@ -2,7 +2,7 @@
 
 import { element, having } from "./dom.js";
 
-export const number = (count) => count.toLocaleString("en");
+export const number = new Intl.NumberFormat("en").format;
 export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
