@@ -38,6 +38,10 @@ class Known(Struct, frozen=True):
     # Why its latest answer was not usable.
     failure: Failure | None = None
 
+    def fresh(self, names: Collection[str]) -> set[str]:
+        """Those of `names` whose value is from the latest answer, and not from memory."""
+        return set() if self.failure or self.suspect else {name for name in names if name not in self.unseen}
+
     def without(self, names: Collection[str]) -> "Known":
         if not names:
             return self

@@ -18,7 +18,7 @@ from pipeline.text import one_line
 from stages.diff.carry import Known, carry
 from stages.diff.forest import keeping
 from stages.diff.guard import Guarded
-from stages.diff.machines import identify, knows_as, other_instances, other_machines, outdated, retire
+from stages.diff.machines import Retired, identify, knows_as, other_instances, other_machines, outdated, retire
 
 _Remembered = TypeVar("_Remembered", Known, Guarded)
 
@@ -56,8 +56,7 @@ class Knowledge(Struct, frozen=True):
     identities: Mapping[str, Identity] = {}
     # How many holds have been accepted. It goes into a hold's ID, so that an old ID accepts nothing later.
     accepted: int = 0
-    # For the nodes that have lately left or been replaced, the instance that each was.
-    retired: Mapping[str, str] = {}
+    retired: Retired = ()
 
     @property
     def is_confirmed(self) -> bool:
@@ -84,9 +83,11 @@ def absorb(
     for scope in listing.scopes:
         memory = before.providers.get(scope.provider) or _first_memory(before, listing)
         # One provider may have met the new machine before the others did.
-        gone = [*relisted, *(name for name in reissued if not knows_as(memory.latest, name, identities[name].instance))]
+        met = {name for name in reissued if knows_as(memory.latest, name, identities[name].instance)}
         facets = {
-            kind: known.without([*gone, *excluded, *_out_of_scope(known.facet, scope, roster)])
+            kind: known.without(
+                [*relisted, *(set(reissued) - known.fresh(met)), *excluded, *_out_of_scope(known.facet, scope, roster)]
+            )
             for kind in scope.facets
             if (known := memory.facets.get(kind) or (None if memory.believed else Known()))
         }

@@ -1,13 +1,16 @@
 """Which machine a node's name stands for, and when that has become another. Pure."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 
-from pipeline.mappings import differing, only, without
+from pipeline.mappings import differing, only
 from pipeline.model.inventory import Identity
 from pipeline.model.roster import Roster
 from pipeline.runtime.messages import Listing, Reading
 
 Identities = Mapping[str, Identity]
+# Machines that have lately left or been replaced, each as its node's name and its instance ID.
+Retired = tuple[tuple[str, str], ...]
 
 # They matter only until a discovery that was under way has answered.
 _MAX_RETIRED = 5000
@@ -45,30 +48,34 @@ def other_instances(
 
     A name stands in for an unknown ID, and two providers may have two IDs for one machine. Neither is a change.
     """
-    changed = []
-    for name in differing(old, new):
-        if (
-            name in old
-            and name in new
-            and (was := old[name].instance) != name
-            and new[name].instance not in (name, was)
-        ):
-            held = [(knows_as(earlier, name, was), knows_as(latest, name, was)) for earlier, latest in answers]
-            if (True, False) in held or not any(still for _, still in held):
-                changed.append(name)
-    return changed
+    names = [
+        name
+        for name in differing(old, new)
+        if name in old and name in new and len({name, old[name].instance, new[name].instance}) == 3
+    ]
+    tables = [latest.inventory.members for _, latest in answers if latest and latest.inventory]
+    if not names or any(_share_ids(*pair) for pair in combinations(tables, 2)):
+        return names
+
+    def has_changed(name: str, was: str) -> bool:
+        held = [(knows_as(earlier, name, was), knows_as(latest, name, was)) for earlier, latest in answers]
+        return (True, False) in held or not any(still for _, still in held)
+
+    return [name for name in names if has_changed(name, old[name].instance)]
 
 
-def retire(retired: Mapping[str, str], old: Identities, names: Sequence[str]) -> Mapping[str, str]:
-    if not (own := {name: old[name].instance for name in names if old[name].instance != name}):
-        return retired
-    return dict([*without(retired, own).items(), *own.items()][-_MAX_RETIRED:])
+def _share_ids(one: Identities, other: Identities) -> bool:
+    return any(name in other and name != own.instance == other[name].instance for name, own in one.items())
 
 
-def outdated(reading: Reading, retired: Mapping[str, str], identities: Identities) -> list[str]:
+def retire(retired: Retired, old: Identities, names: Sequence[str]) -> Retired:
+    return (*retired, *((name, old[name].instance) for name in names if old[name].instance != name))[-_MAX_RETIRED:]
+
+
+def outdated(reading: Reading, retired: Retired, identities: Identities) -> list[str]:
     """The nodes of which `reading` describes a machine that is known to have gone."""
-    replaced = (name for name, old in retired.items() if name in identities and identities[name].instance != old)
-    return [name for name in replaced if knows_as(reading, name, retired[name])]
+    replaced = ((name, old) for name, old in retired if name in identities and identities[name].instance != old)
+    return [name for name, old in replaced if knows_as(reading, name, old)]
 
 
 def knows_as(reading: Reading | None, name: str, instance: str) -> bool:

@@ -176,7 +176,7 @@ async def play(schedule, has_two_providers):
             if not operator.service.store.is_loaded:
                 world.waiting_since = None
             world.check_freshness()
-            assert not world.violations
+            assert not world.violations, schedule
         world.provider_fault = world.labels_fault = world.state_fault = None
         world.sink_faults = {}
         await operator.service.running_jobs()
@@ -194,7 +194,7 @@ async def play(schedule, has_two_providers):
         # A request's own sink has the default deadline, and may have hung once.
         await anyio.sleep(600 if operator.service.results.pending else 0)
         assert all(operator.service.results.read(uid, max_wait=0).status != 202 for uid in operator.asked)
-        assert not world.violations
+        assert not world.violations, schedule
         tasks.cancel_scope.cancel()
 
 
@@ -207,6 +207,7 @@ def simulated_components(monkeypatch):
 
 
 @pytest.mark.timeout(300 + SCHEDULES)
+# Shrinking a schedule takes minutes, and a failure prints it.
 @settings(max_examples=SCHEDULES, phases=[Phase.generate])
 @given(SCHEDULE, st.booleans())
 def test_no_target_is_ever_given_a_bad_topology_and_all_reach_the_truth(

@@ -72,6 +72,9 @@ class World:
         for name in CORE + SPARE:
             for facet in (0, 1):
                 value, floor = places.get(name, (None, None))[facet], self.floors.get((target, name, facet), 0)
+                # Where providers disagree about which machine a node is, saying nothing of it is right.
+                if value is None and name in self.machines:
+                    continue
                 moments = range(floor, len(self.history))
                 moment = next((m for m in moments if self.history[m].get(name, (None, None))[facet] == value), None)
                 if moment is None or (name in CORE and facet == 0 and value is None):
