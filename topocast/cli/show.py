@@ -38,7 +38,8 @@ _FORMATS = ("tree", "table", "json", "dot", "svg")
 def command(origin: Origin, node: str | None, revision: int | None, form: str | None, as_json: bool) -> None:
     """Show the fabric of INPUT, of a config or of a running server, and write nothing.
 
-    INPUT is a model, ibnetdiscover output, a request body, or a snapshot saved with --json. `-` is standard input.
+    INPUT is the saved output of a tool such as ibnetdiscover, Slurm's topology file, a model, a request body, or a
+    snapshot saved with --json. `-` is standard input.
     """
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"--json and --format {form} exclude each other")
