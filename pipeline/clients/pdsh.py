@@ -65,7 +65,7 @@ async def run_on_hosts(
 
 
 async def _run_in_batches(hosts: Sequence[str], command: str, timeout: float, labelled: bool) -> dict[str, Reply]:
-    replies = dict.fromkeys(hosts, Reply(error="this is no host name", code=None))
+    replies = dict.fromkeys(hosts, Reply(error="this is not a host name", code=None))
     slots = anyio.Semaphore(_BATCHES_AT_ONCE)
 
     async def run_batch(batch: Sequence[str]) -> None:

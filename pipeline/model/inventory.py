@@ -12,7 +12,9 @@ LOCAL_REGION = "local"
 INSTANCE_ANNOTATION = "topograph.run/instance"
 REGION_ANNOTATION = "topograph.run/region"
 
-_BAD_NAME = "the name is no host name: rename the node using letters, digits, '.', '_' and '-', not starting with '-'"
+_BAD_NAME = (
+    "the name is not a host name; rename the node using letters, digits, '.', '_' and '-', not starting with '-'"
+)
 
 
 class Identity(Struct, frozen=True, gc=False):

@@ -247,7 +247,7 @@ class _Converter:
             close = nearest(key, known)
             hint = f"did you mean {close}?" if close else f"the keys here are: {', '.join(known) or 'none'}"
             if "params" in known:
-                hint += " A component's own keys go under params" if close else ". A component's own go under params"
+                hint += f"{'' if close else '.'} A component's own keys go under params"
             error = _at(_join(where, key), f"unknown key; {hint}")
             if strict or self._unknown is None:
                 raise error

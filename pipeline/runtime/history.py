@@ -176,7 +176,7 @@ class History:
 
         # A file system that hangs must not take one more thread with every revision.
         if not self._lock.acquire(timeout=_DEADLINE):
-            raise TopocastError(f"cannot use the history {self._path}: an earlier use has not finished")
+            raise TopocastError(f"cannot use the history {self._path}: an earlier read or write has not finished")
         try:
             try:
                 return self._in_transaction(work)

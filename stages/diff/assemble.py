@@ -152,7 +152,7 @@ def _unplaced(
             override = correction.overrides[0]
             return f"{override.name} excludes it" + (f": {override.why}" if override.why else "")
         if all(scope.nodes is not None and name not in scope.nodes for scope in scopes):
-            return "no provider speaks for it; add it to the nodes or nodeSelector of one, or exclude it"
+            return "no provider covers it; add it to the nodes or nodeSelector of one, or exclude it"
         # Guarantee 10: the provider's own reason is passed on.
         reasons = [corrected.facets[kind].reasons.get(name) for kind in FACETS]
         reasons += [message for scope, message in failures if scope.nodes is None or name in scope.nodes]

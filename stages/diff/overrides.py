@@ -88,7 +88,9 @@ def _apply(
         if not value and not override.exclude:
             if name not in still_unknown:
                 noun = "path" if kind == FABRIC else "domain"
-                faults[override.name] = f"{_given(override, kind)[1]} has no {noun} to share, so discovery's stands"
+                faults[override.name] = (
+                    f"{_given(override, kind)[1]} has no {noun} to share, so the discovered one is used"
+                )
             value = found.values.get(name, ())
         if value:
             values[name] = value

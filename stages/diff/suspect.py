@@ -19,24 +19,27 @@ def why_suspect(kind: FacetName, known: Facet, seen: Facet, *, down: Collection[
     if missed * 2 > len(known.values) and (new := len(missing(seen.values, known.values))) * 2 > len(seen.values):
         return (
             f"it misses {missed:,} of {counted(len(known.values), 'known node')} and shows {new:,} new ones, "
-            "so it may be of another cluster"
+            "so it may be a scan of another cluster"
         )
     if kind != FABRIC or known.values == seen.values:
         return ""
     pairs = path_pairs(known, seen)
     # A partial scan often lacks its spines, and it regroups no switches anyway.
     if not seen.partial and (parted := _parted_from_their_root(pairs)) > max_loss * len(known.values):
-        return f"it parts {counted(parted, 'node')} from the root that they shared, so it may lack the spines"
+        return f"it separates {counted(parted, 'node')} from the top switch that they shared, so it may lack the spines"
     if not seen.links:
         return ""
     before, after = ({pair[side][0] for pair in pairs} for side in (0, 1))
     if len(after) * 2 < len(before):
         return (
             f"it puts the nodes of {len(before):,} leaves on {counted(len(after), 'leaf', 'leaves')}, "
-            "so it may be of another subnet"
+            "so it may be a scan of another subnet"
         )
     if (regrouped := _regrouped_on_new_switches(pairs, known, seen)) * 2 > len(known.values):
-        return f"it regroups {counted(regrouped, 'node')} on switches never seen before, so it may be of another subnet"
+        return (
+            f"it regroups {counted(regrouped, 'node')} on switches never seen before, "
+            "so it may be a scan of another subnet"
+        )
     return ""
 
 

@@ -131,7 +131,7 @@ def test_nodes_may_come_from_slurm_conf_and_a_setting_is_no_host(tmp_path):
     conf = save(tmp_path / "slurm.conf", b'# \xe9\nNodeName="a1" Reason="b c"\nInclude nodes.conf\n')
     assert set(listed_nodes(f"@{conf}")) == {"a1", "b1", "b2"}
     assert listed_nodes("NodeName=a[1-2] CPUs=4") == ["a1", "a2"]
-    with pytest.raises(InputError, match=r"Nodes=a2.* is no host name"):
+    with pytest.raises(InputError, match=r"Nodes=a2.* is not a host name"):
         listed_nodes("a1 Nodes=a2")
 
 
@@ -150,7 +150,7 @@ def test_generate_reads_a_saved_snapshot():
     done = topocast("generate", "-", "--format", "yaml", stdin=saved)
     assert (done.returncode, done.stdout) == (0, topocast("generate", "-", "--format", "yaml", stdin=text).stdout)
     edited = topocast("generate", "-", stdin=saved.replace('"n1"', '"n1\\nSwitchName=x"'))
-    assert (edited.returncode, "is no host name" in edited.stderr) == (2, True)
+    assert (edited.returncode, "is not a host name" in edited.stderr) == (2, True)
 
 
 def test_the_graph_cannot_steer_a_terminal_and_is_piped_as_it_is(tmp_path):

@@ -106,4 +106,4 @@ def test_plan_starts_with_who_changes_company_and_what_that_means_for_jobs(tmp_p
     save(tmp_path / "topology.conf", (tmp_path / "topology.conf").read_text() + "SwitchName=top Switches=left,right\n")
     summary = topocast("plan", "-c", tmp_path / "c.yaml").stdout.partition("sink tree")[0]
     assert "topology.conf: 1 node moved.\n~ a4: " in summary
-    assert "New jobs get a4 together with other nodes than before." in summary
+    assert "New jobs get a4 with different neighbours than before." in summary

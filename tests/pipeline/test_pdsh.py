@@ -61,7 +61,7 @@ async def test_long_lists_fit_and_odd_names_never_reach_pdsh(fake_command):
     replies = await run_on_hosts(hosts + odd, "true", timeout=30)
 
     assert [host for host, reply in replies.items() if reply.answered] == hosts
-    assert {replies[name].error for name in odd} == {"this is no host name"}
+    assert {replies[name].error for name in odd} == {"this is not a host name"}
 
 
 async def test_a_failing_pdsh_keeps_the_answers_that_it_gave(fake_command):

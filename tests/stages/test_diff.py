@@ -132,6 +132,6 @@ async def test_one_bad_node_is_unplaced_with_a_reason_and_the_rest_is_published(
     async with running_feed(provider) as feed:
         topology = (await rediscover(feed, provider, findings(PATHS | bad, DOMAINS))).snapshot.topology
     assert (list(topology.nodes), set(topology.unplaced)) == (NAMES, set(bad))
-    assert "no host name" in topology.unplaced["-rf"].reason
+    assert "not a host name" in topology.unplaced["-rf"].reason
     assert "under other for this node and under spine for others" in topology.unplaced["stray"].reason
     assert "same switch twice" in topology.unplaced["loop"].reason

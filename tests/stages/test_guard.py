@@ -167,7 +167,7 @@ SOUND = Layout.railed([[4, 4, 4, 4]], rails=1)
     [
         (scan(Layout.railed([[4, 4, 4, 4]], rails=1, prefix="other"), "one timeout"), "another cluster"),
         (scan(rewired(lambda index: "storage")), "on 1 leaf"),
-        (scan(rewired(lambda index: f"gpu-leaf-u{index // 4 + 1}-r0", spines=())), "parts 12 nodes"),
+        (scan(rewired(lambda index: f"gpu-leaf-u{index // 4 + 1}-r0", spines=())), "separates 12 nodes"),
         (scan(rewired(lambda index: f"storage{index % 4}")), "never seen before"),
         (scan(rewired(lambda index: f"replaced{index // 4}")), None),
         (scan(rewired(lambda index: f"gpu-leaf-u{index % 4 + 1}-r0")), None),

@@ -91,7 +91,7 @@ async def test_a_provider_speaks_only_for_its_own_nodes():
     async with running_feed(entries, nodes=NAMES) as feed:
         await anyio.sleep(1)
         assert [places(feed)[name][0] for name in NAMES[:3]] == ["a0", "a0", "leaf0"]
-        assert "no provider speaks for it" in feed.board.topology.unplaced["n7"].reason
+        assert "no provider covers it" in feed.board.topology.unplaced["n7"].reason
 
 
 async def test_a_facet_is_unknown_until_its_provider_answers_and_a_sink_waits_for_it():

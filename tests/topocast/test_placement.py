@@ -81,7 +81,7 @@ def test_a_terminal_gets_bars_and_faults_are_marked(ask, states, monkeypatch):
     monkeypatch.setattr("topocast.reports.capacity_text.is_terminal", lambda: True)
     lines = ask.run("capacity").stdout.splitlines()
     assert lines[3] == "A           4        3     2  ██████████░░░░xxxx  drained: a3  cabling fault: a1"
-    assert lines[-1] == "Not counted, for want of a place in the topology: login"
+    assert lines[-1] == "Not counted, as they have no place in the topology: login"
 
 
 def test_a_partition_narrows_the_count(ask, states):
@@ -156,7 +156,7 @@ def test_an_unplaced_node_is_named_and_never_dropped_from_a_hostfile(ask):
 def test_hosts_may_come_from_a_file_with_a_line_for_each_task(ask, tmp_path):
     (tmp_path / "hosts").write_bytes(b"# mine\r\nb1\r\na1\r\nb1\r\n")
     assert ask.run("spread", "--hosts", f"@{tmp_path}/hosts", "--format", "hostfile").stdout == "a1\nb1\n"
-    assert '--hosts: "slots=4" is no host name' in ask.error("spread", "--hosts", "a1 slots=4")
+    assert '--hosts: "slots=4" is not a host name' in ask.error("spread", "--hosts", "a1 slots=4")
 
 
 def test_running_jobs_are_listed_worst_first(ask, fake_command, monkeypatch):

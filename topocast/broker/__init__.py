@@ -19,7 +19,7 @@ async def run_broker(config: BrokerConfig, node: str) -> None:
     async with open_clients() as clients:
         agent = Agent(node, NodeProvider(config, clients), clients, config.settings.refresh_interval)
         async with _health_endpoint(config, lambda: agent.ready):
-            log.info("watching over a Node", node=node, provider=config.settings.provider_name, version=__version__)
+            log.info("annotating a Node", node=node, provider=config.settings.provider_name, version=__version__)
             await agent.run()
 
 

@@ -50,7 +50,7 @@ class Agent:
 
     async def look(self) -> bool:
         """Whether the Node now has all that it can have."""
-        facts = await self._step("the look at the hardware", partial(self._provider.look, self._name))
+        facts = await self._step("reading the hardware", partial(self._provider.look, self._name))
         if facts and self._is_news("lacking", facts.lacking):
             log.info("the Node has nothing to report yet", reason=facts.lacking)
         if not (node := await self._step("reading the Node", self._read)):

@@ -87,7 +87,7 @@ def _saved_topology(source: Input) -> Topology:
     if not nodes:
         raise InputError(f"{source.name} places none of the nodes")
     if bad := [name for name in nodes if not is_host_name(name)]:
-        raise InputError(f"{source.name}: {quoted(bad[0])} is no host name")
+        raise InputError(f"{source.name}: {quoted(bad[0])} is not a host name")
     fabric = as_forest(Fabric({name: node.path for name, node in nodes.items() if node.path}))
     if fabric.problems:
         raise InputError(f"{source.name}: {fabric.problems[0].message}")

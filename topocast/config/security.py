@@ -83,6 +83,6 @@ def _tls(config: Config) -> ssl.SSLContext:
             context.verify_mode = ssl.CERT_REQUIRED
     except ssl.SSLError as error:
         raise InputError(
-            f"ssl: the files must be PEM, and the key unencrypted and the certificate's: {error}"
+            f"ssl: the files must be PEM, and the key must be unencrypted and match the certificate: {error}"
         ) from error
     return context

@@ -28,7 +28,7 @@ def listed_nodes(nodes: str) -> list[str]:
         names = expand(_node_names(text, path, set())) or expand(text)
         if setting := next((name for name in names if "=" in name), None):
             raise InputError(
-                f"{quoted(setting)} is no host name; give a host list such as 'gpu[01-64]', or a slurm.conf with "
+                f"{quoted(setting)} is not a host name; give a host list such as 'gpu[01-64]', or a slurm.conf with "
                 "lines that start with NodeName="
             )
         if not names:

@@ -48,7 +48,8 @@ def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
         if _GUID(head):
             raise
         raise InputError(
-            f"{name} is no cabling plan: it is no Graphviz graph or capture, and no row has the headings {HEADINGS}"
+            f"{name} is not a cabling plan: it is not a Graphviz graph or capture, "
+            f"and no row has the headings {HEADINGS}"
         ) from error
 
 

@@ -31,7 +31,7 @@ def capacity_lines(capacity: Capacity, report: CapacityReport, fit: int | None) 
             f"{level_noun(segments.level)}, which leaves {counted(segments.stranded, 'free node')} stranded."
         )
     if report.unplaced:
-        yield [(f"Not counted, for want of a place in the topology: {host_list(report.unplaced)}", "yellow")]
+        yield [(f"Not counted, as they have no place in the topology: {host_list(report.unplaced)}", "yellow")]
 
 
 def _level_lines(

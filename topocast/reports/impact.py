@@ -88,14 +88,14 @@ def impact_lines(changes: Changes, new: Topology, effects: Sequence[str] = ()) -
     yield from islice(move_lines(changes, new), _MOVES_SHOWN)
     if len(changes.moved) > _MOVES_SHOWN:
         yield f"and {counted(len(changes.moved) - _MOVES_SHOWN, 'more move')}"
-    told = [*_general_effects(changes), *effects] or ["Every node keeps its company, so jobs are placed as before."]
+    told = [*_general_effects(changes), *effects] or ["Every node keeps its neighbours, so jobs are placed as before."]
     yield "For jobs:"
     yield from (one_line(f"  {effect}") for effect in told)
 
 
 def _general_effects(changes: Changes) -> Iterator[str]:
     if moved := [move.node for move in changes.moved]:
-        yield f"New jobs get {_names(moved)} together with other nodes than before. Running jobs stay where they are."
+        yield f"New jobs get {_names(moved)} with different neighbours than before. Running jobs stay where they are."
     if changes.added:
         yield f"Jobs can now get {_names(changes.added)} close to their other nodes."
     if changes.removed:

@@ -255,7 +255,7 @@ def _evidence(report: NodeReport) -> Iterator[Line]:
         yield (
             "  No cables are on record for it here."
             if home or report.overrides
-            else "  The provider gives this path as it stands."
+            else "  The provider reports this path directly."
         )
         return
     inside = sum(cable.id in home for cable in report.cables)

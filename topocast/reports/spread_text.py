@@ -11,7 +11,7 @@ from topocast.reports.terminal import Line, heading, table
 
 
 def spread_lines(topology: Topology, report: SpreadReport) -> Iterator[Line]:
-    verdict = "more scattered than it need be" if report.excess else "as compact as this cluster allows"
+    verdict = "more scattered than it needs to be" if report.excess else "as compact as this cluster allows"
     if report.unplaced and not report.excess:
         verdict = f"of which {len(report.unplaced):,} cannot be judged"
     subject = f"Job {one_line(report.job)}: " if report.job else ""

@@ -108,7 +108,9 @@ def _of_nodes(board: Board) -> Iterator[Attention]:
     if board.hold or board.discovery.state in ("failing", "pending"):
         return
     if unseen := sorted(name for name in topology.unseen if name not in down):
-        way_out = f" If they have really lost it, accept change {board.unseen_change}." if board.unseen_change else ""
+        way_out = (
+            f" If they have really left the fabric, accept change {board.unseen_change}." if board.unseen_change else ""
+        )
         message = f"{counted(len(unseen), 'node')} up but unseen, and kept in the last known place: {some(unseen)}."
         since = min(topology.unseen[name] for name in unseen)
         yield Attention("nodes-unseen", message + way_out, since, f"topocast show --node {quote(unseen[0])} {SERVER}")

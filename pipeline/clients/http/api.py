@@ -76,7 +76,7 @@ class Api(Struct, frozen=True):
         try:
             return bad.decode(body, shape) if bad else msgspec.json.decode(body, type=shape, strict=False)
         except msgspec.ValidationError as error:
-            fault = f"JSON of another form ({one_line(str(error))[:200]})"
+            fault = f"JSON in an unexpected form ({one_line(str(error))[:200]})"
         except (ValueError, RecursionError):
             fault = "something other than JSON" if reply.body.strip() else "an empty body"
         where = shown(joined(self.url, path))

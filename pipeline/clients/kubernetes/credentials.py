@@ -98,7 +98,7 @@ def _merged(module: Any, paths: str, scratch: str) -> Any:
     files = [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
     if not files:
         raise UpstreamError(
-            f"cannot reach Kubernetes: this is no pod with a service account, and {one_line(paths)} does not exist; "
+            f"cannot reach Kubernetes: this is not a pod with a service account, and {one_line(paths)} does not exist; "
             "set KUBECONFIG to a kubeconfig file"
         )
     # The library reads only UTF-8, and PowerShell saves UTF-16.
@@ -122,7 +122,9 @@ def _merged(module: Any, paths: str, scratch: str) -> Any:
 
 def _prepare_user(user: dict[str, Any], cluster: dict[str, Any]) -> None:
     if user.get("as"):
-        raise ValueError("its user impersonates another, which topocast cannot; give it that one's own credentials")
+        raise ValueError(
+            "it impersonates another user, which topocast does not support; use that user's own credentials"
+        )
     if (plugin := user.get("exec")) and plugin.get("provideClusterInfo"):
         # The library sets this variable last and without the cluster, so the plugin is started through `env`.
         told = {key: value for key, value in cluster.items() if key not in ("extensions", "certificate-authority")}

@@ -25,12 +25,16 @@ def is_label_value(value: str) -> bool:
 
 def check_object_name(name: str, where: str) -> None:
     if not is_object_name(name):
-        raise InputError(f"{where}: {quoted(name)} is no object name; use lower-case letters, digits, '-' and '.'")
+        raise InputError(
+            f"{where}: {quoted(name)} is not a valid object name; use lower-case letters, digits, '-' and '.'"
+        )
 
 
 def check_namespace(name: str, where: str) -> None:
     if len(name) > 63 or not re.fullmatch(_DNS_LABEL, name):
-        raise InputError(f"{where}: {quoted(name)} is no namespace; use at most 63 lower-case letters, digits and '-'")
+        raise InputError(
+            f"{where}: {quoted(name)} is not a valid namespace; use at most 63 lower-case letters, digits and '-'"
+        )
 
 
 def check_label_key(key: str, where: str) -> None:

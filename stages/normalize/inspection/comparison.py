@@ -47,15 +47,15 @@ def _off_the_leaves(fabric: CabledFabric, unit: Unit, compute_families: set[str]
         if unit.id in fabric.stand_ins:
             kind = "node-on-spine"
             message = (
-                f"{some(nodes)}: cabled to the spine {named(fabric, switches)} and to no leaf, so in a group apart. "
-                "Check whether this is a service host that the list of nodes should leave out"
+                f"{some(nodes)}: cabled to the spine {named(fabric, switches)} and to no leaf, so placed in a "
+                "separate group. Check whether this is a service host that the list of nodes should leave out"
             )
         else:
             kind = "second-fabric-only"
             message = (
                 f"{some(nodes)}: cabled only to {named(fabric, switches)}, a second fabric such as one for storage, so "
-                "under a root apart. Check the links to the compute fabric, or leave storage servers out of the list "
-                "of nodes"
+                "placed under a separate root. Check the links to the compute fabric, or leave storage servers out of "
+                "the list of nodes"
             )
         severity: Severity = "fault" if is_compute else "note"
         yield Problem(kind, message, tuple(nodes), switches, severity, tuple(map(fabric.shown, cables)))

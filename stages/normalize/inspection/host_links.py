@@ -244,7 +244,7 @@ class KindCheck:
                 missing[Cable((host, End(fabric.names[leaf], None, port)))] = leaf
         if missing:
             message = (
-                f"{node}: a link to {named(fabric, set(missing.values()))} is missing, which like nodes have. "
+                f"{node}: a link to {named(fabric, set(missing.values()))} is missing, which its peers have. "
                 f"Check the adapter, its cable and the switch port, probably {listed(missing)}"
             )
             switches = tuple(dict.fromkeys(missing.values()))

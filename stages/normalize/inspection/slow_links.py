@@ -36,7 +36,7 @@ def _problem(fabric: CabledFabric, slow: Sequence[HostCable | Trunk], usual: str
     nodes = {fabric.node_of.get(cable.host, "") for cable in slow if isinstance(cable, HostCable)} - {""}
     switches = [s for cable in slow for s in (cable.switch, cable.peer if isinstance(cable, Trunk) else cable.switch)]
     if severity == "fault":
-        message = f"{cables[0]} runs at {slow[0].rate}, where like links run at {usual}. Reseat or replace the cable"
+        message = f"{cables[0]} runs at {slow[0].rate}, where similar links run at {usual}. Reseat or replace the cable"
     else:
         message = (
             f"{counted(len(slow), 'link')} at {slow[0].rate} beside others at {usual}: {listed(cables)}. "

@@ -208,9 +208,9 @@ class UplinkCheck:
         is_thin = any(gap.upper in level.uplinks[gap.switch] for gap in gaps)
         if is_thin:
             what = f"{counted(len(cables), 'uplink')} too few to {named(fabric, upper)}"
-            what += f", where like switches have {gaps[0].plane.total} uplinks each"
+            what += f", where its peers have {gaps[0].plane.total} uplinks each"
         else:
-            what = f"no uplink to {named(fabric, upper)}, which like switches have"
+            what = f"no uplink to {named(fabric, upper)}, which its peers have"
         message = f"{named(fabric, lower)}: {what}. Check the cable and both ports, probably {listed(cables)}"
         switches = (*lower, *(switch for switch in upper if switch in fabric.trunks))
         kind = "thin-uplink" if is_thin else "missing-uplink"
@@ -221,7 +221,7 @@ class UplinkCheck:
         cables = tuple(map(fabric.shown, strays))
         message = (
             f"{listed(cables)}: this uplink probably belongs in {named(fabric, {gap.upper for gap in places})}, "
-            "to which like switches have more cables. Check where it is plugged in"
+            "to which its peers have more cables. Check where it is plugged in"
         )
         switches = (switch, *dict.fromkeys(trunk.peer for trunk in strays))
         return Problem("miscabled-uplink", one_line(message), (), switches, self._severity(switch), cables)

@@ -94,7 +94,7 @@ class NfdEngine(Engine[NfdParams, Write]):
             step = partial(_wanted_objects, selected, self._inputs.source_label, self._wanted)
             self._wanted = await compute(step, size=sum(len(names) for _, _, names in changed))
         wanted, cleanup = self._wanted, self.params.cleanup
-        skipped = f"NFD cannot refer to a node whose name is no valid label value: {some(wanted.unnameable)}"
+        skipped = f"NFD cannot refer to a node whose name is not a valid label value: {some(wanted.unnameable)}"
         if wanted.unnameable and not wanted.features:
             raise InputError(skipped)
         if cleanup and not wanted.features and not pending:

@@ -89,7 +89,7 @@ class Labelling(Struct, frozen=True):
     def omissions(self, levels: Sequence[str]) -> list[str]:
         fixes = dict.fromkeys(self.sets.tiers, "padTiers") | dict.fromkeys(self.sets.domains, "a nodeSelector")
         return [
-            f"{key} is no level, since it is missing on {lacking}; set {fix} on the k8s sink, or set levels"
+            f"{key} is not used as a level, since it is missing on {lacking}; set {fix} on the k8s sink, or set levels"
             for key, fix in fixes.items()
             if key not in levels and (lacking := self._lacking(key))
         ]

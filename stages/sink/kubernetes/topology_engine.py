@@ -67,7 +67,7 @@ class TopologyEngine(Engine[TopologyParams, Put]):
         if chosen := self.params.labels_from:
             if chosen not in labelling:
                 known = f"choose one of: {some(labelling)}" if labelling else "add one"
-                raise InputError(f"labelsFrom: {quoted(chosen)} is no sink with engine k8s; {known}")
+                raise InputError(f"labelsFrom: {quoted(chosen)} is not a sink with engine k8s; {known}")
             self._labels = labelling[chosen]
         elif len(labelling) == 1:
             [self._labels] = labelling.values()

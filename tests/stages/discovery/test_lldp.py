@@ -93,7 +93,7 @@ async def test_a_file_that_is_empty_or_cut_off_is_refused(tmp_path, text):
     ("params", "complaint"),
     [
         ({"interfaces": ["a"], "interfaceRegex": "a"}, "both set"),
-        ({"interfaceRegex": "("}, "no valid RE2"),
+        ({"interfaceRegex": "("}, "not a valid RE2"),
         ({"root": "a b"}, "root: expected"),
         ({"railID": "r$1"}, "needs interfaceRegex"),
         ({"interfaceRegex": "(a)", "railID": "$1x"}, "has no group"),

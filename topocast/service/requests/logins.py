@@ -94,7 +94,7 @@ class LoginRules:
 
     def _strangers(self, names: Collection[str], listed: Collection[str]) -> list[str]:
         known = {name.lower() for name in listed}
-        # What is no host name reaches no command, and is left unplaced.
+        # What is not a host name reaches no command, and is left unplaced.
         unknown = (name for name in names if name.lower() not in known and is_host_name(name))
         return [name for name in unknown if not any(fnmatchcase(name.lower(), glob) for glob in self._globs)]
 

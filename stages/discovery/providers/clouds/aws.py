@@ -58,7 +58,9 @@ def record_of(item: Mapping[str, Any]) -> Record:
     instance, switches, block = (item.get(key) for key in ("InstanceId", "NetworkNodes", "CapacityBlockId"))
     instance, switches = instance if isinstance(instance, str) else "", switches or []
     if not isinstance(switches, list | tuple) or not all(isinstance(one, str) and is_value(one) for one in switches):
-        return Record(instance, reason=f"EC2's record of it has the NetworkNodes {quoted(switches)}, which is no path")
+        return Record(
+            instance, reason=f"EC2's record of it has the NetworkNodes {quoted(switches)}, which do not form a path"
+        )
     return Record(instance, tuple(switches)[::-1], block if isinstance(block, str) and is_value(block) else None)
 
 

@@ -139,7 +139,7 @@ class CloudProvider(Provider[P]):
 
     def _check_region(self, region: str) -> None:
         if self.region_pattern and not re.fullmatch(self.region_pattern, region):
-            fault = f"{quoted(region)} is no region" if region else "must specify region"
+            fault = f"{quoted(region)} is not a region" if region else "must specify region"
             raise InputError(f"nodes: {fault}; give each group the region that {self.context.name} knows it by")
 
     def node_keys(self) -> NodeKeys:

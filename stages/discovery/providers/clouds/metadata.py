@@ -103,7 +103,7 @@ class MetadataService(Struct, frozen=True):
 def checked(value: object, pattern: str, what: str) -> str:
     """A value from a metadata service, which proxies and captive portals may have replaced with a page."""
     if not isinstance(value, str) or len(value) > 255 or not re.fullmatch(pattern, value):
-        raise ValueError(f"{quoted(value, 40)} is no {what}")
+        raise ValueError(f"{quoted(value, 40)} is not a valid {what}")
     return value
 
 

@@ -177,7 +177,7 @@ async def _trade_key(account: NebiusCredentials, channel: Any) -> Token:
     except (ValueError, TypeError):
         key = None
     if not isinstance(key, RSAPrivateKey):
-        raise InputError("credentials.privateKey: is no RSA key in PEM form without a passphrase")
+        raise InputError("credentials.privateKey: is not an RSA key in PEM form without a passphrase")
     signer = ServiceAccount(key, account.public_key_id.strip(), account.service_account_id.strip())
     request = signer.get_exchange_token_request()
     protect(request.subject_token)

@@ -118,7 +118,9 @@ class NetqProvider(Provider[NetqParams]):
         session = await self._log_in()
         opids = sorted({str(premises.opid) for premises in session.premises or () if premises.config_key_viewed})
         if not 0 < len(opids) <= _MAX_PREMISES:
-            message = f"NetQ shows this user {len(opids)} premises that are set up; it takes 1 to {_MAX_PREMISES}"
+            message = (
+                f"NetQ shows this user {len(opids)} premises that are set up; topocast supports 1 to {_MAX_PREMISES}"
+            )
             raise UpstreamError(message, transient=False)
         unused = [session]
 

@@ -204,7 +204,7 @@ class PlanCheck:
         name = next(self._end(spot, mismatches[0].row).device for spot in mismatches[0].spots if spot[0] == device)
         found = [self._shown(cable) for mismatch in mismatches for cable in mismatch.instead]
         if self._names.is_ambiguous(device):
-            message = f"{name}: several switches are called so. Name them apart, or give their GUIDs in the plan"
+            message = f"{name}: several switches have this name. Rename them, or give their GUIDs in the plan"
         elif found:
             message = (
                 f"{name} is not on the fabric, and its planned cables lead elsewhere: {listed(found)}. Check its name"

@@ -53,7 +53,7 @@ class SlinkyParams(LayoutParams, frozen=True, kw_only=True):
             check_label_key(self.accelerator_domain_source_label, "acceleratorDomainSourceLabel")
         if not _is_key(self.topology_config_path):
             key = quoted(self.topology_config_path)
-            raise InputError(f"topologyConfigPath: {key} is no ConfigMap key; give a name such as topology.conf")
+            raise InputError(f"topologyConfigPath: {key} is not a ConfigMap key; give a name such as topology.conf")
         if self.pod_selector.empty:
             raise InputError("podSelector: must not be empty; select the slurmd pods")
         if not self.plugin and not self.topologies:

@@ -42,7 +42,7 @@ class TopologyParams(Params, frozen=True, kw_only=True):
         _check_plugin(self.plugin, TREE, BLOCK, FLAT)
         _check_blocks(self.plugin, self.block_sizes, self.block_name)
         if self.partition and not is_safe(self.partition):
-            raise InputError(f"partition: {quoted(self.partition)} is no partition's name; {_NAME_RULE}")
+            raise InputError(f"partition: {quoted(self.partition)} is not a partition's name; {_NAME_RULE}")
         if self.plugin != FLAT and not (hostlist.count(self.nodes) or self.names_members()):
             raise InputError(f"{self.plugin} needs nodes; give nodes, or the partition that has them")
 
@@ -102,7 +102,7 @@ class LayoutParams(FileParams, frozen=True, kw_only=True):
         if DOMAINS in needed and DOMAINS not in offered:
             raise InputError(
                 f"{BLOCK} needs accelerator domains, and no provider here can find any; "
-                f"add a source of domains, or use {TREE}"
+                f"add a provider of domains, or use {TREE}"
             )
         # In topology.yaml a tree with no switches is written as flat.
         if FABRIC in needed and FABRIC not in offered and not self.topologies:

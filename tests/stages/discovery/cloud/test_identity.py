@@ -124,7 +124,7 @@ async def test_a_failing_node_costs_only_itself_and_no_page_becomes_an_id(metada
     assert all(isinstance(reason, str) and "\n" not in reason for reason in found.values())
     assert "No route to host" in found["down1"]
     assert "500" in found["broken"]
-    assert "is no instance ID" in found["page"]
+    assert "is not a valid instance ID" in found["page"]
 
 
 @pytest.mark.parametrize("name", CLOUDS)

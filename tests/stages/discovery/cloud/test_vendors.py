@@ -138,7 +138,7 @@ async def test_gcp_names_a_bad_credentials_file(start, tmp_path, content):
     async with start(gcp.Fake()) as cloud:
         (tmp_path / "account.json").write_text(content)
         failure = await cloud.discover()
-    assert (failure.status, "account.json is no Google credentials file" in failure.message) == (400, True)
+    assert (failure.status, "account.json is not a Google credentials file" in failure.message) == (400, True)
 
 
 async def test_oci_finds_hosts_in_child_compartments_and_numbers_their_switches(start):

@@ -74,9 +74,9 @@ def test_other_output_is_no_answer():
         ("bm", {"adapters": ["mlx5_0; true"]}, "adapters[0]"),
         ("bm", {"adapters": ["mlx5_0\n"]}, "adapters[0]"),
         ("bm", {"adapters": ["-h"]}, "adapters[0]"),
-        ("bm", {"scanFrom": "-x"}, "is no host name"),
+        ("bm", {"scanFrom": "-x"}, "is not a host name"),
         ("k8s", {"accelerator": {"source": "kubernetes-label"}}, "kubernetesLabel.key is required"),
-        ("k8s", {"broker": {"namespace": "a/b"}}, "is no namespace"),
+        ("k8s", {"broker": {"namespace": "a/b"}}, "is not a valid namespace"),
     ],
 )
 def test_bad_parameters(name, params, complaint):

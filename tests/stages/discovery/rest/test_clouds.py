@@ -126,7 +126,7 @@ async def test_nscale_keeps_to_the_region_of_its_credentials(monkeypatch):
         found = await provider.identify_hosts(list(regions))
     assert found["a"] == Identity("s-a", "r1")
     assert 'in region "r2"' in found["b"]
-    assert "is no region" in found["c"]
+    assert "is not a valid region" in found["c"]
 
 
 @pytest.mark.parametrize(("name", "identity"), [("nscale", Identity("s1", "")), ("akamai", Identity("u1", "us-ord"))])

@@ -160,7 +160,7 @@ async def test_nautobot_matches_uuid_serial_and_name_and_trims(fake):
         (Nautobot, {"data": {"devices": []}, "errors": [{"message": "Select a valid choice"}]}, "a valid choice"),
         (Minerva, {"eastWest": {"records": []}, "complete": False}, "before it is complete"),
         (Netq, {"access_token": "t", "premises": []}, "0 premises"),
-        (Ufm, {"error": "starting"}, "JSON of another form"),
+        (Ufm, {"error": "starting"}, "JSON in an unexpected form"),
     ],
 )
 async def test_a_fault_under_status_200_is_a_failure(kind, reply, words):

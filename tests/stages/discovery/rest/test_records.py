@@ -61,7 +61,7 @@ async def test_aws_prints_null_for_no_capacity_block(monkeypatch, tmp_path):
         del fake.instances[3:]
         fake.instances[0].domain = fake.instances[1].domain = "null"
         assert (await fake.discover()).domains.domains.keys() == {"gpu002"}
-    assert "no path" in record_of({"InstanceId": "i-1", "NetworkNodes": ["nn-1", None]}).reason
+    assert "do not form a path" in record_of({"InstanceId": "i-1", "NetworkNodes": ["nn-1", None]}).reason
 
 
 async def discover(name, params, credentials, nodes, facets=None):

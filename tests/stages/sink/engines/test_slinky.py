@@ -79,8 +79,8 @@ def test_slurm_names_follow_the_operator(pod, name):
     [
         ({}, "give plugin"),
         (TREE | {"podSelector": {}}, "must not be empty"),
-        (TREE | {"namespace": "a/b"}, "no namespace"),
-        (TREE | {"topologyConfigPath": "/etc/topology.conf"}, "no ConfigMap key"),
+        (TREE | {"namespace": "a/b"}, "not a valid namespace"),
+        (TREE | {"topologyConfigPath": "/etc/topology.conf"}, "not a ConfigMap key"),
         (TREE | {"configUpdateMode": "some"}, "skeleton-only"),
         (TREE | {"useDynamicNodes": True, "slurmVersion": "24.11"}, "need Slurm 25.05"),
         ({"topologies": {"t": TREE | {"nodes": ["a"], "podSelector": PARAMS["podSelector"]}}}, "cannot both"),

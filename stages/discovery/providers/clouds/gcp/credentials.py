@@ -88,7 +88,7 @@ class DefaultCredentials:
                 transport: Any = send
                 return use(*google.auth.default(_SCOPES, transport), send)
             except (DefaultCredentialsError, AttributeError) as error:
-                raise InputError(f"{self._file} is no Google credentials file: {said(error.args[0])}") from None
+                raise InputError(f"{self._file} is not a Google credentials file: {said(error.args[0])}") from None
             except (GoogleAuthError, OSError, ValueError, TypeError) as error:
                 outage = bool(getattr(error, "retryable", False))
                 message = f"Google gave no token for {self._file}: {said(error.args[0] if error.args else error)}"

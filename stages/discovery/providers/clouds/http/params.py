@@ -89,7 +89,7 @@ class Pagination(_Strict, frozen=True):
 
     def __post_init__(self) -> None:
         if self.completion == "short" and not self.size_param:
-            raise InputError("completion: short needs sizeParam, or no page could be told to be short")
+            raise InputError("completion: short needs sizeParam, so that the size of a full page is known")
 
 
 class Fields(_Strict, frozen=True):

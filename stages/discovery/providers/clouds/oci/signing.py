@@ -95,7 +95,7 @@ class Signatory:
                 return oci.Signer(*names, None, key.passphrase or None, key.private_key)
             except (oci.exceptions.ClientError, ValueError, TypeError, AttributeError):
                 raise InputError(
-                    "credentials.privateKey: is no RSA key in PEM form, or the passphrase is wrong"
+                    "credentials.privateKey: is not an RSA key in PEM form, or the passphrase is wrong"
                 ) from None
         with suppress(oci.exceptions.ConfigFileNotFound):
             return oci.Signer.from_config(oci.config.from_file())

@@ -39,7 +39,7 @@ class BareMetalProvider(LiveProvider[BareMetalParams]):
         self._scan_from = [*dict.fromkeys(expand(params.scan_from))]
         for host in self._scan_from:
             if not is_host_name(host):
-                raise InputError(f"scanFrom: {quoted(host)} is no host name")
+                raise InputError(f"scanFrom: {quoted(host)} is not a host name")
 
     async def discover(self, inventory: Inventory | None) -> Findings:
         if inventory and len({identity.region for identity in inventory.members.values()}) > 1:

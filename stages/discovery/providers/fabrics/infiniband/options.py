@@ -45,7 +45,7 @@ class FabricOptions(Params, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for node in self.pins:
             if not is_host_name(node):
-                raise InputError(f"pins: {quoted(node)} is no host name; give each node a line of its own")
+                raise InputError(f"pins: {quoted(node)} is not a host name; give each node a line of its own")
 
 
 class ScanReader:
@@ -170,7 +170,7 @@ def _pins(scan: Scan, wanted: Mapping[str, str], problems: list[Problem]) -> dic
             pins[node] = min(found)
         else:
             pins[node] = ""
-            fault = "several switches are called so; give its GUID" if found else "no such switch is on the fabric"
+            fault = "several switches have this name; give its GUID" if found else "no such switch is on the fabric"
             message = f"{one_line(node)}: pinned to {quoted(name)}, but {fault}. Check the parameter pins"
             problems.append(Problem("unused-option", message, (node,), severity="note"))
     return pins

@@ -103,9 +103,7 @@ def _reported(node: KubeNode) -> Sequence[Neighbour] | str:
     except KeyError:
         reported = f"the Node has no annotation {CHASSIS_ANNOTATION} yet; its broker's log says why"
     except (msgspec.DecodeError, RecursionError):
-        reported = (
-            f"the Node's annotation {SWITCHES_ANNOTATION} is not as a broker writes it; check that one runs there"
-        )
+        reported = f"the Node's annotation {SWITCHES_ANNOTATION} was not written by a broker; check that one runs there"
     # Topograph's broker writes only the first annotation, and may have done so since ours last ran.
     if chassis and (isinstance(reported, str) or all(each.chassis != chassis for each in reported)):
         return [Neighbour("", chassis)]

@@ -119,4 +119,4 @@ def _compiled(pattern: str) -> Any:
     try:
         return re2.compile(pattern, options)
     except (re2.error, UnicodeError) as error:
-        raise InputError(f"interfaceRegex: {quoted(pattern)} is no valid RE2 expression") from error
+        raise InputError(f"interfaceRegex: {quoted(pattern)} is not a valid RE2 expression") from error

@@ -82,7 +82,7 @@ async def test_a_file_gets_the_banner_and_is_written_once(tmp_path):
         ({"topologies": {"a b": FLAT}}, "cannot refer to"),
         ({"topologies": {"a": FLAT | {"clusterDefault": True}, "b": FLAT | {"clusterDefault": True}}}, "keep one"),
         ({"topologies": {"a": {"plugin": BLOCK, "nodes": []}}}, "needs nodes"),
-        ({"topologies": {"a": {"plugin": BLOCK, "partition": "--all"}}}, "no partition's name"),
+        ({"topologies": {"a": {"plugin": BLOCK, "partition": "--all"}}}, "not a partition's name"),
         ({"topologies": {"a": FLAT}, "topologyConfigPath": "topology.conf"}, "name it topology.yaml"),
         ({"topologyConfigPath": "topology.yaml"}, "name it topology.conf"),
     ],

@@ -31,7 +31,7 @@ def read(text: str, name: str) -> Scan:
         if not (device := devices.get(_guid(guid, where))):
             raise InputError(f"{where}: a cable leads to {guid}, which the section NODES lacks; {_AGAIN}")
         if not _PORT(number):
-            raise InputError(f"{where}: {quoted(number)} is no port number")
+            raise InputError(f"{where}: {quoted(number)} is not a port number")
         return Port(device[0], int(guid, 16), int(number), device[1])
 
     links: list[Link] = []
@@ -56,7 +56,7 @@ def _rates(text: str, name: str) -> dict[tuple[int, int], str]:
 
 def _guid(text: str, where: str) -> int:
     if not _GUID(text):
-        raise InputError(f"{where}: {quoted(text)} is no GUID")
+        raise InputError(f"{where}: {quoted(text)} is not a GUID")
     return int(text, 16)
 
 

@@ -36,7 +36,7 @@ def _switches(text: str) -> dict[str, Switch]:
     for unit in read_sections(text, is_yaml=False)[0].switches:
         guids = unit.nodes.split(",") if unit.nodes else []
         if (bad := next((guid for guid in guids if not _GUID(guid)), None)) is not None:
-            raise InputError(f"switch {quoted(unit.name)} lists {quoted(bad)}, which is no GUID")
+            raise InputError(f"switch {quoted(unit.name)} lists {quoted(bad)}, which is not a GUID")
         if not guids and not unit.children:
             raise InputError(f"switch {quoted(unit.name)} has neither Nodes nor Switches")
         peers = tuple(expand(unit.children or "", room))
