@@ -1,5 +1,6 @@
 """`plan` and `show -c` write nothing, and say what `serve` then does."""
 
+import json
 import re
 
 import yaml
@@ -107,3 +108,14 @@ def test_plan_starts_with_who_changes_company_and_what_that_means_for_jobs(tmp_p
     summary = topocast("plan", "-c", tmp_path / "c.yaml").stdout.partition("sink tree")[0]
     assert "topology.conf: 1 node moved.\n~ a4: " in summary
     assert "New jobs get a4 with different neighbours than before." in summary
+
+
+def test_a_sink_that_would_wait_is_not_called_all_clear(tmp_path):
+    save(tmp_path / "model.yaml", model("n[1-4]"))
+    providers = [
+        {"name": "test", "facets": ["fabric"], "params": {"modelFileName": "model.yaml"}},
+        {"name": "test", "id": "racks", "facets": ["domains"], "params": {"modelFileName": "missing.yaml"}},
+    ]
+    sinks = [file_sink("block", "slurm", "block.conf", plugin="topology/block")]
+    done = topocast("plan", "-c", save(tmp_path / "config.yaml", json.dumps({"providers": providers, "sinks": sinks})))
+    assert done.stdout.splitlines()[-1] == "1 sink would wait, for the reason above.", done.stdout + done.stderr

@@ -108,6 +108,8 @@ def _lines(look: Look, plans: _Plans, summaries: list[Line]) -> Iterator[Line]:
     changing, failed = _changing(plans), sum(isinstance(plan, Failure) for plan in plans.values())
     outcome = f"{counted(len(changing), 'sink')} would write: {some(changing, 64)}." if changing else ""
     outcome += f" {counted(failed, 'sink')} could not plan." if failed else ""
+    waiting = sum(isinstance(plan, Plan) and bool(plan.pending) for plan in plans.values())
+    outcome += f" {counted(waiting, 'sink')} would wait, for the reason above." if waiting else ""
     yield ""
     yield [(outcome.strip() or "Nothing would change.", "bold")]
 
