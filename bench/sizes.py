@@ -9,7 +9,7 @@ class Size(Struct, frozen=True):
     kubernetes_nodes: int = 5_000
     traced_nodes: int = 10_000
     # How often a quick measurement is repeated, and a slow one.
-    runs: int = 15
+    runs: int = 7
     slow_runs: int = 3
     changes: int = 40
     heartbeats_per_second: int = 500

@@ -10,8 +10,8 @@ from bench.programs import TOPOCAST, Server, run, serving
 from bench.rows.commands import saved
 from bench.sizes import Size
 
-# Source, debounce, discovery, normalize, diff and sink.
-SPANS_PER_BATCH = 6
+# Source, debounce, discovery, provider, normalize, diff and sink.
+SPANS_PER_BATCH = 7
 
 
 async def measure(size: Size, folder: Path) -> list[Figure]:

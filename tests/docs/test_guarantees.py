@@ -165,6 +165,9 @@ def copy(tmp_path_factory):
     for part in (*PACKAGES, "tests"):
         shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", folder)
+    # This folder is on the path of the programs that tests start, which must run the copy too.
+    for package in PACKAGES:
+        (folder / "tests/support/site" / package).symlink_to(folder / package)
     return folder
 
 
