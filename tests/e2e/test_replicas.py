@@ -58,19 +58,18 @@ def test_the_standby_takes_over_and_writers_never_overlap(cluster, replicas, tmp
     assert (leads(leader), leads(standby)) == (True, False)
     eventually(lambda: standby.call("/readyz")[0] == 200)
     # This domain sorts first, so without the saved state it would take the first block's name.
-    cluster.create_node("n4", {CLIQUE: "a.0"})
-    leader.settled(2)
-    blocks = (tmp_path / "topology.conf").read_text()
-    assert "BlockName=block003 Nodes=n4\n" in blocks
+    cluster.create_nodes({name: {CLIQUE: "a.0"} for name in ("n4", "n5")})
+    eventually(lambda: "BlockName=block003 Nodes=n[4-5]\n" in (tmp_path / "topology.conf").read_text())
+    revision, blocks = leader.settled(2)["revision"], (tmp_path / "topology.conf").read_text()
     mark = cluster.mark()
     leader.process.send_signal(ending)
     eventually(lambda: leads(standby))
-    assert (standby.settled()["revision"], (tmp_path / "topology.conf").read_text()) == (2, blocks)
+    assert (standby.settled()["revision"], (tmp_path / "topology.conf").read_text()) == (revision, blocks)
     cluster.patch_node("n0", {CLIQUE: "m.1"})
     leader.process.send_signal(signal.SIGCONT)
     eventually(lambda: cluster.labels("n0")[DOMAIN_LABEL] == "m.1")
     if ending == signal.SIGSTOP:
-        eventually(lambda: not leads(leader) and leader.status()["revision"] == 3)
+        eventually(lambda: not leads(leader) and leader.status()["revision"] == revision + 1)
     assert not cluster.audit(mark, verb="list", resource="nodes", user=standby.user)
     writes = cluster.audit(user=(leader.user, standby.user), verb=("create", "update", "patch"), code=(200, 201))
     writers = [event.user for event in writes]
