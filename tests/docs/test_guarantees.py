@@ -163,7 +163,7 @@ def test_the_docs_name_these_tests_and_only_tests_that_exist():
 def copy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("copy")
     for part in (*PACKAGES, "tests"):
-        shutil.copytree(ROOT / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / part, folder / part)
     shutil.copy(ROOT / "pyproject.toml", folder)
     # This folder is on the path of the programs that tests start, which must run the copy too.
     for package in PACKAGES:
