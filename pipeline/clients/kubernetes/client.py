@@ -28,7 +28,8 @@ MAX_EVENT_BYTES = 32 << 20
 MAX_THROTTLED_TRIES = 10
 # Waking up costs more than an event does, so a watch that has no backlog lets a few events gather.
 _GATHER_SECONDS = 0.02
-_BACKLOG_BYTES = 1 << 18
+# Nearly all that asyncio reads at once.
+_BACKLOG_BYTES = 230_000
 
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELETE"}
 _REQUESTS = Metric(
@@ -122,7 +123,7 @@ class KubeClient:
                     if len(rest) > MAX_EVENT_BYTES:
                         raise ValueError(f"an event is larger than {MAX_EVENT_BYTES >> 20} MiB")
                     if len(chunk) < _BACKLOG_BYTES:
-                        await anyio.sleep(_GATHER_SECONDS)
+                        await _let_events_gather(reply)
 
     @contextmanager
     def failures_of(self, action: str, timeout: float | None = None) -> Iterator[None]:
@@ -193,6 +194,20 @@ class KubeClient:
             return False
         self.pace.pause(retry_after(wait) if wait else 1.0)
         return True
+
+
+async def _let_events_gather(reply: "aiohttp.ClientResponse") -> None:
+    """Leave them in the kernel meanwhile, since the event loop would otherwise wake to decrypt each one."""
+    transport = reply.connection.transport if reply.connection else None
+    # Pausing a TLS transport does not pause the socket below it, to which asyncio has no public way.
+    socket = getattr(getattr(transport, "_ssl_protocol", None), "_transport", None)
+    if not socket or not socket.is_reading():
+        return await anyio.sleep(_GATHER_SECONDS)
+    socket.pause_reading()
+    try:
+        await anyio.sleep(_GATHER_SECONDS)
+    finally:
+        socket.resume_reading()
 
 
 async def _read(reply: "aiohttp.ClientResponse") -> bytearray:
