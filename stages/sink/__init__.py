@@ -185,19 +185,20 @@ class SinkActor:
     def _report_changes(
         self, plan: Plan[Any], described: Sequence[str], revision: int, trace_id: str, *, is_repair: bool
     ) -> None:
-        health, name, count = self._health, self.sink.name, len(plan.writes)
+        health, name, writes = self._health, self.sink.name, plan.writes
+        count = len(writes)
         first = tuple(_shortened(text) for text in described)
         if self.sink.dry_run:
             if first and first != health.planned:
                 log.info("a dry run would write", sink=name, changes=count, first=first)
-            health.changes, health.planned, self.unwritten = count, first, plan.writes
-        elif plan.writes and is_repair:
+            health.changes, health.planned, self.unwritten = count, first, writes
+        elif writes and is_repair:
             health.changes = count
             log.info(
                 "a sink repaired someone else's edit", sink=name, revision=revision, changes=count, difference=first
             )
-            self._count_repair(frozenset(change.target for change in plan.writes))
-        elif plan.writes:
+            self._count_repair(frozenset(change.target for change in writes))
+        elif writes:
             health.changes = count
             log.info("a sink wrote", sink=name, revision=revision, changes=count, trace_id=trace_id)
 

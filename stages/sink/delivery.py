@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pipeline.errors import Failure
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Change, Engine, Plan, Target
+from pipeline.runtime.messages import Snapshot
 from pipeline.secrets import redact
 from pipeline.supervision import attempt, in_thread
 from pipeline.telemetry.stage import stage_span
@@ -55,6 +56,10 @@ class Sink(Struct, frozen=True):
                 span.note("topocast.changes", len(result.writes))
                 span.note("topocast.targets", [str(change.target) for change in result.writes[:MAX_SHOWN]])
         return result
+
+    async def preview(self, snapshot: Snapshot) -> Plan[Any] | Failure:
+        """The plan for `snapshot`, which is never applied."""
+        return await replace(self, dry_run=True).deliver(snapshot.topology, confirmed=snapshot.confirmed)
 
     async def describe(self, changes: Sequence[Change]) -> list[str] | Failure:
         """In a thread, since the difference of two large files takes a while."""

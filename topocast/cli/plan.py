@@ -61,9 +61,7 @@ async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans, list[Li
         raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
 
     async def plan(sink: Sink) -> None:
-        plans[sink.name] = planned = await replace(sink, dry_run=True).deliver(
-            snapshot.topology, confirmed=snapshot.confirmed
-        )
+        plans[sink.name] = planned = await sink.preview(snapshot)
         if isinstance(planned, Plan):
             summaries[sink.name] = [line for file in _slurm_files(sink, planned) for line in file_lines(*file)]
             texts = await sink.describe(planned.writes)

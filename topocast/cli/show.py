@@ -85,8 +85,7 @@ async def _examine(
 
 async def _differs(sink: Sink, seen: Look) -> bool:
     """Whether the sink's target is not known to hold this topology."""
-    snapshot = seen.sight.snapshot
-    plan = await replace(sink, dry_run=True).deliver(snapshot.topology, confirmed=snapshot.confirmed)
+    plan = await sink.preview(seen.sight.snapshot)
     return isinstance(plan, Failure) or bool(plan.writes or plan.pending)
 
 

@@ -4,14 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 import anyio
 
-from pipeline.clients.kubernetes.names import label_value as label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import NODES
 from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.errors import InputError
 from pipeline.mappings import differing, only
-from pipeline.mappings import missing as missing
-from pipeline.model.facet import DOMAINS as DOMAINS
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake

@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.names import label_value as label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
@@ -20,7 +19,6 @@ from pipeline.mappings import differing, only
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
-from pipeline.runtime.state import REQUEST_PREFIX as REQUEST_PREFIX
 from pipeline.runtime.state import Memory
 from pipeline.supervision import compute
 from stages.sink.engines.slinky.config_maps import ConfigMaps
@@ -29,9 +27,10 @@ from stages.sink.engines.slinky.params import SlinkyParams
 from stages.sink.engines.slinky.partitions import partition_nodes
 from stages.sink.engines.slinky.workers import Cluster, Workers, find_workers
 from stages.sink.engines.slurm.cache import RenderCache
+from stages.sink.engines.slurm.inputs import Site
 from stages.sink.engines.slurm.layout import Layout
 from stages.sink.engines.slurm.numbering import Numbering
-from stages.sink.engines.slurm.render import Rendered, Site, render
+from stages.sink.engines.slurm.render import Rendered, render
 from stages.sink.engines.slurm.version import NEWEST, parse_version
 from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
 from stages.sink.kubernetes.objects import Wanted

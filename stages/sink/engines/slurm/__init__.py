@@ -19,8 +19,9 @@ from pipeline.supervision import compute
 from stages.sink.engines.slurm.adoption import read_existing
 from stages.sink.engines.slurm.cache import RenderCache
 from stages.sink.engines.slurm.check import says_the_same
+from stages.sink.engines.slurm.inputs import Site
 from stages.sink.engines.slurm.params import BLOCK, TREE, LayoutParams
-from stages.sink.engines.slurm.render import Rendered, Site, render
+from stages.sink.engines.slurm.render import Rendered, render
 from stages.sink.engines.slurm.safe_write import COPY_SUFFIX, Record, keep_copy, write_and_reconfigure
 from stages.sink.engines.slurm.site import (
     SlurmNodes,

@@ -16,8 +16,7 @@ from stages.sink.engines.slurm.block_layout import BlockLayout, Cluster
 from stages.sink.engines.slurm.blocks import require_bounded
 from stages.sink.engines.slurm.check import why_fatal
 from stages.sink.engines.slurm.domains import Places, domains_of
-from stages.sink.engines.slurm.inputs import Remarks
-from stages.sink.engines.slurm.inputs import Site as Site
+from stages.sink.engines.slurm.inputs import Remarks, Site
 from stages.sink.engines.slurm.layout import DEFAULT_TOPOLOGY, Blocks, Entry, Hosts, Layout, Tree
 from stages.sink.engines.slurm.names import MAX_LONG_NAME_LENGTH, MAX_NAME_LENGTH
 from stages.sink.engines.slurm.numbering import AdoptedTree, Numbering

@@ -7,8 +7,9 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.model.topology import Unknown
 from stages.sink.engines.slurm.cache import RenderCache
+from stages.sink.engines.slurm.inputs import Site
 from stages.sink.engines.slurm.params import LayoutParams
-from stages.sink.engines.slurm.render import Site, render
+from stages.sink.engines.slurm.render import render
 from tests.support.components import make_sink
 from tests.support.slurm import ConfiguredSink, fake_scontrol, rack, random_topology, topology, units  # noqa: F401
 

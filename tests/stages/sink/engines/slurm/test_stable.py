@@ -5,8 +5,9 @@ import yaml
 
 from pipeline.model.hostlist import expand
 from pipeline.runtime.state import FileBackend, StateStore
+from stages.sink.engines.slurm.inputs import Site
 from stages.sink.engines.slurm.params import LayoutParams
-from stages.sink.engines.slurm.render import Site, render
+from stages.sink.engines.slurm.render import render
 from tests.support.components import make_sink
 from tests.support.kube import deliver
 from tests.support.slurm import rack, random_topology, topology, units
