@@ -1,10 +1,12 @@
 """Structured logs on stderr: readable on a terminal, JSON otherwise, and never with a secret."""
 
+import json
 import logging
 import sys
 import time
-from collections.abc import MutableMapping
-from typing import Any
+import traceback
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from pipeline.mappings import Lru
 from pipeline.secrets import redact
@@ -36,21 +38,57 @@ class _Repeats:
         return self._count <= limit
 
 
-class Log:
-    def __init__(self) -> None:
-        self._level = logging.WARNING
-        self._plain = False
-        self._logger: Any = None
+class _Stderr(logging.Handler):
+    """Writes our records and those of libraries alike."""
+
+    def __init__(self, *, plain: bool) -> None:
+        super().__init__()
+        self._plain = plain
         self._repeats: Lru[tuple[object, ...], _Repeats] = Lru(1024)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        event, level = record.getMessage(), min(record.levelno, logging.ERROR)
+        fields: dict[str, object] = getattr(record, "fields", {"logger": record.name})
+        if not self._admits(level, event, fields):
+            return
+        fields["trace_id"] = None if self._plain else fields.get("trace_id") or current_trace_id.get()
+        fields |= {"event": event, "level": logging.getLevelName(level).lower()}
+        if record.exc_info and record.exc_info[1]:
+            fields["exception"] = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        cleaned = {key: _clean(value) for key, value in fields.items() if value is not None}
+        # Neither a closed pipe nor a full disk may stop a stage.
+        with suppress(OSError, ValueError):
+            sys.stderr.write(self._line(cleaned) + "\n")
+            sys.stderr.flush()
+
+    def _admits(self, level: int, event: str, fields: dict[str, object]) -> bool:
+        if self._plain or level < logging.INFO:
+            return True
+        # Names and numbers come later in a line, so its first words tell its kind.
+        kind = level, fields.get("logger") or tuple(event[:100].split()[:3])
+        self._repeats[kind] = repeats = self._repeats.get(kind) or _Repeats()
+        return repeats.admit(MAX_INFOS if level == logging.INFO else MAX_WARNINGS, fields)
+
+    def _line(self, fields: dict[str, object]) -> str:
+        if self._plain:
+            return _readable(fields)
+        if sys.stderr.isatty():
+            return f"{time.strftime('%H:%M:%S')} {_readable(fields)}"
+        return json.dumps(fields | {"timestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"})
+
+
+class Log:
+    """Takes a line's fields as keywords. `exc_info` adds the traceback of an exception."""
+
+    def __init__(self) -> None:
+        self.is_serving = True
+        self._handler = _Stderr(plain=False)
+        self._level = logging.WARNING
 
     def configure(self, level: int, *, plain: bool = False) -> None:
         """`plain` is for one-off commands, whose stderr is read by a person even when it is a pipe."""
-        self._level, self._plain, self._logger = level, plain, None
-        logging.basicConfig(handlers=[_LibraryRecords()], level=logging.WARNING, force=True)
-
-    @property
-    def is_serving(self) -> bool:
-        return not self._plain
+        self.is_serving, self._handler, self._level = not plain, _Stderr(plain=plain), level
+        logging.basicConfig(handlers=[self._handler], level=logging.WARNING, force=True)
 
     def debug(self, event: str, **fields: object) -> None:
         self.emit(logging.DEBUG, event, fields)
@@ -65,79 +103,28 @@ class Log:
         self.emit(logging.ERROR, event, fields)
 
     def emit(self, level: int, event: str, fields: dict[str, object]) -> None:
-        if level >= self._level and self._admits(level, event, fields):
-            self._logger = self._logger or _build_logger(plain=self._plain)
-            fields["trace_id"] = None if self._plain else fields.get("trace_id") or current_trace_id.get()
-            self._logger.log(level, event, **{key: value for key, value in fields.items() if value is not None})
-
-    def _admits(self, level: int, event: str, fields: dict[str, object]) -> bool:
-        if self._plain or level < logging.INFO:
-            return True
-        # Names and numbers come later in a line, so its first words tell its kind.
-        kind = level, fields.get("logger") or tuple(event[:100].split()[:3])
-        self._repeats[kind] = repeats = self._repeats.get(kind) or _Repeats()
-        return repeats.admit(MAX_INFOS if level == logging.INFO else MAX_WARNINGS, fields)
+        if level >= self._level:
+            error = fields.pop("exc_info", None)
+            exc_info = (type(error), error, None) if error else None
+            record = {"levelno": level, "msg": event, "fields": fields, "exc_info": exc_info}
+            self._handler.handle(logging.makeLogRecord(record))
 
 
 log = Log()
 
 
-class _LibraryRecords(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        level = logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING
-        log.emit(level, record.getMessage(), {"logger": record.name, "exc_info": record.exc_info})
+def _clean(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_clean(item) for item in value]
+    if isinstance(value, int | float):
+        return value
+    # Cut after masking, or half a secret could be left. A traceback's cause is at its end.
+    text, half = redact(str(value)), MAX_FIELD_LENGTH // 2
+    return text if len(text) <= MAX_FIELD_LENGTH else f"{text[:half]} ... {text[-half:]}"
 
 
-class _Stderr:
-    """Looks `sys.stderr` up each time, and never lets a closed pipe or a full disk stop a stage."""
-
-    def msg(self, line: str) -> None:
-        try:
-            sys.stderr.write(line + "\n")
-            sys.stderr.flush()
-        except (OSError, ValueError):
-            return
-
-    debug = info = warning = error = msg
-
-
-def _build_logger(*, plain: bool) -> Any:
-    import structlog
-
-    terminal = sys.stderr.isatty()
-    processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.format_exc_info, _clean]
-    if plain:
-        processors.append(_render_plain)
-    elif terminal:
-        renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback, sort_keys=False)
-        processors += [_escape, structlog.processors.TimeStamper("%H:%M:%S", utc=False), renderer]
-    else:
-        processors += [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
-    return structlog.wrap_logger(_Stderr(), processors, structlog.make_filtering_bound_logger(logging.DEBUG))
-
-
-def _clean(_logger: object, _method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
-    def clean(value: object) -> object:
-        if isinstance(value, list | tuple):
-            return [clean(item) for item in value]
-        if isinstance(value, int | float):
-            return value
-        # Cut after masking, or half a secret could be left. A traceback's cause is at its end.
-        text, half = redact(str(value)), MAX_FIELD_LENGTH // 2
-        return text if len(text) <= MAX_FIELD_LENGTH else f"{text[:half]} ... {text[-half:]}"
-
-    return {key: clean(value) for key, value in fields.items()}
-
-
-def _escape(_logger: object, _method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: (printable(value) if key == "exception" else one_line(value)) if isinstance(value, str) else value
-        for key, value in fields.items()
-    }
-
-
-def _render_plain(logger: object, method: str, fields: MutableMapping[str, Any]) -> str:
-    fields = _escape(logger, method, fields)
-    level, event, traceback = fields.pop("level"), fields.pop("event"), fields.pop("exception", None)
+def _readable(fields: dict[str, object]) -> str:
+    level, event, trace = fields.pop("level"), fields.pop("event"), fields.pop("exception", None)
     details = "; ".join(f"{key}: {value}" for key, value in fields.items())
-    return f"{level}: {event}" + (f" ({details})" if details else "") + (f"\n{traceback}" if traceback else "")
+    line = one_line(f"{level}: {event} ({details})" if details else f"{level}: {event}")
+    return f"{line}\n{printable(str(trace))}" if trace else line

@@ -68,6 +68,4 @@ def test_an_error_is_a_sentence_and_an_exit_code(tmp_path, text, code, message):
 def test_one_off_commands_load_no_server_or_client_library():
     imported = topocast("generate", "-", stdin=MODEL, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "msgspec" in imported
-    assert not re.findall(
-        r"\| +(aiohttp|kubernetes_asyncio|opentelemetry|prometheus_client|structlog|rich)\n", imported
-    )
+    assert not re.findall(r"\| +(aiohttp|kubernetes_asyncio|opentelemetry|prometheus_client|rich)\n", imported)
