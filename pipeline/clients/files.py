@@ -13,8 +13,8 @@ import anyio
 
 from pipeline.errors import InputError, TopocastError
 
-# Events do not arrive from other NFS clients, or for a folder that does not exist yet.
-_POLL_SECONDS = 1.0
+# Files are polled, since events do not arrive from other NFS clients, or for a folder that does not exist yet.
+_POLL_SECONDS = 0.5
 # These say nothing about the file, so reading it is worth another try.
 _PASSING_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
 
@@ -144,35 +144,13 @@ def signature(path: Path) -> Signature:
 
 async def watch_file(path: Path, notify: Callable[[], None], *, since: Signature | None = None) -> None:
     """Call `notify` when `path` is written, replaced, created or removed, also by a swap of symlinks above it."""
-    from watchfiles import awatch
-
     # Taken before the first pause, so that nothing can slip between this and a reader that starts after us.
     seen = signature(path) if since is None else since
-    # Cancelling alone would not interrupt the thread that waits for events.
-    stop = anyio.Event()
+    # A file system that hangs must not use up the threads that everything else shares.
     own_thread = anyio.CapacityLimiter(1)
-
-    async def look() -> None:
-        nonlocal seen
+    while True:
+        await anyio.sleep(_POLL_SECONDS)
         now = await anyio.to_thread.run_sync(signature, path, abandon_on_cancel=True, limiter=own_thread)
         if now != seen:
             seen = now
             notify()
-
-    async def follow_events() -> None:
-        while True:
-            # The folder is watched, as the file itself is replaced.
-            with suppress(OSError, RuntimeError):
-                events = awatch(path.parent, watch_filter=None, recursive=False, debounce=200, step=25, stop_event=stop)
-                async for _ in events:
-                    await look()
-            await anyio.sleep(_POLL_SECONDS)
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(follow_events)
-        try:
-            while True:
-                await anyio.sleep(_POLL_SECONDS)
-                await look()
-        finally:
-            stop.set()

@@ -69,3 +69,18 @@ def test_running_out_of_descriptors_is_worth_another_try(tmp_path, monkeypatch):
         patch.setattr(os, "open", exhausted)
         read_bytes(tmp_path / "model.yaml", 100)
     assert raised.value.transient
+
+
+async def test_a_watch_notices_an_editor_that_saves_by_renaming(tmp_path):
+    config, draft = tmp_path / "config", tmp_path / "config.swp"
+    config.write_text("old")
+    draft.write_text("new")
+    os.utime(draft, ns=(0, config.stat().st_mtime_ns))
+    noticed = anyio.Event()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch_file, config, noticed.set)
+        await anyio.wait_all_tasks_blocked()
+        draft.replace(config)
+        with anyio.fail_after(30):
+            await noticed.wait()
+        tasks.cancel_scope.cancel()
