@@ -1,7 +1,8 @@
 """Requests to the API server. Replies stay raw until msgspec decodes the fields that the caller's struct names."""
 
+import socket
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -28,6 +29,7 @@ MAX_EVENT_BYTES = 32 << 20
 MAX_THROTTLED_TRIES = 10
 # Waking up costs more than an event does, so a watch that has no backlog lets a few events gather.
 _GATHER_SECONDS = 0.02
+_GATHER_BYTES = 1 << 20
 # Nearly all that asyncio reads at once.
 _BACKLOG_BYTES = 230_000
 
@@ -130,12 +132,15 @@ class KubeClient:
         """Put a deadline on a block, and turn what the transport and the decoder raise into `KubeError`."""
         import aiohttp
 
-        server = self._credentials.server
+        server = self._credentials.route()
         try:
             with anyio.fail_after(timeout):
                 yield
         except TimeoutError as error:
             raise KubeError(f"cannot {action}: the API server at {server} did not answer in time") from error
+        except aiohttp.ClientHttpProxyError as error:
+            # aiohttp's own wording has the proxy's password in it.
+            raise KubeError(f"cannot {action}: no way to {server}, which answered HTTP {error.status}") from None
         except (aiohttp.ClientError, OSError) as error:
             # aiohttp's own wording buries the cause under the address of a TLS context.
             inner = error.__cause__ if isinstance(error, aiohttp.ClientConnectorError) else None
@@ -199,15 +204,17 @@ class KubeClient:
 async def _let_events_gather(reply: "aiohttp.ClientResponse") -> None:
     """Leave them in the kernel meanwhile, since the event loop would otherwise wake to decrypt each one."""
     transport = reply.connection.transport if reply.connection else None
-    # Pausing a TLS transport does not pause the socket below it, to which asyncio has no public way.
-    socket = getattr(getattr(transport, "_ssl_protocol", None), "_transport", None)
-    if not socket or not socket.is_reading():
-        return await anyio.sleep(_GATHER_SECONDS)
-    socket.pause_reading()
+    # A reply that has ended has no connection.
+    if not (link := transport and transport.get_extra_info("socket")):
+        return
+    # Pausing a TLS transport would not stop the reads below it. A socket below its low-water mark wakes nobody.
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _GATHER_BYTES)
     try:
         await anyio.sleep(_GATHER_SECONDS)
     finally:
-        socket.resume_reading()
+        # The connection may have closed meanwhile.
+        with suppress(OSError):
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
 
 
 async def _read(reply: "aiohttp.ClientResponse") -> bytearray:
