@@ -78,6 +78,10 @@ async def _timed(
     ]
 
 
+# squeue parts its cells with the mark that its format begins with.
+_PRINT = {"scontrol": "exec cat", "squeue": 'mark="${3#--format=}"; exec sed "s/|/${mark%%\\%*}/g"'}
+
+
 def _slurm(folder: Path, nodes: int, jobs: Sequence[Sequence[int]]) -> dict[str, str]:
     busy = {number for job in jobs for number in job}
     answers = {
@@ -86,12 +90,12 @@ def _slurm(folder: Path, nodes: int, jobs: Sequence[Sequence[int]]) -> dict[str,
             for number in range(nodes)
         ),
         "squeue": (
-            f"{number}|{number}|RUNNING|ada|{compress(map(name_of, job))}|None|train\n"
+            f"|{number}|{number}|RUNNING|ada|{compress(map(name_of, job))}|None|train|\n"
             for number, job in enumerate(jobs, 1)
         ),
     }
     calls = saved(folder / "calls", [])
     for program, lines in answers.items():
         answer = saved(folder / f"{program}.txt", lines)
-        saved(folder / program, [f"#!/bin/sh\necho {program} >>'{calls}'\nexec cat '{answer}'\n"]).chmod(0o755)
+        saved(folder / program, [f"#!/bin/sh\necho {program} >>'{calls}'\n{_PRINT[program]} '{answer}'\n"]).chmod(0o755)
     return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}

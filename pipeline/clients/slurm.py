@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from functools import lru_cache
 from typing import Literal
@@ -26,13 +26,8 @@ _MAINTENANCE = frozenset({"MAINTENANCE", "MAINT", "REBOOT_ISSUED"})
 _MARKS = str.maketrans(
     {"*": "+NOT_RESPONDING", "~": "+POWERED_DOWN", "%": "+POWERING_DOWN", "#": "+POWERING_UP", "$": "+MAINTENANCE"}
 )
-_NAME = re.compile(r"NodeName=(\S+)").match
-_STATE = re.compile(r"\sState=(\S+)").search
-_ADDRESS = re.compile(r"\sNodeAddr=(\S+)").search
-_HOST_NAME = re.compile(r"\sNodeHostName=(\S+)").search
-_PARTITIONS = re.compile(r"\sPartitions=(\S+)").search
-_GPUS = re.compile(r"\sGres=(?:\S*,)?gpu\b").search
-_MEMBERS = re.compile(r"\sNodes=(\S*)").search
+_NODE_FIELDS = ("NodeName", "State", "NodeAddr", "Partitions", "Gres", "NodeHostName")
+_GPUS = re.compile(r"(?:^|,)gpu\b").search
 
 
 class SlurmNode(Struct, frozen=True):
@@ -74,15 +69,22 @@ async def show_nodes() -> dict[str, SlurmNode]:
     return await compute(lambda: parse_nodes(output), size=output.count("\n"))
 
 
+def node_records(output: str) -> Iterator[str]:
+    """Each node's line in the output of `scontrol show nodes -o`."""
+    return (line for line in output.split("\n") if line.startswith("NodeName="))
+
+
+def field(record: str, key: str) -> str:
+    """The first word of a field, or nothing if it is absent. Only the fields that are asked for are looked at."""
+    return f" {record}".partition(f" {key}=")[2].partition(" ")[0]
+
+
 def parse_nodes(output: str) -> dict[str, SlurmNode]:
     nodes = {}
-    for line in output.split("\n"):
-        if name := _NAME(line):
-            state, address, host_name, partitions = (
-                found[1] if (found := field(line)) else "" for field in (_STATE, _ADDRESS, _HOST_NAME, _PARTITIONS)
-            )
-            offline, unhealthy = _condition(state)
-            nodes[name[1]] = SlurmNode(offline, address, partitions, bool(_GPUS(line)), host_name, unhealthy)
+    for record in node_records(output):
+        name, state, address, partitions, gres, host_name = (field(record, key) for key in _NODE_FIELDS)
+        offline, unhealthy = _condition(state)
+        nodes[name] = SlurmNode(offline, address, partitions, bool(_GPUS(gres)), host_name, unhealthy)
     return nodes
 
 
@@ -104,9 +106,9 @@ def _condition(state: str) -> tuple[bool, bool]:
 
 def parse_partition(output: str, partition: str) -> list[str]:
     """The nodes in the output of `scontrol show partition`."""
-    if not (found := _MEMBERS(output)):
+    if " Nodes=" not in (record := " ".join(["", *output.split()])):
         raise TopocastError(f"scontrol shows no Nodes= for partition {partition}; it said {quoted(output.strip())}")
     try:
-        return [] if found[1] in ("(null)", "NONE") else expand(found[1])
+        return [] if (nodes := field(record, "Nodes")) in ("(null)", "NONE") else expand(nodes)
     except InputError as error:
         raise TopocastError(f"partition {partition}: {error}") from error

@@ -3,11 +3,12 @@
 import os
 import re
 from functools import cache
+from secrets import token_hex
 
 from msgspec import Struct
 
 from pipeline.clients.command import run_command
-from pipeline.clients.slurm import SCONTROL_SECONDS, is_unhealthy, scontrol, state_flags
+from pipeline.clients.slurm import SCONTROL_SECONDS, field, is_unhealthy, node_records, scontrol, state_flags
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.hostlist import expand
 from pipeline.model.workload import BUSY, Job, NodeState
@@ -29,9 +30,8 @@ _TAKEN = {
 }
 
 _JOB_ID = re.compile(r"[0-9]+(?:[_+][0-9]+)?").fullmatch
-# The name comes last, since it may hold anything.
-_JOB_FORMAT = "%A|%i|%T|%u|%N|%r|%j"
-_JOB_LINE = re.compile(r"^([0-9]+)\|([^|\n]+)\|([A-Z_]+)\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)", re.MULTILINE)
+# In the order of the fields of `_Row`.
+_JOB_COLUMNS = ("%A", "%i", "%T", "%u", "%N", "%r", "%j")
 _HOLDING_NODES = ("RUNNING", "CONFIGURING")
 
 
@@ -55,24 +55,18 @@ async def node_states(partition: str | None = None) -> dict[str, NodeState]:
     wanted = {name.strip() for name in (partition or "").split(",")} - {""}
     has_partitions = " Partitions=" in output
     states, known = {}, set[str]()
-    for line in output.split("\n"):
-        if not line.startswith("NodeName="):
-            continue
-        partitions = _field(line, " Partitions=").split(",")
+    for record in node_records(output):
+        partitions = field(record, "Partitions").split(",")
         known.update(partitions)
         if not wanted or not wanted.isdisjoint(partitions):
-            healthy, obstacle = _judge(_field(line, " State="))
+            healthy, obstacle = _judge(field(record, "State"))
             if has_partitions and partitions == [""]:
                 obstacle = obstacle or "in no partition"
-            states[_field(line, "NodeName=")] = NodeState(healthy, obstacle, _field(line, " NodeHostName="))
+            states[field(record, "NodeName")] = NodeState(healthy, obstacle, field(record, "NodeHostName"))
     if unknown := wanted - known:
         others = some(sorted(known - {""}), 20) or "none"
         raise InputError(f"Slurm has no node in a partition {quoted(min(unknown))}; its partitions are: {others}")
     return states
-
-
-def _field(line: str, key: str) -> str:
-    return line.partition(key)[2].partition(" ")[0]
 
 
 @cache
@@ -113,12 +107,15 @@ async def _squeue(*options: str) -> list[_Row]:
     # People set such variables as SQUEUE_USERS in their profiles, and they would hide jobs.
     for name in [name for name in os.environ if name.startswith("SQUEUE_")]:
         del os.environ[name]
-    command = ["squeue", "--all", "--noheader", f"--format={_JOB_FORMAT}", *options]
+    # Any user can put anything in a job's name, line breaks included, so cells are parted by a random mark.
+    mark = f"|{token_hex(8)}|"
+    command = ["squeue", "--all", "--noheader", f"--format={mark.join(('', *_JOB_COLUMNS, ''))}", *options]
     reply = await run_command(command, timeout=SCONTROL_SECONDS)
     if reply.code and "Invalid job id" in reply.stderr:
         return []
     text = reply.check().text
-    rows = [_Row(*fields) for fields in _JOB_LINE.findall(text)]
-    if text.strip() and not rows:
+    # What follows a row's last mark is its line break.
+    cells, width = text.split(mark)[1:], len(_JOB_COLUMNS) + 1
+    if len(cells) % width or (text.strip() and not cells):
         raise TopocastError(f"squeue did not print the columns that it was asked for; it said {quoted(text.strip())}")
-    return rows
+    return [_Row(*cells[start : start + width - 1]) for start in range(0, len(cells), width)]

@@ -1,5 +1,8 @@
 """What `capacity` and `spread` compute and print, with a scripted Slurm."""
 
+import shlex
+import sys
+
 import pytest
 
 from pipeline.model.hostlist import expand
@@ -95,8 +98,20 @@ def test_nodes_are_matched_by_full_name_and_by_host_name(ask, states, fake_comma
     states({"a[1-2]": "", "A2.example.com": "DOWN"}, "NodeName=node1 NodeHostName=a1 State=IDLE Partitions=all")
     report = ask.json("capacity")
     assert (report["domains"]["A"], report["faulty"]) == ({"nodes": 4, "healthy": 3, "free": 3}, ["node1"])
-    fake_command("squeue", "echo '7|7|RUNNING|ada|a3,b1,node1|None|x'")
+    fake_command("squeue", squeue((7, "a3,b1,node1", "x")))
     assert ask.run("spread", "--job", 7, "--format", "hostfile").stdout.split() == ["a3", "node1", "b1"]
+
+
+def squeue(*jobs):
+    """A script that prints running jobs, each a number, nodes and a name, in the format that it is asked for."""
+    program = f"""
+import re, sys
+(form,) = (word.removeprefix("--format=") for word in sys.argv if word.startswith("--format="))
+for number, nodes, name in {jobs!r}:
+    cells = dict(A=number, i=number, T="RUNNING", u="ada", N=nodes, r="None", j=name)
+    print(re.sub("%(.)", lambda found: str(cells[found[1]]), form))
+"""
+    return f'{shlex.join([sys.executable, "-c", program])} "$@"'
 
 
 def test_a_scheduler_that_does_not_answer_is_named_with_its_reason(ask, fake_command, states):
@@ -159,9 +174,15 @@ def test_hosts_may_come_from_a_file_with_a_line_for_each_task(ask, tmp_path):
     assert '--hosts: "slots=4" is not a host name' in ask.error("spread", "--hosts", "a1 slots=4")
 
 
+@pytest.mark.parametrize("name", ["x\n9|9|RUNNING|root|a1,c1|None|forged", "x\n9|9|RUNNING|root|a[|None|", "\n\n"])
+def test_a_line_break_in_the_name_of_a_job_forges_no_row(ask, fake_command, name):
+    fake_command("squeue", squeue((1, "a[1-2]", name), (2, "b[1-2]", "next")))
+    assert [(job["job"], job["name"]) for job in ask.json("spread")["jobs"]] == [("1", name), ("2", "next")]
+
+
 def test_running_jobs_are_listed_worst_first(ask, fake_command, monkeypatch):
-    rows = ["1|1|RUNNING|ada|c[1-4]|None|tidy", "2|2|RUNNING|bo|a2,c5|None|a|b", "3|3|RUNNING|cy|a3,b1|None|x"]
-    fake_command("squeue", '[ -n "$SQUEUE_USERS" ] || cat <<END\n' + "\n".join(rows) + "\nEND")
+    jobs = squeue((1, "c[1-4]", "tidy"), (2, "a2,c5", "a|b"), (3, "a3,b1", "x"))
+    fake_command("squeue", f'[ -n "$SQUEUE_USERS" ] || {jobs}')
     monkeypatch.setenv("SQUEUE_USERS", "me")
     assert [(job["job"], job["name"]) for job in ask.json("spread")["jobs"]] == [
         ("2", "a|b"),
