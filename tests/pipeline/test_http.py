@@ -188,9 +188,10 @@ async def test_tls_trusts_the_environment_or_a_file(tmp_path, monkeypatch):
 
 def test_the_environment_chooses_the_proxy(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:9")
-    monkeypatch.setenv("NO_PROXY", ".inside.example")
+    monkeypatch.setenv("NO_PROXY", ".inside.example, 192.0.2.0/25")
     urls = ["https://api.example", "https://api.inside.example:8443", "https://localhost", "http://api.example"]
     assert [_proxy_for(url) for url in urls] == ["http://127.0.0.1:9", None, None, None]
+    assert [_proxy_for(f"https://192.0.2.{host}:8443") for host in (7, 200)] == [None, "http://127.0.0.1:9"]
 
 
 async def test_a_request_goes_through_the_proxy(monkeypatch):

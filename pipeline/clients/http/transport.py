@@ -110,11 +110,14 @@ async def _open_session(clients: Clients) -> AsyncIterator["aiohttp.ClientSessio
 
 
 def _proxy_for(url: str) -> str | None:
-    from urllib.request import getproxies, proxy_bypass
+    from urllib.request import getproxies
 
-    parts = urlsplit(url)
-    proxy = getproxies().get(parts.scheme)
-    if not proxy or is_loopback(url) or proxy_bypass(parts.netloc):
+    if not (proxy := getproxies().get(urlsplit(url).scheme)) or is_loopback(url):
+        return None
+    # The standard library does not know that NO_PROXY may hold networks, such as 10.0.0.0/8.
+    from requests.utils import should_bypass_proxies
+
+    if should_bypass_proxies(url, no_proxy=None):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
