@@ -18,6 +18,8 @@ SHARED_BYTES = 64 << 20
 LARGE_BYTES = 1 << 20
 LARGE_AT_ONCE = 2
 
+_TOO_LARGE = f"the request body is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB"
+
 
 class BodyBudget:
     def __init__(self) -> None:
@@ -50,19 +52,20 @@ class Body:
             self._budget.turns.release()
 
     async def _receive(self, request: web.Request) -> bytes:
-        if (request.content_length or 0) > LARGE_BYTES:
-            await self._make_room(request.content_length or 0)
-        body = bytearray()
+        if not request.body_exists:
+            return b""
+        # A body that is sent in chunks may be of any size.
+        await self._make_room(request.content_length or MAX_DOCUMENT_BYTES)
         try:
             with anyio.fail_after(self._seconds):
-                while chunk := await request.content.readany():
-                    body += chunk
-                    await self._make_room(len(body))
+                # A request keeps what it has read for as long as its connection is open. This copy of it goes at once.
+                return await request.clone(client_max_size=MAX_DOCUMENT_BYTES).read()
+        except web.HTTPRequestEntityTooLarge as error:
+            raise InputError(_TOO_LARGE, status=413) from error
         except TimeoutError as error:
             raise InputError(f"the request body did not arrive within {self._seconds}s", status=408) from error
         except (ConnectionError, web.RequestPayloadError) as error:
             raise InputError("Unable to read request body") from error
-        return bytes(body)
 
     async def _inflate(self, sent: bytes, encoding: str) -> bytes:
         # Only the size is kept of the first try, so that a body which waits for its turn holds nothing inflated.
@@ -77,7 +80,7 @@ class Body:
 
     async def _make_room(self, size: int) -> None:
         if size > MAX_DOCUMENT_BYTES:
-            raise InputError(f"the request body is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB", status=413)
+            raise InputError(_TOO_LARGE, status=413)
         if self._has_turn or size <= SMALL_BYTES:
             return None
         if size > LARGE_BYTES:
