@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from pipeline.clients.files import read_file
+from pipeline.clients.files import read_file, within_limit
 from pipeline.errors import InputError
 from pipeline.text import quoted
 
@@ -20,7 +20,7 @@ class InputFile(Struct, frozen=True):
     content: bytes = b""
 
     async def read(self, limit: int) -> bytes:
-        return await read_file(self.path, limit) if self.path else self.content
+        return await read_file(self.path, limit) if self.path else within_limit(self.content, self.name, limit)
 
 
 class FileAccess:

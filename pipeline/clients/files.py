@@ -4,10 +4,12 @@ import errno
 import fcntl
 import os
 import stat
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import anyio
 
@@ -17,24 +19,62 @@ from pipeline.errors import InputError, TopocastError
 _POLL_SECONDS = 0.5
 # These say nothing about the file, so reading it is worth another try.
 _PASSING_ERRORS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE})
+_STANDARD_INPUT = Path("-")
+_piped: dict[Path, bytes] = {}
 
 Signature = tuple[int, ...]
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """Raises `InputError`, whose cause is the `OSError` if there was one."""
+    """A file that may be read again, and so is no pipe. Raises `InputError`, whose cause is any `OSError`."""
+    # Opening a pipe would otherwise wait for ever.
+    with _reading(path), open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise InputError(f"{path} is not a regular file")
+        return _content(file, path, limit)
+
+
+def read_argument(path: Path, limit: int) -> bytes:
+    """A file that the command line names. It may be a pipe, and `-` is standard input."""
+    if path != _STANDARD_INPUT and os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises if a folder may not be entered
+        return read_bytes(path, limit)
+    # A pipe gives its content once, and a command may need it twice.
+    if path not in _piped:
+        with _reading(name_of(path)), sys.stdin.buffer if path == _STANDARD_INPUT else path.open("rb") as file:
+            _piped[path] = _content(file, name_of(path), limit)
+    return within_limit(_piped[path], name_of(path), limit)
+
+
+def name_of(argument: Path) -> str:
+    """What messages call a file that the command line names. A pipe's has no folder, so paths in it count from here."""
+    if argument in (_STANDARD_INPUT, Path("/dev/stdin")):
+        return "standard input"
+    return f"pipe {argument.name}" if argument.parent in (Path("/dev/fd"), Path("/proc/self/fd")) else str(argument)
+
+
+def within_limit(data: bytes, name: Path | str, limit: int) -> bytes:
+    _check_size(len(data), name, limit)
+    return data
+
+
+def _content(file: BinaryIO, name: Path | str, limit: int) -> bytes:
+    _check_size(size := os.fstat(file.fileno()).st_size, name, limit)
+    # A pipe has no size.
+    return within_limit(file.read(-1 if size else limit + 1), name, limit)
+
+
+def _check_size(size: int, name: Path | str, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{name} is larger than the limit of {limit >> 20} MiB")
+
+
+@contextmanager
+def _reading(name: Path | str) -> Iterator[None]:
     try:
-        # Opening a pipe would otherwise wait for ever.
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-            info = os.fstat(file.fileno())
-            if not stat.S_ISREG(info.st_mode):
-                raise InputError(f"{path} is not a regular file")
-            if info.st_size > limit:
-                raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB")
-            return file.read()
+        yield
     except OSError as error:
         status = 503 if error.errno in _PASSING_ERRORS else None
-        raise InputError(f"cannot read {path}: {error.strerror}", status=status) from error
+        raise InputError(f"cannot read {name}: {error.strerror}", status=status) from error
 
 
 async def read_file(path: Path, limit: int) -> bytes:

@@ -1,35 +1,25 @@
-"""Text files as editors and shells save them: with a byte order mark, or in UTF-16."""
+"""Bytes to text, for files as editors, shells and spreadsheets save them."""
 
-import codecs
+import math
+from codecs import BOM_UTF8
 
 from pipeline.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# The first that fits is taken. Left to its statistics, the library reads a short file with one accent as Urdu.
+# These two fit only after their byte order marks.
+_MARKED = ["utf_32", "utf_16"]
+_NARROW = ["utf_8", "cp1252", "latin_1"]
 
 
-def encoding_of(data: bytes) -> str:
-    """The codec that the first bytes point to. Plain `utf-8` means that the bytes can be used as they are."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 still shows in the zero half of an ASCII character.
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
+def decode_text(data: bytes, name: str) -> str:
+    """The text of file `name`, with Unix line ends and no byte order mark."""
+    from charset_normalizer import from_bytes
 
-
-def decode_text(data: bytes, name: str, *, errors: str = "strict") -> str:
-    """The text of file `name`, with Unix line ends."""
-    encoding = encoding_of(data)
-    try:
-        text = data.decode(encoding, errors)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InputError(f"{name}, line {line}: this is not {encoding.upper()} text; save the file as UTF-8") from error
+    data = data.removeprefix(BOM_UTF8)
+    # Any bytes fit Latin-1, so wide text has to be told from it by the NUL in its first character.
+    wanted = _MARKED + (["utf_16_le" if data[0] else "utf_16_be"] if b"\0" in data[:4] else _NARROW)
+    matches = from_bytes(data, cp_isolation=wanted, threshold=math.inf, preemptive_behaviour=False)
+    if not (fits := [encoding for match in matches for encoding in match.could_be_from_charset]):
+        raise InputError(f"{name} is not text, or is cut off in the middle of a character; save it as UTF-8")
+    text = data.decode(min(fits, key=wanted.index), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -50,6 +50,12 @@ def test_an_ordinary_file_reads_as_a_clean_one_and_names_stay_as_typed(data):
     assert read(data) == Sample("007", [2, 4], {"no": "1e3"})
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("name", ["é", "café", "Salle câblée", "São Paulo, Zürich", "p§ßÄ", "5 µm", "\u201ca\u201d €"])
+def test_a_short_file_with_a_few_accents_keeps_them(name, encoding):
+    assert read(f"name: {name}\n".encode(encoding)).name == name
+
+
 def bomb():
     return "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
 
@@ -62,7 +68,7 @@ def bomb():
         ("name: a\nName: b", "name: is given twice, in different case"),
         ("name: a\n---\nname: b", "line 2: a second document"),
         ("sizes: [n[1-4]]", "put a host list in quotes"),
-        (b"name: a\nlabels: {a: \xe9}", "line 2: this is not UTF-8 text"),
+        (CLEAN.encode("utf-16")[:-1], "f.yaml is not text, or is cut off"),
         ("a: 1\nb: \x01", "line 2: a control character"),
         ("```yaml\nname: a", "remove the Markdown fence"),
         ("name:\u00a0a\nsizes: [1]", "line 1 has a non-breaking space"),

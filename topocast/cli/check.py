@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from pipeline.clients import Clients
-from pipeline.clients.files import read_bytes
+from pipeline.clients.files import name_of, read_argument
 from pipeline.errors import InputError, TopocastError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES
 from stages.normalize.inspection.plans.model import Plan
@@ -58,8 +58,8 @@ def command(origin: Origin, plans: tuple[Path, ...], form: str | None, as_json: 
 def _read(paths: tuple[Path, ...], name_map: str | None) -> Plan:
     from topocast.feed.plans import MAX_PLAN_BYTES, name_map_of, read_plans
 
-    files = ((str(path), read_bytes(path, MAX_PLAN_BYTES)) for path in paths)
-    return read_plans(files, name_map_of([Path(name_map)]) if name_map else {})
+    files = ((name_of(path), read_argument(path, MAX_PLAN_BYTES)) for path in paths)
+    return read_plans(files, name_map_of([Path(name_map)], read_argument) if name_map else {})
 
 
 def _check(origin: Origin, plan: Plan | None) -> CheckReport:

@@ -8,14 +8,15 @@ from pathlib import Path
 import click
 
 from pipeline.clients.access import FileAccess
+from pipeline.clients.files import name_of, read_argument
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION
+from pipeline.reading.documents import MAX_DOCUMENT_BYTES
 from pipeline.telemetry.logs import log
 from pipeline.text import quoted, some
 from stages.discovery.providers.files.model.format import EMBEDDED_MODELS, HostGroup, parse_model
 from topocast.cli.common import reported_errors
-from topocast.feed.arguments import read_argument
 
 _MANIFEST = """\
 ---
@@ -45,8 +46,8 @@ def command(model: str, gpus: int) -> None:
     """Print KWOK Node manifests for MODEL: a file, the name of an embedded model, or - for standard input."""
     with reported_errors():
         found = FileAccess(Path()).input(model, embedded=EMBEDDED_MODELS).path
-        name, data = read_argument(str(found) if found and found.parent == EMBEDDED_MODELS else model)
-        groups = parse_model(data, name)
+        path = found if found and found.parent == EMBEDDED_MODELS else Path(model)
+        groups = parse_model(read_argument(path, MAX_DOCUMENT_BYTES), name := name_of(path))
         try:
             text = _manifests(groups, gpus)
         except InputError as error:

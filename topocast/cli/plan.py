@@ -73,18 +73,18 @@ async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans, list[Li
     return look, plans, [line for sink in look.sinks for line in summaries.get(sink.name, ())]
 
 
-def _slurm_files(sink: Sink, plan: Plan[Any]) -> Iterator[tuple[str, bytes, bytes]]:
-    """Each topology file that the plan would replace, with its present and its new content."""
+def _slurm_files(sink: Sink, plan: Plan[Any]) -> Iterator[tuple[str, bytes, bytes, Path | None]]:
+    """Each topology file that the plan would replace, with its present and its new content, and any path."""
     for change in plan.changes:
         if sink.engine_name == "slurm" and isinstance(change, TextChange) and change.old:
-            yield change.target, change.old, change.new
+            yield change.target, change.old, change.new, Path(change.target)
         elif sink.engine_name == "slinky":
             from stages.sink.kubernetes.objects import Put
 
             if isinstance(change, Put) and change.live:
                 for key, new in change.wanted.data.items():
                     if new and (old := change.live.data.get(key)) and old != new:
-                        yield f"{key} in {change.target}", old.encode(), new.encode()
+                        yield f"{key} in {change.target}", old.encode(), new.encode(), None
 
 
 def _changing(plans: _Plans) -> list[str]:

@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, urlencode, urlsplit
 import click
 import msgspec
 
-from pipeline.clients.files import read_bytes
+from pipeline.clients.files import read_argument
 from pipeline.errors import InputError, TopocastError
 from pipeline.reading.encoding import decode_text
 from pipeline.secrets import protect
@@ -143,7 +143,7 @@ def _parse(url: str) -> SplitResult:
 
 def _token(path: Path | None) -> str:
     with blamed_on("--token-file" if path else TOKEN_VARIABLE):
-        text = decode_text(read_bytes(path, 1 << 20), str(path)) if path else os.environ.get(TOKEN_VARIABLE, "")
+        text = decode_text(read_argument(path, 1 << 20), str(path)) if path else os.environ.get(TOKEN_VARIABLE, "")
         token = text.strip()
         if len(token.split()) > 1 or not token.isprintable() or (path and not token):
             raise InputError("must hold one token and nothing else")

@@ -37,7 +37,7 @@ def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
     import os
     from shlex import join
 
-    from pipeline.clients.files import read_bytes
+    from pipeline.clients.files import name_of, read_argument
     from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
     from pipeline.reading.params import convert
     from topocast.cli.remote import TOKEN_VARIABLE
@@ -46,12 +46,12 @@ def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
 
     path = given or next((path for path in DEFAULT_PATHS if path.exists()), None)
     try:
-        document = load_document(read_bytes(path, MAX_DOCUMENT_BYTES), str(path)) if path else None
+        document = load_document(read_argument(path, MAX_DOCUMENT_BYTES), name_of(path)) if path else None
         keys = {key: value for key, value in dict(document or {}).items() if key.lower() in ("http", "ssl")}
         listener = convert(keys, Listener)
     except (InputError, TypeError, ValueError) as error:
         raise InputError(f"cannot find the server from the config: {error}; name it with --server URL") from error
-    http, ssl, folder = listener.http, listener.ssl, path.parent if path else Path()
+    http, ssl, folder = listener.http, listener.ssl, Path(name_of(path)).parent if path else Path()
     if http.token_file and not os.environ.get(TOKEN_VARIABLE):
         access = access | {"token_file": access["token_file"] or folder / http.token_file}
     if http.ssl and ssl.require_client_cert and not access["cert_file"]:

@@ -9,7 +9,7 @@ from pipeline.errors import InputError
 from pipeline.runtime.state import StateStore
 from pipeline.text import counted, one_line
 from topocast.cli.common import config_option, reported_errors
-from topocast.config.loading import apply_environment, find_config, load_config
+from topocast.config.loading import apply_environment, load_config_once
 from topocast.config.security import load_security
 from topocast.feed.wiring import Wiring
 
@@ -19,7 +19,7 @@ from topocast.feed.wiring import Wiring
 def command(config_path: Path | None) -> None:
     """Check a config without connecting to anything."""
     with reported_errors():
-        config = load_config(find_config(config_path))
+        config = load_config_once(config_path)
         apply_environment(config.settings)
         wiring = Wiring(config, Clients(), StateStore())
         feed = wiring.configured_feed()

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from pipeline.clients import Clients
-from pipeline.clients.files import read_bytes
+from pipeline.clients.files import name_of, read_argument, read_bytes
 from pipeline.errors import InputError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
 from pipeline.reading.params import convert
@@ -106,7 +106,17 @@ def find_config(given: Path | None) -> Path:
 
 
 def load_config(path: Path) -> Config:
-    document = _load(path)
+    """For a server, which reads it again whenever it changes."""
+    return _config_of(_load(path), path)
+
+
+def load_config_once(given: Path | None) -> Config:
+    """For a one-off command, whose config may come through a pipe."""
+    name = name_of(path := find_config(given))
+    return _config_of(load_document(read_argument(path, MAX_DOCUMENT_BYTES), name), Path(name))
+
+
+def _config_of(document: Any, path: Path) -> Config:
     unknown: list[str] = []
     with blamed_on(path):
         if document is None:

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pipeline.errors import InputError
 from pipeline.reading.documents import load_document
-from pipeline.reading.encoding import encoding_of
+from pipeline.reading.encoding import decode_text
 from stages.discovery.providers.fabrics.infiniband.formats import format_of
 
 Kind = Literal["request", "model", "snapshot", "capture", "topology", "aws", "lldp"]
 
-_SNIFFED_BYTES = 1 << 18
+_SNIFFED_LENGTH = 1 << 18
 _LINES = re.MULTILINE | re.IGNORECASE
 
 _MODEL = re.compile(r"^(?:switches|blocks) *:", _LINES).search
@@ -27,6 +27,7 @@ _RECORD = re.compile(
 # All that there may be of a run that failed or was cut off.
 _TRACE = re.compile(r"# Topology file:|vendid=0x|ibwarn:|iberror:|DR path |.[SHR]-[0-9a-fA-F]{16}.\[").search
 _TOPOLOGY = re.compile(r"^[ \t]*+(?:(?:SwitchName|BlockName|BlockSizes)[ \t]*+=|-\s++topology[ \t]*+:)", _LINES).search
+_INCLUDE = re.compile(r"^Include[ \t]++[^\s#]++[ \t]*+(?:#|$)", _LINES).search
 _AWS = re.compile(r'\{\s*+(?:"NextToken":[^\n,]*+,\s*+)?"Instances"\s*+:').search
 
 # Files that people try, each with what to do instead.
@@ -45,7 +46,7 @@ _REFUSALS = {
 
 def kind_of(data: bytes, name: str) -> Kind:
     """Raises `InputError` for a file of no kind that is read."""
-    head = data[:_SNIFFED_BYTES].decode(encoding_of(data), "replace").replace("\r", "\n").replace("\xa0", " ")
+    head = decode_text(data, name)[:_SNIFFED_LENGTH].replace("\xa0", " ")
     if _SNAPSHOT(head):
         return "snapshot"
     if _RECORD(head) or format_of(head, name):
@@ -66,7 +67,7 @@ def kind_of(data: bytes, name: str) -> Kind:
     for sign, refusal in _REFUSALS.items():
         if re.search(sign, head, re.MULTILINE):
             raise InputError(f"{name} is {refusal}")
-    return _kind_of_document(data, head, name)
+    return "topology" if _INCLUDE(head) else _kind_of_document(data, head, name)
 
 
 def _kind_of_document(data: bytes, head: str, name: str) -> Kind:

@@ -6,16 +6,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients.access import FileAccess
+from pipeline.clients.files import name_of, read_argument
 from pipeline.errors import InputError
 from pipeline.reading.documents import load_document
 from pipeline.reading.params import convert
 from pipeline.telemetry.logs import log
 from stages.discovery.inventory.fixed import NodeGroup
+from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES
 from topocast.config.loading import blamed_on
-from topocast.feed.arguments import read_argument
 from topocast.feed.input_kinds import Kind, kind_of
 from topocast.feed.node_lists import listed_nodes
 from topocast.feed.request import ProviderRequest, Request
+
+MAX_INPUT_BYTES = 256 << 20
 
 # The provider of each kind of file, and its parameter that names the file.
 _PROVIDERS: dict[Kind, tuple[str, str]] = {
@@ -28,7 +31,7 @@ _PROVIDERS: dict[Kind, tuple[str, str]] = {
 
 
 class InputOptions(Struct, frozen=True):
-    """What `--nodes` and `--node-name-map` say. Their files are read once, since they may be pipes."""
+    """What `--nodes` and `--node-name-map` say."""
 
     nodes: list[str] | None = None
     # The file's content by its name, or nothing.
@@ -37,8 +40,10 @@ class InputOptions(Struct, frozen=True):
     @classmethod
     def read(cls, nodes: str | None, name_map: str | None) -> "InputOptions":
         listed = None if nodes is None else listed_nodes(nodes)
+        if name_map is None:
+            return cls(listed)
         with blamed_on("--node-name-map"):
-            return cls(listed, {} if name_map is None else dict([read_argument(name_map)]))
+            return cls(listed, {name_of(Path(name_map)): read_argument(Path(name_map), MAX_NAME_MAP_BYTES)})
 
     def warn_if_unused(self, *inputs: "Input") -> None:
         if self.name_map and not any(one.takes_name_map for one in inputs):
@@ -61,12 +66,12 @@ class Input(Struct, frozen=True):
 
 
 def read_input(argument: str, options: InputOptions) -> Input:
-    name, data = read_argument(argument)
+    name, data = name_of(Path(argument)), read_argument(Path(argument), MAX_INPUT_BYTES)
     kind, folder = kind_of(data, name), Path()
     if kind == "request":
         if options.nodes is not None:
             raise InputError(f"{name} is a request, so --nodes does not apply; list the nodes in the request")
-        request, folder = _request(data, name), Path(argument).parent
+        request, folder = _request(data, name), Path(name).parent
     elif kind == "snapshot":
         request = Request()
     else:

@@ -1,22 +1,21 @@
 """Reads cabling plans in any of their forms: NDT, P2P, PTM's graph, or a capture that is known to be good."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from pipeline.clients.files import read_bytes
 from pipeline.errors import InputError
 from pipeline.model.cabling import Trunk
-from pipeline.reading.encoding import decode_text, encoding_of
+from pipeline.reading.encoding import decode_text
 from stages.normalize.inspection.plans.dot import is_graph, read_dot
 from stages.normalize.inspection.plans.model import Plan, PlannedCable
 from stages.normalize.inspection.plans.tables import HEADINGS, delimiter_of, read_csv, read_workbook
+from stages.normalize.inspection.plans.workbooks import is_workbook
 
 MAX_PLAN_BYTES = 256 << 20
 
-# How a zip archive and an old Excel file start.
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_HEAD_BYTES = 1 << 16
+_HEAD_LENGTH = 1 << 16
 _GUID = re.compile(r"[0-9a-fA-F]{16}").search
 
 
@@ -33,13 +32,13 @@ def read_plans(files: Iterable[tuple[str, bytes]], names: Mapping[int, str]) -> 
 
 
 def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
-    if data.startswith(_WORKBOOKS):
+    if is_workbook(data):
         return Plan(read_workbook(data, name))
-    head = data[:_HEAD_BYTES].decode(encoding_of(data), "replace")
-    if is_graph(head.replace("\r", "\n")):
-        return Plan(read_dot(_text(data, name), name))
+    text = decode_text(data, name)
+    if is_graph(head := text[:_HEAD_LENGTH]):
+        return Plan(read_dot(text, name))
     if delimiter := delimiter_of(head):
-        return Plan(read_csv(_text(data, name), name, delimiter))
+        return Plan(read_csv(text, name, delimiter))
     if not head.strip():
         raise InputError(f"{name} is empty")
     try:
@@ -51,16 +50,6 @@ def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
             f"{name} is not a cabling plan: it is not a Graphviz graph or capture, "
             f"and no row has the headings {HEADINGS}"
         ) from error
-
-
-def _text(data: bytes, name: str) -> str:
-    try:
-        return decode_text(data, name)
-    except InputError:
-        if encoding_of(data) != "utf-8":
-            raise
-        # Excel on Windows saves CSV in its own code page. Names and ports are ASCII in any of them.
-        return decode_text(data.decode("cp1252", "replace").encode(), name)
 
 
 def _from_capture(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
@@ -84,8 +73,8 @@ def _from_capture(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
     return Plan(cables, {switch: text for switch, text in cabling.descriptions.items() if text})
 
 
-def name_map_of(paths: Iterable[Path]) -> dict[int, str]:
+def name_map_of(paths: Iterable[Path], read: Callable[[Path, int], bytes] = read_bytes) -> dict[int, str]:
     from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES, parse_name_map
 
-    maps = (parse_name_map(read_bytes(path, MAX_NAME_MAP_BYTES), str(path)) for path in paths)
+    maps = (parse_name_map(read(path, MAX_NAME_MAP_BYTES), str(path)) for path in paths)
     return {guid: name for names in maps for guid, name in names.items()}

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.clients.slurm_conf import with_includes
 from pipeline.errors import InputError
 from pipeline.model.changes import Changes, compare_by_members, tiers_in
 from pipeline.model.topology import Node, Topology
@@ -63,9 +65,10 @@ class SlurmFile(Struct, frozen=True):
         )
 
 
-def file_lines(target: str, before: bytes, after: bytes) -> Iterator[Line]:
+def file_lines(target: str, before: bytes, after: bytes, path: Path | None) -> Iterator[Line]:
     """How a new topology file differs from the present one, for Slurm."""
     try:
+        before = with_includes(before, path).encode() if path else before
         old, new = SlurmFile.read(before, target), SlurmFile.read(after, target)
     except InputError as error:
         yield one_line(f"{target} cannot be compared with what would replace it: {error}")

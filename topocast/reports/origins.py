@@ -15,7 +15,7 @@ from pipeline.runtime.status import Board
 from pipeline.runtime.stored_snapshot import CONFIG_FEED, FEED
 from pipeline.telemetry.logs import log
 from stages.sink.delivery import Sink
-from topocast.config.loading import Config, apply_environment, blamed_on, find_config, load_config
+from topocast.config.loading import Config, apply_environment, blamed_on, load_config_once
 from topocast.config.settings import Settings
 from topocast.feed.inputs import Input
 from topocast.feed.oneshot import InputRun, discover_once
@@ -66,7 +66,7 @@ def saved_sight(source: Input) -> Sight:
 
 
 def prepared_config(path: Path | None) -> Config:
-    config = load_config(find_config(path))
+    config = load_config_once(path)
     apply_environment(config.settings)
     return config
 

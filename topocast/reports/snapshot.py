@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.model.changes import Changes
 from pipeline.model.problems import Problem
 from pipeline.model.topology import MAX_TIERS, Node, Topology, Unplaced
-from pipeline.reading.encoding import decode_text, encoding_of
+from pipeline.reading.encoding import decode_text
 from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board, State
 from pipeline.text import one_line
@@ -182,9 +182,9 @@ def domain_sizes(sizes: Mapping[str, int]) -> dict[str, DomainSize]:
 
 def read_snapshot(data: bytes, name: str) -> SnapshotDocument | None:
     """The snapshot saved in file `name`. `None` if the file is of another kind."""
-    if not (opening := _OPENING(data[:4096].decode(encoding_of(data), "replace").replace("\r\n", "\n"))):
+    if not (opening := _OPENING(text := decode_text(data, name), 0, 4096)):
         return None
-    text = decode_text(data, name)[opening.end() :]
+    text = text[opening.end() :]
     if not _REVISION_KEY.search(text):
         return None
     try:

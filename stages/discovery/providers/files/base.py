@@ -33,7 +33,10 @@ class FileProvider(Provider[P]):
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         return [("file", {"path": str(self.file.path)})] if self.file.path else []
 
+    async def read(self) -> bytes:
+        return await self.file.read(MAX_DOCUMENT_BYTES)
+
     async def discover(self, inventory: Inventory | None) -> Findings:
-        data = await self.file.read(MAX_DOCUMENT_BYTES)
+        data = await self.read()
         # A host list can name a node in less than a byte.
         return await compute(lambda: self.findings(data, inventory), size=len(data))

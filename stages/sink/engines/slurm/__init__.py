@@ -9,6 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from pipeline.clients.files import read_bytes, read_if_present, replace_file
+from pipeline.clients.slurm_conf import read_includes, with_includes
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.model.hostlist import expand
@@ -29,7 +30,6 @@ from stages.sink.engines.slurm.site import (
     known_to_slurm,
     partition_members,
     warnings_about_folder,
-    with_includes,
 )
 from stages.sink.engines.slurm.text import banner, is_ours, without_banner
 from stages.sink.engines.slurm.tree import NO_TOPOLOGY
@@ -184,7 +184,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         if self._is_unattended:
             await self._slurm.refresh(before.slurm_nodes)
             if old and not before.numbering and not params.topologies and (path := self.path()):
-                old = await with_includes(old, path.parent)
+                old = await read_includes(old, path)
         site = replace(self._site(before, version), members=await partition_members(params), existing=old)
         rendered = await compute(lambda: render(listed, params, site), size=len(topology.nodes) + params.listed_nodes())
         self._planned = topology, rendered
@@ -244,7 +244,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         site = self._site(record, parse_version(self.params.slurm_version) or NEWEST)
         try:
             if path and not record.numbering and path.exists():
-                site = replace(site, existing=read_bytes(path, MAX_TARGET_BYTES))
+                site = replace(site, existing=with_includes(read_bytes(path, MAX_TARGET_BYTES), path).encode())
             return render(topology, self.params, site).layout.explain(node)
         except TopocastError as error:
             return f"not listed: {error}"

@@ -35,7 +35,7 @@ class ExistingFile(Struct, frozen=True):
 
 def read_existing(content: bytes, *, is_yaml: bool) -> ExistingFile:
     """Raises `InputError`."""
-    text = decode_text(content, "the file", errors="replace")
+    text = decode_text(content, "the file")
     sections = read_sections(text, is_yaml=is_yaml) if text.strip() else []
     units = [unit for section in sections for unit in (*section.switches, *section.blocks)]
     if sum(count(unit.nodes or "") + count(unit.children or "") for unit in units) > _MAX_LISTED_NODES:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.files import read_file
 from pipeline.clients.slurm import has_scontrol, parse_partition, ping, scontrol, show_nodes
+from pipeline.clients.slurm_conf import read_includes
 from pipeline.errors import TopocastError
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.topology import Topology, is_host_name
@@ -22,8 +23,6 @@ from stages.sink.engines.slurm.params import LayoutParams
 from stages.sink.engines.slurm.version import Version, parse_version
 
 _MAX_SLURM_CONF_BYTES = 32 << 20
-_INCLUDE = re.compile(rb"(?im)^[ \t]*include[ \t]+([^\s#]+).*$")
-_MAX_INCLUDES = 1_000
 POLL_SECONDS = 10.0
 # On a large or busy controller, at most a twentieth of the time goes to our polls.
 _REST_FACTOR = 19
@@ -79,17 +78,6 @@ async def _ask_for_nodes() -> tuple[dict[str, str], frozenset[str]]:
     return partitions, frozenset(name for name, node in nodes.items() if node.unhealthy)
 
 
-async def with_includes(content: bytes, folder: Path) -> bytes:
-    """A topology.conf with the files that it includes. An `Include` that cannot be followed stays as it is."""
-    with suppress(TopocastError):
-        for _ in range(_MAX_INCLUDES):
-            if len(content) > _MAX_SLURM_CONF_BYTES or not (found := _INCLUDE.search(content)):
-                break
-            included = await read_file(folder / os.fsdecode(found[1]), _MAX_SLURM_CONF_BYTES)
-            content = content[: found.start()] + included + content[found.end() :]
-    return content
-
-
 async def installed_version() -> Version | None:
     with suppress(TopocastError):
         return parse_version(await scontrol("--version")) if has_scontrol() else None
@@ -130,10 +118,9 @@ async def warnings_about_folder(path: Path, params: LayoutParams) -> list[str]:
     if await anyio.to_thread.run_sync(os.path.exists, path.with_name("topology.yaml"), abandon_on_cancel=True):
         return [f"Slurm 25.05 and later ignore {path}, as there is a topology.yaml beside it"]
     with suppress(TopocastError):
-        settings = await read_file(path.with_name("slurm.conf"), _MAX_SLURM_CONF_BYTES)
-        chosen = re.findall(
-            r"(?im)^[ \t]*TopologyPlugin[ \t]*=[ \t]*(?:topology/)?(\w+)", settings.decode(errors="replace")
-        )
+        conf = path.with_name("slurm.conf")
+        settings = await read_includes(await read_file(conf, _MAX_SLURM_CONF_BYTES), conf)
+        chosen = re.findall(r"(?im)^[ \t]*TopologyPlugin[ \t]*=[ \t]*(?:topology/)?(\w+)", settings.decode())
         if chosen and f"topology/{chosen[-1].lower()}" != params.plugin:
             return [f"slurm.conf has TopologyPlugin=topology/{one_line(chosen[-1])}; this file needs {params.plugin}"]
     return []

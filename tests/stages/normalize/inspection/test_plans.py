@@ -65,6 +65,7 @@ SAVED = {
     "whole descriptions": [NDT.replace("LEAF-U1-R0", "MF0;leaf-u1-r0:MQM9700/U1")],
     "full-width letters and a NUL": [P2P.replace("gpu001", "\uff47pu001").replace("gpu002", "gpu002\0")],
     "adapters by their default names": [NDT.replace("mlx5_0", "HCA-1")],
+    "no final line break": [P2P.rstrip()],
     "two files joined": [P2P + P2P],
 }
 
@@ -81,6 +82,11 @@ def test_a_graph_of_the_hosts_leaves_the_trunks_as_notes_but_not_those_inside_a_
     problems, summary = check(small_hall(), hosts_only)
     assert (summary, {(one.kind, one.severity) for one in problems}) == (PlanSummary(8, 8), {("plan-extra", "note")})
     assert sum(len(one.cables) for one in problems) == 8
+
+
+def test_a_port_that_looks_like_a_date_is_a_port_among_others_of_its_kind():
+    plan = plan_of("StartDevice,StartPort,EndDevice,EndPort\nleaf,1/1/2,n1,eth0\nleaf,1/1/26,n2,eth0\n")
+    assert [cable.port for cable in plan.cables] == ["1/1/2", "1/1/26"]
 
 
 def test_an_ethernet_plan_matches_by_interface():
@@ -139,6 +145,11 @@ def test_an_odd_layout_that_the_plan_asks_for_is_a_note():
     [
         (workbook([ROWS[0], [*ROWS[1][:7], date(2026, 1, 3)]]), "row 2: the port .* is a date. Excel"),
         (P2P.replace("17/1", "3-Jan", 1), 'row 10: the port "3-Jan" is a date'),
+        *(
+            (P2P.replace("17/1", port, 1), f'row 10: the port "{port}" is a date')
+            for port in ("1/3/2026", "03.01.2026", "1/3/26", "03.01.26", "2026/1/3", "03. Mrz", "3-janv.", "1月3日")
+        ),
+        *((P2P[: P2P.rindex("\n", 0, -1) + kept], "row 17: the file is cut off") for kept in (2, 9, 18)),
         (P2P.replace(",gpu002,", ",,", 1), "row 3: the cable has no device at one end"),
         (P2P.replace(",gpu002,", ',"gpu002,', 1), "row 3: a quote is not closed"),
         (P2P.partition("\n")[2], "no row has the headings"),

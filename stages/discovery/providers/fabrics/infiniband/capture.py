@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from pipeline.errors import InputError
-from pipeline.reading.encoding import decode_text, encoding_of
+from pipeline.reading.encoding import decode_text
 from pipeline.supervision import compute
 from pipeline.text import counted, one_line, quoted
 from stages.discovery.providers.fabrics.infiniband.formats import format_of, read_format
@@ -136,11 +136,8 @@ def _last_host(data: bytes) -> str:
 
 
 def _plain(data: bytes, name: str) -> bytes:
-    """UTF-8 without a terminal's escapes, in which every line ends with a line feed. Usually `data` itself."""
-    if encoding_of(data) != "utf-8":
-        data = decode_text(data, name, errors="replace").encode()
-    if b"\r" in data and data.count(b"\r", 0, _HEAD_BYTES) > 2 * data.count(b"\n", 0, _HEAD_BYTES) + 1:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    """UTF-8 without a terminal's escapes, in which every line ends with a line feed."""
+    data = decode_text(data, name).encode()
     if not data.isascii():
         for typeset, plain in TYPESET.items():
             data = data.replace(typeset.encode(), plain.encode())

@@ -21,8 +21,7 @@ _LABELLED = re.compile(
 
 def parse_name_map(data: bytes, name: str) -> dict[int, str]:
     descriptions: dict[int, str] = {}
-    # Comments are often in some other encoding, and do no harm.
-    text = decode_text(data, name, errors="replace").translate(str.maketrans(TYPESET))
+    text = decode_text(data, name).translate(str.maketrans(TYPESET))
     for number, raw in enumerate(text.split("\n"), 1):
         if not (line := raw.strip()) or line.startswith("#"):
             continue

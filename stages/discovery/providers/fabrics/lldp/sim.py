@@ -49,7 +49,7 @@ class SimProvider(Provider[SimParams]):
             raise InputError(f"{self._file.name}: {error}") from error
 
     def _read(self, data: bytes, inventory: Inventory | None) -> Findings:
-        saved = read_saved(decode_text(data, self._file.name, errors="replace"))
+        saved = read_saved(decode_text(data, self._file.name))
         answers: dict[str, Sequence[Neighbour] | str]
         partial = ""
         if isinstance(saved, Sweep):

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from pipeline.clients.slurm_conf import read_includes
 from pipeline.errors import InputError
 from pipeline.model.facet import Value
 from pipeline.model.findings import Domains, Fabric, Findings
@@ -24,6 +26,9 @@ class TopologyFileParams(PathParams, frozen=True):
 
 
 class TopologyFileProvider(FileProvider[TopologyFileParams]):
+    async def read(self) -> bytes:
+        return await read_includes(await super().read(), self.file.path or Path(self.file.name))
+
     def findings(self, data: bytes, inventory: Inventory | None) -> Findings:
         name = self.file.name
         try:
@@ -44,8 +49,7 @@ class TopologyFileProvider(FileProvider[TopologyFileParams]):
 
 def sections_of(data: bytes, name: str) -> list[Section]:
     """The file's topologies, the default first. The syntax is told by content, since a copy may have any name."""
-    # Comments are often in some other encoding, and do no harm.
-    text = decode_text(data, name, errors="replace").replace("\xa0", " ")
+    text = decode_text(data, name).replace("\xa0", " ")
     sections = read_sections(text, is_yaml=not _CONF_LINE(text) and bool(_YAML_ITEM(text)))
     return sorted(sections, key=lambda section: not section.cluster_default)
 
