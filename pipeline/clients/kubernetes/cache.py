@@ -68,10 +68,6 @@ class Cache(Generic[R, T]):
     def slim(self, found: R) -> T:
         raise NotImplementedError
 
-    def compact(self, item: T) -> T:
-        """An equal item that takes less memory. Runs only for one that is kept."""
-        return item
-
     @property
     def resource(self) -> Resource:
         return self.scope.resource
@@ -122,7 +118,7 @@ class Cache(Generic[R, T]):
         if new is None:
             del self.items[key]
         else:
-            new = self.items[key] = self.compact(new)
+            self.items[key] = new
         if self._listed:
             for listener in tuple(self._listeners):
                 listener(old, new)
@@ -196,7 +192,7 @@ class Cache(Generic[R, T]):
             if not stream.version:
                 # The list holds every write made so far, even if a restored etcd now counts from lower down.
                 self._ahead, self._position = {}, 0
-                listed = {self._key(found): self.compact(self.slim(found)) async for found in stream.list(client)}
+                listed = {self._key(found): self.slim(found) async for found in stream.list(client)}
                 self._replace(listed, stream.position)
                 self._lists_in_a_row += 1
                 # Lists are costly, so they thin out while every watch after them fails.

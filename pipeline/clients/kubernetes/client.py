@@ -28,8 +28,7 @@ MAX_REPLY_BYTES = 256 << 20
 MAX_EVENT_BYTES = 32 << 20
 MAX_THROTTLED_TRIES = 10
 # Waking up costs more than an event does, so a watch that has no backlog lets a few events gather.
-_GATHER_SECONDS = 0.02
-_GATHER_BYTES = 1 << 20
+_GATHER_SECONDS = 0.03
 # Nearly all that asyncio reads at once.
 _BACKLOG_BYTES = 230_000
 
@@ -106,7 +105,7 @@ class KubeClient:
         query: Mapping[str, str],
         *,
         opened: Callable[[], None],
-        receive: Callable[[bytes], None],
+        receive: Callable[[memoryview], None],
         timeout: float,
     ) -> None:
         """Pass whole lines to `receive`, several at a time, until the server ends the watch. Uses up no slot."""
@@ -119,9 +118,10 @@ class KubeClient:
                 opened()
                 rest = b""
                 async for chunk in reply.content.iter_any():
-                    lines, _, rest = (rest + chunk).rpartition(b"\n")
-                    if lines:
-                        receive(lines)
+                    data = rest + chunk
+                    if end := data.rfind(b"\n") + 1:
+                        receive(memoryview(data)[:end])
+                    rest = data[end:]
                     if len(rest) > MAX_EVENT_BYTES:
                         raise ValueError(f"an event is larger than {MAX_EVENT_BYTES >> 20} MiB")
                     if len(chunk) < _BACKLOG_BYTES:
@@ -208,7 +208,7 @@ async def _let_events_gather(reply: "aiohttp.ClientResponse") -> None:
     if not (link := transport and transport.get_extra_info("socket")):
         return
     # Pausing a TLS transport would not stop the reads below it. A socket below its low-water mark wakes nobody.
-    link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _GATHER_BYTES)
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _BACKLOG_BYTES)
     try:
         await anyio.sleep(_GATHER_SECONDS)
     finally:

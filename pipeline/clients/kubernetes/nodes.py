@@ -3,18 +3,21 @@
 from collections.abc import Mapping
 from sys import intern
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
+from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.cache import Caches, shared_cache
 from pipeline.clients.kubernetes.client import kube_client
-from pipeline.clients.kubernetes.resources import NODES, Condition, KubeError, Stored, is_ready
+from pipeline.clients.kubernetes.resources import NODES, Condition, KubeError, Metadata, Stored, is_ready
 from pipeline.clients.kubernetes.snapshots import SnapshotCache
 from pipeline.clients.kubernetes.stream import Scope
 
 # New values by key. `None` removes the key.
 Edits = Mapping[str, str | None]
+
+_decode_texts = Decoder(dict[str, str]).decode
 
 
 class KubeNode(Struct, frozen=True, gc=False):
@@ -34,6 +37,19 @@ class KubeNode(Struct, frozen=True, gc=False):
         return not selector or selector.items() <= self.labels.items()
 
 
+class _Metadata(Metadata, frozen=True):
+    labels: Raw = Raw(b"{}")  # type: ignore[assignment]
+    annotations: Raw = Raw(b"{}")  # type: ignore[assignment]
+
+
+class _Tags(Struct, frozen=True, gc=False):
+    """A Node's labels and annotations, with a hash of the JSON that they came from."""
+
+    digest: int
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+
+
 class _Spec(Struct, frozen=True, gc=False):
     provider_id: str = field(name="providerID", default="")
     unschedulable: bool = False
@@ -50,6 +66,7 @@ class _Status(Struct, frozen=True, gc=False):
 
 
 class _Node(Stored, frozen=True):
+    metadata: _Metadata = _Metadata()
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -60,27 +77,39 @@ class NodeCache(SnapshotCache[_Node, KubeNode]):
     def __init__(self, owner: Caches, scope: Scope) -> None:
         super().__init__(owner, scope)
         self._writing: dict[str, list[tuple[Edits, Edits]]] = {}
+        self._tags: dict[str, _Tags] = {}
 
     def slim(self, found: _Node) -> KubeNode:
-        metadata = found.metadata
+        metadata, tags = found.metadata, self._tags_of(found.metadata)
         return KubeNode(
             metadata.name,
             metadata.uid,
-            metadata.labels,
-            metadata.annotations,
+            tags.labels,
+            tags.annotations,
             found.spec.provider_id,
             # A Node that no kubelet has reported on is not known to be down.
             is_ready(found.status.conditions, default=True),
             metadata.deletion_timestamp is not None,
             # With dynamic resource allocation, GPUs are no part of the capacity.
-            found.status.capacity != _Capacity() or metadata.labels.get("nvidia.com/gpu.present") == "true",
+            found.status.capacity != _Capacity() or tags.labels.get("nvidia.com/gpu.present") == "true",
             found.spec.unschedulable,
         )
 
-    def compact(self, item: KubeNode) -> KubeNode:
-        # Most labels are the same on every Node.
-        labels = {intern(key): intern(value) for key, value in item.labels.items()}
-        return replace(item, labels=labels, annotations={intern(key): text for key, text in item.annotations.items()})
+    def _tags_of(self, metadata: _Metadata) -> _Tags:
+        """Decoding and comparing labels would be most of what a heartbeat costs, and it changes none."""
+        digest = hash((bytes(metadata.labels), bytes(metadata.annotations)))
+        tags = self._tags.get(metadata.name)
+        if not tags or tags.digest != digest:
+            # Most labels are the same on every Node.
+            labels = {intern(key): intern(value) for key, value in _decode_texts(metadata.labels).items()}
+            annotations = {intern(key): text for key, text in _decode_texts(metadata.annotations).items()}
+            tags = self._tags[metadata.name] = _Tags(digest, labels, annotations)
+        return tags
+
+    def _set(self, key: str, new: KubeNode | None) -> None:
+        if new is None:
+            self._tags.pop(key, None)
+        super()._set(key, new)
 
     async def patch(self, name: str, uid: str, labels: Edits, annotations: Edits) -> None:
         """Edit that very Node. One that was deleted meanwhile, or replaced by another of its name, is left alone."""

@@ -82,7 +82,7 @@ class ObjectStream(Generic[R]):
     ) -> None:
         """`receive` is given each object, and whether it was deleted."""
 
-        def decode(lines: bytes) -> None:
+        def decode(lines: memoryview) -> None:
             for event in self._events.decode_lines(lines):
                 kind = type(event).__name__
                 if kind == "ERROR":
