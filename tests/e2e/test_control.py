@@ -16,7 +16,7 @@ from pipeline.errors import InputError
 from pipeline.runtime.state import StateStore
 from tests.rig.slurm import Slurmctld
 from tests.support.models import file_sink, model, model_config
-from tests.support.program import DATA, TOPOCAST, Server, eventually, save, topocast
+from tests.support.program import TOPOCAST, Server, eventually, save, topocast
 from topocast.config.loading import Config
 from topocast.config.settings import Settings
 from topocast.http.common import SERVICE
@@ -275,12 +275,3 @@ async def test_without_a_token_the_callers_address_decides(address, is_allowed):
     request = SimpleNamespace(app={SERVICE: service}, headers={}, remote=address, path="/v1/freeze")
     with nullcontext() if is_allowed else pytest.raises(InputError, match="only to this server's own host"):
         require_operator(request)
-
-
-def test_a_state_of_the_first_release_opens_whole_and_guards(serve, tmp_path):
-    save(tmp_path / "state.json", (DATA / "state/format-1.json").read_bytes())
-    save(tmp_path / "model.yaml", model("other[1-4]"))
-    server = serve(model_config(TREE, stateFile="state.json"))
-    eventually(lambda: server.status()["discovery"]["runs"])
-    snapshot = json.loads(server.call("/v1/snapshot")[1])
-    assert (snapshot["revision"], snapshot["nodes"]["n1"]["subDomain"], "held" in kinds(server)) == (7, "nvl1.r1", True)

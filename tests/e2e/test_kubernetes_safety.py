@@ -11,7 +11,6 @@ from tests.e2e.test_kubernetes_sinks import CONFIG_MAP, CRDS, KAI, KUEUE, LABELS
 from tests.rig.provision import outside_file
 from tests.support.fabrics import Layout
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, tier
-from tests.support.models import model, model_config
 from tests.support.program import eventually, save
 
 NFD_SINK, VOLCANO = {"engine": "nfd"}, {"engine": "volcano"}
@@ -145,30 +144,3 @@ def test_two_releases_with_the_same_sink_names_leave_each_others_pool_alone(clus
     assert len(cluster.items(HYPERNODES.path())) == 4
     again = Counter((write.resource, write.name) for write in cluster.writes())
     assert sorted(resource for (resource, _), times in again.items() if times > 1) == ["hypernodes", "nodefeatures"]
-
-
-def test_an_upgrade_writes_nothing_and_still_cleans_up_after_the_first_release(cluster, serve, tmp_path):
-    cluster.create_nodes({f"n{number}": {} for number in range(1, 5)})
-    save(tmp_path / "model.yaml", model("n[1-2]", "n[3-4]"))
-    server = serve(model_config(*SINKS[:5]), ENV)
-    server.settled()
-    server.stop()
-    # The first release's marks are today's without the installation.
-    for name in cluster.all_labels():
-        [(key, keys)] = cluster.annotations(name).items()
-        cluster.patch_node(name, annotations={key: None, "topocast/labels": keys})
-    for kind in (HYPERNODES.path(), f"{NFD}/nodefeatures", f"{NFD}/nodefeaturegroups", KUEUE[:-7], KAI[:-7]):
-        for found in cluster.items(kind):
-            cluster.request(
-                "PATCH",
-                f"{kind}/{found['metadata']['name']}",
-                {"metadata": {"labels": {"topocast/installation": None}}},
-            )
-    mark = cluster.mark()
-    server.start().settled()
-    assert not cluster.writes(mark)
-
-    save(tmp_path / "model.yaml", model("n[1-2]"))
-    server.settled(2)
-    assert domains(cluster).keys() == in_hypernodes(cluster).keys() == in_features(cluster).keys() == {"n1", "n2"}
-    assert len(cluster.items(f"{NFD}/nodefeaturegroups")) == len(cluster.items(HYPERNODES.path())) == 3

@@ -5,7 +5,9 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+from base64 import b64encode
 from pathlib import Path
+from urllib.request import urlopen
 
 from tests.rig.processes import Daemon, dismiss, on_exit
 from tests.rig.provision import CACHE, ORIGINAL_ENVIRONMENT, exclusively, fetch, unavailable
@@ -86,6 +88,11 @@ class ControlPlane:
             --listen-client-urls {self._etcd_url} --advertise-client-urls {self._etcd_url}
             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"""
         self.daemons["etcd"] = Daemon([self._etcd, *options.split()], self.folder)
+
+    def overwrite(self, key, value):
+        """Write to etcd behind the API server's back, as a restore from a backup does."""
+        body = {"key": b64encode(key.encode()).decode(), "value": b64encode(json.dumps(value).encode()).decode()}
+        urlopen(f"{self._etcd_url}/v3/kv/put", json.dumps(body).encode(), timeout=60).close()
 
     def start_apiserver(self):
         self.port = self.port or free_port()

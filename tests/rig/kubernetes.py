@@ -290,6 +290,17 @@ class Cluster:
                     self._wait_until_served(manifest["spec"])
         return applied
 
+    def restore(self, manifest):
+        """Create an object exactly as it was saved, with its UID, which the API server would choose anew."""
+        path, metadata = self.path_of(manifest), manifest["metadata"]
+        if namespace := metadata.get("namespace"):
+            self.create_namespace(namespace)
+        self.request("POST", path.rpartition("/")[0], manifest)
+        group, plural = manifest["apiVersion"].rpartition("/")[0], path.split("/")[-2]
+        parts = {"nodes": ["minions"], "leases": ["leases"]}.get(plural, [group, plural])
+        self.plane.overwrite("/".join(filter(None, ["/registry", *parts, namespace, metadata["name"]])), manifest)
+        assert self.find(path)["metadata"]["uid"] == metadata["uid"]
+
     def _wait_until_served(self, spec):
         plural = spec["names"]["plural"]
         for prefix in (f"/apis/{spec['group']}/{version['name']}" for version in spec["versions"] if version["served"]):
