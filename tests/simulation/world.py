@@ -4,13 +4,23 @@ import math
 
 import anyio
 
-from pipeline.clients.slurm import SlurmNode
-from pipeline.errors import Failure, InputError, TopocastError, UpstreamError
-from pipeline.model.cabling import Cabling
-from pipeline.model.findings import Domains, Findings
-from pipeline.model.inventory import Identity
-from pipeline.reading.params import Params
-from pipeline.runtime.components import Change, Engine, Plan, Provider, Source, Target
+from tests.support.scripted import outage
+from topocast.plugin import (
+    Cabling,
+    Change,
+    Domains,
+    Engine,
+    Failure,
+    Findings,
+    Identity,
+    InputError,
+    Params,
+    Plan,
+    Provider,
+    Source,
+    Target,
+    TopocastError,
+)
 
 # These never leave and are never unplugged, so a scan that misses most of them is always past the guard.
 CORE = [f"core{number:02d}" for number in range(12)]
@@ -25,11 +35,11 @@ SLOW_SECONDS = 25
 class World:
     current = None
 
-    def __init__(self):
-        World.current = self
+    def __init__(self, slurm):
+        World.current, self.slurm = self, slurm
         # Each node's leaf and domain. Either may be None.
         self.truth = {name: (LEAVES[index % 4], DOMAINS[index % 3]) for index, name in enumerate(CORE)}
-        self.history = [{}, dict(self.truth)]
+        self.history, slurm.nodes = [{}, dict(self.truth)], list(self.truth)
         self.provider_fault = self.last_scan_fault = None
         self.sink_faults, self.targets, self.wakers = {}, {}, {}
         # By target, node and facet: the oldest moment in the history that what was last written could be from.
@@ -40,15 +50,15 @@ class World:
         # When the oldest trigger came that no discovery has started after, and when the last discovery ended.
         self.waiting_since, self.scan_ended = None, 0
         self.max_delay = 0
-        self.state, self.state_fault = None, None
         self.labels_fault = None
         # For each node that has been replaced, the moment in the history at which that last happened.
         self.machines = {}
-        self.is_frozen = lambda: False
+        self.is_frozen = False
 
     def change(self, places):
         self.truth = {name: place for name, place in (self.truth | places).items() if place is not None}
         self.history.append(dict(self.truth))
+        self.slurm.nodes = list(self.truth)
         if self.notify:
             self.notify("changed")
             self.waiting_since = anyio.current_time() if self.waiting_since is None else self.waiting_since
@@ -88,19 +98,6 @@ class World:
             if value and all(moment.get(name, (None, None))[facet] != value for moment in self.history[machine:]):
                 self.violations.append(f"the new {name} inherited {value}")
 
-    async def show_nodes(self):
-        return {name: SlurmNode(False, name) for name in self.truth}
-
-    async def read(self):
-        if self.state_fault == "read":
-            raise TopocastError("the state cannot be read")
-        return self.state
-
-    async def write(self, data):
-        if self.state_fault:
-            raise TopocastError("the disk is full")
-        self.state = data
-
 
 class Events(Source):
     async def watch(self, notify):
@@ -120,7 +117,7 @@ class Labels(_KnowsMachines):
         truth, fault = dict(world.truth), world.labels_fault
         await anyio.sleep({"hang": math.inf, "slow": SLOW_SECONDS}.get(fault, 0))
         if fault == "outage":
-            raise UpstreamError("down")
+            raise outage()
         return Findings(
             domains=Domains({name: domain for name, (_, domain) in truth.items() if domain}, answered=truth)
         )
@@ -137,7 +134,7 @@ class Scanner(_KnowsMachines):
         finally:
             world.scanning -= 1
             world.scan_ended, world.last_scan_fault = anyio.current_time(), fault
-        if error := {"outage": UpstreamError("down"), "refusal": InputError("no"), "bug": KeyError("bug")}.get(fault):
+        if error := {"outage": outage(), "refusal": InputError("no"), "bug": KeyError("bug")}.get(fault):
             raise error
         visible = {"empty": [], "halved": CORE[:2], "partial": list(truth)[::2]}.get(fault, truth)
         hosts = {leaf: [name for name in visible if truth[name][0] == leaf] for leaf in LEAVES}
@@ -177,7 +174,7 @@ class Copy(Engine[CopyParams, Overwrite]):
     async def apply(self, changes):
         world, (change,) = World.current, changes
         fault = world.sink_faults.get(change.target)
-        if world.is_frozen():
+        if world.is_frozen:
             world.violations.append(f"{change.target} was written during a freeze")
         await anyio.sleep({"hang": math.inf, "slow": SLOW_SECONDS}.get(fault, 0))
         if error := {"error": TopocastError("refused"), "bug": KeyError("bug")}.get(fault):

@@ -7,7 +7,7 @@ from pipeline.errors import InputError
 from pipeline.model.hostlist import expand
 from tests.support.components import make_provider
 from tests.support.program import DATA
-from tests.support.simulated import listing
+from tests.support.scripted import listing
 
 WRITTEN = {
     path.parent.name: text

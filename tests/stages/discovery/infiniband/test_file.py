@@ -8,7 +8,7 @@ from stages.normalize.tiers import build_tiers
 from tests.support.components import make_provider
 from tests.support.fabrics import FACTORY, Layout, guid, inspected, switch_id, tiers_of
 from tests.support.program import DATA
-from tests.support.simulated import listing
+from tests.support.scripted import listing
 
 
 @pytest.fixture

@@ -1,17 +1,16 @@
-"""Names that stay put and scans with gaps, through normalize and diff together."""
+"""Names that stay put and scans with gaps."""
 
 import random
 from copy import deepcopy
 from itertools import pairwise
 
+import anyio
 import pytest
 from msgspec.structs import replace
 
-from pipeline.model.findings import Findings
-from pipeline.runtime.state import StateStore
-from tests.support.components import virtual_time  # noqa: F401
 from tests.support.fabrics import Layout
-from tests.support.simulated import ScriptedProvider, listing, rediscover, running_feed
+from tests.support.scripted import listing
+from topocast.plugin import Findings
 
 
 def scan(layout, silent=None, **more):
@@ -24,15 +23,18 @@ def scan(layout, silent=None, **more):
 
 
 @pytest.fixture(params=["running", "restarted"])
-def follow(request):
-    """`await follow(scan, ...)` gives the topology after each, from one process or from a new one each time."""
+def follow(request, site):
+    """`await follow(scan, ...)` gives the topology that an engine is shown after each, whatever the guard thinks."""
 
     async def run(*scans):
-        store, provider, topologies = StateStore(), ScriptedProvider(scans[0]), []
-        for batch in [scans] if request.param == "running" else [[one] for one in scans]:
-            provider.answer = batch[0]
-            async with running_feed(provider, store=store, guard={"maxLoss": 1}) as feed:
-                topologies += [(await rediscover(feed, provider, one)).snapshot.topology for one in batch]
+        topologies = []
+        for one in scans:
+            if request.param == "restarted" or not topologies:
+                await site.start(one, guard={"maxLoss": 1})
+            if hold := (await site.rescan(one)).hold:
+                assert (await site.accept(hold.id)).status == 200
+                await anyio.sleep(0.1)
+            topologies.append(site.target.topology)
         return topologies
 
     return run
