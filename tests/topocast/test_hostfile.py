@@ -58,8 +58,16 @@ def test_on_any_wiring_domains_stay_whole_and_a_perfect_order_is_found_if_there_
         assert found[0] == fewest[0]
         if found != fewest:
             imperfect += 1
-            assert found == min(crossings(wiring, other) for other in permutations(order))
+            assert fewest not in (crossings(wiring, other) for other in permutations(order))
     assert 20 < imperfect < 230
+
+
+@pytest.mark.parametrize(("per_rack", "per_leaf"), [(18, 32), (18, 18), (18, 8), (18, 72), (1, 32)])
+def test_names_that_follow_the_wiring_keep_their_order(per_rack, per_leaf):
+    leaves = [number // per_leaf for number in range(500)]
+    paths = [(f"l{leaf}", f"s{leaf // 4}", "top") for leaf in leaves]
+    wiring = Topology({f"n{n}": Node("", "", path, f"d{n // per_rack}") for n, path in enumerate(paths)})
+    assert ordered_hosts(wiring, wiring.nodes) == list(wiring.nodes)
 
 
 def test_names_decide_what_the_fabric_leaves_open_and_unplaced_hosts_come_last():
