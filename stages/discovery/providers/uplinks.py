@@ -18,11 +18,6 @@ def records_under(uplinks: Iterable[tuple[str, str]], hosts: Iterable[tuple[str,
     return [Record(instance, paths[leaf], domain) for instance, leaf, domain in hosts]
 
 
-def uplinks_along(paths: Iterable[SwitchPath]) -> dict[str, str]:
-    """Every switch on the paths with the one above it, or with "" at the top. For simulators."""
-    return {switch: parent for path in paths for switch, parent in zip(path, (*path[1:], ""), strict=False)}
-
-
 def _upward(leaf: str, parents: dict[str, str]) -> SwitchPath:
     """A loop is cut off past the greatest depth, and is then refused like any path that passes a switch twice."""
     path = [leaf]

@@ -1,7 +1,6 @@
-"""Providers `akamai` and `akamai-sim`: Akamai Cloud's topology API."""
+"""Provider `akamai`: Akamai Cloud's topology API."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from math import ceil
 
 import msgspec
 
@@ -11,7 +10,6 @@ from pipeline.model.inventory import Identity
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes, RestMetadataParams
 from stages.discovery.providers.clouds.metadata import WORD, MetadataService, SessionToken, checked
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
@@ -21,7 +19,7 @@ from stages.discovery.providers.rest import (
     api_of,
     credentials_of,
 )
-from stages.discovery.providers.uplinks import records_under, uplinks_along
+from stages.discovery.providers.uplinks import records_under
 
 
 class AkamaiParams(RestMetadataParams, frozen=True, kw_only=True):
@@ -106,22 +104,3 @@ class AkamaiProvider(MetadataProvider[AkamaiParams]):
     def identity_in(cls, documents: Sequence[str]) -> Identity:
         host = msgspec.json.decode(documents[0], type=_Host)
         return Identity(checked(host.host_uuid, WORD, "host UUID"), checked(host.region, WORD, "region"))
-
-
-class AkamaiSimulator(Simulator, of=AkamaiProvider):
-    api_errors = {1: "get the topology"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        if (status := self.params.api_error) in ALL_ERRORS:
-            raise UpstreamError(f"Akamai answered with {status}: simulated API error", status=status)
-        paths = {host: group.path for host in instances if (group := hosts.get(host)) and group.path}
-        below: dict[str, list[_Host]] = {}
-        for host, path in paths.items():
-            below.setdefault(path[0], []).append(_Host(host))
-        switches = [_Switch(name, _Uplink(up), below.get(name)) for name, up in uplinks_along(paths.values()).items()]
-        size = self.page_size
-
-        async def get(page: int) -> _Listing:
-            return _Listing(switches[(page - 1) * size : page * size], page, ceil(len(switches) / size))
-
-        return await _records(get)

@@ -25,7 +25,6 @@ from pipeline.text import quoted
 from stages.discovery.providers.clouds import sdk
 from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes
 from stages.discovery.providers.clouds.metadata import REGION, MetadataService, SessionToken, checked
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record, is_value
 from stages.discovery.providers.rest import credentials_of
 
@@ -211,19 +210,3 @@ def _translated(error: Exception, what: str) -> Exception:
         outage = isinstance(error, UnreachableError | HTTPClientError)
         return UpstreamError(f"{what} failed: {said(error)}", transient=outage)
     return error
-
-
-class AwsSimulator(Simulator, of=AwsProvider):
-    api_errors = {4: "create the EC2 client", 5: "describe instance topology"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        async def describe(arguments: dict[str, Any]) -> Mapping[str, Any]:
-            known = [host for host in arguments["InstanceIds"] if host in hosts]
-            names, token = page_of(known, arguments.get("NextToken", ""), self.page_size)
-            items = [
-                {"InstanceId": name, "NetworkNodes": hosts[name].path[::-1], "CapacityBlockId": hosts[name].domain}
-                for name in names
-            ]
-            return {"Instances": items, "NextToken": token}
-
-        return await _records(describe, list(instances), self.page_size)

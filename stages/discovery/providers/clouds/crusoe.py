@@ -8,7 +8,6 @@ from pipeline.errors import InputError
 from pipeline.model.inventory import INSTANCE_ANNOTATION, Identity, NodeKeys
 from pipeline.text import some
 from stages.discovery.providers.clouds.base import CloudParams, CloudProvider
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator
 from stages.discovery.providers.records import Record
 
 if TYPE_CHECKING:
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 _POD = "crusoe.ai/pod.id"
 _PARTITION = "crusoe.ai/ib.partition.id"
-_CLIQUE = "nvidia.com/gpu.clique"
+CLIQUE = "nvidia.com/gpu.clique"
 
 
 class CrusoeParams(CloudParams, frozen=True):
@@ -26,17 +25,9 @@ class CrusoeParams(CloudParams, frozen=True):
         check_labels(self.node_selector, "nodeSelector")
 
 
-def _records(labels: Mapping[str, Mapping[str, str]], wanted: Mapping[str, str]) -> list[Record]:
-    """`labels` are by instance."""
-    if wanted and not labels:
-        names = some(list(wanted.values()))
-        raise InputError(f"no requested node was found ({names}); check the names and nodeSelector", status=404)
-    records = []
-    for instance, found in labels.items():
-        tiers = (found.get(_POD, "").strip(), found.get(_PARTITION, "").strip())
-        path = (*(tiers if all(tiers) else ("cpu-pod", "cpu-partition")), "crusoe")
-        records.append(Record(instance, path, found.get(_CLIQUE)))
-    return records
+def record_of(instance: str, labels: Mapping[str, str]) -> Record:
+    tiers = (labels.get(_POD, "").strip(), labels.get(_PARTITION, "").strip())
+    return Record(instance, (*(tiers if all(tiers) else ("cpu-pod", "cpu-partition")), "crusoe"), labels.get(CLIQUE))
 
 
 class CrusoeProvider(CloudProvider[CrusoeParams]):
@@ -49,7 +40,7 @@ class CrusoeProvider(CloudProvider[CrusoeParams]):
         return self.params.node_selector
 
     def node_keys(self) -> NodeKeys:
-        return NodeKeys(frozenset({_POD, _PARTITION, _CLIQUE}), frozenset({INSTANCE_ANNOTATION}))
+        return NodeKeys(frozenset({_POD, _PARTITION, CLIQUE}), frozenset({INSTANCE_ANNOTATION}))
 
     @classmethod
     def identify_node(cls, node: "KubeNode") -> Identity | str:
@@ -66,10 +57,7 @@ class CrusoeProvider(CloudProvider[CrusoeParams]):
         nodes = {name: node for name, node in cache.items.items() if node.matches(self.params.node_selector)}
         by_id = nodes | {key: node for node in nodes.values() if (key := node.annotations.get(INSTANCE_ANNOTATION))}
         labels = {key: node.labels for key, name in instances.items() if (node := by_id.get(key) or nodes.get(name))}
-        return _records(labels, instances)
-
-
-class CrusoeSimulator(Simulator, of=CrusoeProvider):
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        known = (host for host in instances if host in hosts)
-        return _records({host: {_CLIQUE: hosts[host].domain or "", **hosts[host].labels} for host in known}, instances)
+        if instances and not labels:
+            names = some(list(instances.values()))
+            raise InputError(f"no requested node was found ({names}); check the names and nodeSelector", status=404)
+        return [record_of(instance, found) for instance, found in labels.items()]

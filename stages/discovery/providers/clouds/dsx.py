@@ -1,4 +1,4 @@
-"""Providers `dsx` and `dsx-sim`: the topology API of NVIDIA DSX."""
+"""Provider `dsx`: the topology API of NVIDIA DSX."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
@@ -10,12 +10,9 @@ from pipeline.clients.http.oauth import client_token, token_endpoint
 from pipeline.errors import InputError
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.clouds.base import CloudProvider, PageSizes, RestCloudParams
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import TLS_PARAMS, Text, Wire, api_of, credentials_of
-from stages.discovery.providers.uplinks import records_under, uplinks_along
-
-_SIMULATED_TIERS = 3
+from stages.discovery.providers.uplinks import records_under
 
 
 class DsxParams(RestCloudParams, frozen=True, kw_only=True):
@@ -103,20 +100,3 @@ class DsxProvider(CloudProvider[DsxParams]):
         return await _records(
             lambda token: self._api.get(self._path, _Listing, self.bad, query={"page_size": size, "page_token": token})
         )
-
-
-class DsxSimulator(Simulator, of=DsxProvider):
-    api_errors = {2: "create API client", 3: "get the topology"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        uplinks = uplinks_along(group.path[:_SIMULATED_TIERS] for group in hosts.values())
-        entries = [{parent: _Switch([switch])} for switch, parent in uplinks.items() if parent]
-        entries += [
-            {group.path[0]: _Switch(nodes=[_Node(host, group.domain)])} for host, group in hosts.items() if group.path
-        ]
-
-        async def get(token: str) -> _Listing:
-            page, following = page_of(entries, token, self.page_size)
-            return _Listing(list(page), following)
-
-        return await _records(get)

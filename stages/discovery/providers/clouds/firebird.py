@@ -1,12 +1,10 @@
-"""Providers `firebird` and `firebird-sim`: Firebird's topology API."""
+"""Provider `firebird`: Firebird's topology API."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from pipeline.clients.http import BadRecords, Entry, Login, Page, Token, all_pages, check_url
-from pipeline.errors import UpstreamError
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.clouds.base import CloudProvider, RestCloudParams
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record, listed_once
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
@@ -85,18 +83,3 @@ class FirebirdProvider(CloudProvider[FirebirdParams]):
             ),
             self.bad,
         )
-
-
-class FirebirdSimulator(Simulator, of=FirebirdProvider):
-    api_errors = {1: "get the topology"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        if (status := self.params.api_error) in (400, 404, 429):
-            raise UpstreamError(f"Firebird answered with {status}: simulated API error", status=status)
-        nodes = [_Node(host, list(group.path)) for host, group in hosts.items()]
-
-        async def get(token: str) -> _Listing:
-            page, following = page_of(nodes, token, self.page_size)
-            return _Listing(list(page), following)
-
-        return await _records(get, self.bad)

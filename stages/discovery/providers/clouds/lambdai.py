@@ -1,4 +1,4 @@
-"""Providers `lambdai` and `lambdai-sim`: Lambda's topology API."""
+"""Provider `lambdai`: Lambda's topology API."""
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -17,7 +17,6 @@ from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from stages.discovery.providers.clouds.base import CloudProvider, PageSizes, RestCloudParams
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import (
     TLS_PARAMS,
@@ -134,20 +133,3 @@ class LambdaiProvider(CloudProvider[LambdaiParams]):
                 "api/v1/topology/instance", _Listing, self.bad, query=query | {"page_token": token}
             )
         )
-
-
-class LambdaiSimulator(Simulator, of=LambdaiProvider):
-    api_errors = {2: "create API client", 3: "get instance list"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        listed = [
-            _Instance(host, [*map(_Switch, group.path)], _NvLink(group.domain, "simulation"))
-            for host in instances
-            if (group := hosts.get(host))
-        ]
-
-        async def get(token: str) -> _Listing:
-            page, following = page_of(listed, token, self.page_size)
-            return _Listing(list(page), following)
-
-        return await _records(get)

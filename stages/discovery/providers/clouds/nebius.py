@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -24,7 +23,6 @@ from pipeline.text import counted
 from stages.discovery.providers.clouds import sdk
 from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes
 from stages.discovery.providers.clouds.metadata import REGION, WORD, MetadataService, checked
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import credentials_of
 
@@ -203,26 +201,3 @@ async def _call(what: str, method: Callable[..., Any], request: object, headers:
     if reply is None:
         raise UpstreamError(f"Nebius: {what} was answered with another message; check the endpoint", transient=False)
     return reply
-
-
-class NebiusSimulator(Simulator, of=NebiusProvider):
-    api_errors = {2: "create the Nebius client", 3: "list instances"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        names = list(hosts)
-
-        def item(host: str) -> SimpleNamespace:
-            path, domain = hosts[host].path[::-1], hosts[host].domain
-            if self.params.api_error in (4, 5):
-                path, domain = () if self.params.api_error == 4 else path[:1], None
-            return SimpleNamespace(
-                metadata=SimpleNamespace(id=host),
-                spec=SimpleNamespace(nvl_instance_group_id=domain),
-                status=SimpleNamespace(infiniband_topology_path=SimpleNamespace(path=path)),
-            )
-
-        async def list_page(token: str) -> SimpleNamespace:
-            shown, following = page_of(names, token, self.page_size)
-            return SimpleNamespace(items=[item(host) for host in shown], next_page_token=following)
-
-        return await _records(list_page)

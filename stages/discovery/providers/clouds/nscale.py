@@ -1,4 +1,4 @@
-"""Providers `nscale` and `nscale-sim`: Nscale's Radar API."""
+"""Provider `nscale`: Nscale's Radar API."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Annotated
@@ -17,7 +17,6 @@ from pipeline.runtime.components import ProviderContext
 from pipeline.text import quoted
 from stages.discovery.providers.clouds.base import MetadataProvider, RestMetadataParams
 from stages.discovery.providers.clouds.metadata import WORD, MetadataService, checked
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
@@ -156,19 +155,3 @@ class NscaleProvider(MetadataProvider[NscaleParams]):
                 twice = "several instances have this name; rename one"
                 found[name] = twice if name in found else Identity(instance.id, self._region)
         return {name: found.get(name) or matches.ambiguous.get(name, absent) for name in names}
-
-
-class NscaleSimulator(Simulator, of=NscaleProvider):
-    api_errors = {2: "get the topology"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        servers = [
-            _Server(host, None, list(reversed(group.path)), group.domain)
-            for host in instances
-            if (group := hosts.get(host))
-        ]
-
-        async def get(offset: int) -> _Listing:
-            return _Listing(servers[offset : offset + self.page_size])
-
-        return await _records(get, self.bad)

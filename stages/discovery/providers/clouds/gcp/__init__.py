@@ -18,7 +18,6 @@ from stages.discovery.providers.clouds import sdk
 from stages.discovery.providers.clouds.base import ZONE_LABEL, MetadataProvider, PageSizes
 from stages.discovery.providers.clouds.gcp.credentials import DefaultCredentials
 from stages.discovery.providers.clouds.metadata import REGION, MetadataService, checked
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record
 
 if TYPE_CHECKING:
@@ -161,21 +160,3 @@ class GcpProvider(MetadataProvider[GcpParams]):
         return await _records(
             lambda token: with_retries(lambda: list_page(token)), instances, self.params.nvlink_machine_types
         )
-
-
-class GcpSimulator(Simulator, of=GcpProvider):
-    api_errors = {2: "create the Compute Engine client", 3: "list instances"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        items = [
-            _Instance(
-                host, "", "a4x-highgpu-4g" if group.domain else "a3-ultragpu-8g", _Status(_Place(*group.path[:3]))
-            )
-            for host, group in hosts.items()
-        ]
-
-        async def list_page(token: str) -> _Listing:
-            page, following = page_of(items, token, self.page_size)
-            return _Listing(list(page), following)
-
-        return await _records(list_page, instances, NVLINK_MACHINE_TYPES)

@@ -19,7 +19,6 @@ from stages.discovery.providers.clouds import sdk
 from stages.discovery.providers.clouds.base import MetadataProvider
 from stages.discovery.providers.clouds.metadata import REGION, MetadataService, checked
 from stages.discovery.providers.clouds.oci.signing import OciCredentials, Signatory, compute_url
-from stages.discovery.providers.clouds.simulator import Hosts, Simulator, page_of
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import credentials_of
 
@@ -170,23 +169,5 @@ class OciProvider(MetadataProvider[OciParams]):
                     raise
                 self.bad.add({"id": host}, "the host is listed, but it is gone or may not be read")
                 return None
-
-        return await _records(list_page, get_host, instances)
-
-
-class OciSimulator(Simulator, of=OciProvider):
-    api_errors = {2: "create the OCI client", 3: "list availability domains", 4: "list hosts", 5: "get a host"}
-
-    async def simulate(self, hosts: Hosts, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        items = []
-        for host, group in hosts.items():
-            local, network, island, *_ = (*group.path, "", "", "")
-            items.append(_Host(host, host, local, network, island, group.domain))
-
-        async def list_page(token: str) -> Page[_Host]:
-            return Page(*page_of(items, token, self.page_size))
-
-        async def get_host(host: str) -> _Host:
-            return _Host(host, additional_data={"locationDetails": {"rack": hosts[host].sub_domain}})
 
         return await _records(list_page, get_host, instances)
