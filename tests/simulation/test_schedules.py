@@ -74,6 +74,7 @@ class Operator:
         self.sinks, self.asked = SINKS[:2], []
 
     async def start(self, *, has_two_providers):
+        self.site.threads.quiet_file = self.site.config_file
         self.site.install(Events, Scanner, Labels, Copy)
         await self.site.start(
             requestAggregationDelay="5s",

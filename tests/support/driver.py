@@ -26,7 +26,7 @@ from pipeline.clients import slurm
 from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES
 from stages.source.registry import SOURCES
-from tests.support.host import Clock, Disk, new_loop, run_threads_inline
+from tests.support.host import Clock, Disk, Threads, new_loop
 from tests.support.scripted import Button, Outside, Recorder, Scripted
 from topocast.config.loading import load_config
 from topocast.http.server import serve
@@ -174,7 +174,7 @@ class Site(Outside):
         self.settings = {}
         self._patch, self._tasks, self._port = patch, tasks, port
         self._life = self._ended = self._crash = None
-        run_threads_inline(patch)
+        self.threads = Threads(patch)
         patch.setattr(slurm, "scontrol", self.slurm.scontrol)
         # No program of this machine may answer in place of a scripted one.
         patch.setenv("PATH", str(folder / "bin"))
@@ -201,6 +201,7 @@ class Site(Outside):
         draft = self.folder / "config.draft"
         draft.write_text(json.dumps({key: value for key, value in document.items() if value is not None}, indent=1))
         draft.replace(self.config_file)
+        self.threads.edited()
 
     async def start(self, answer=None, *, slurm=None, wait=1, **settings):
         """Start the server, after stopping one that runs. With `slurm`, Slurm lists those nodes."""
@@ -240,15 +241,15 @@ class Site(Outside):
     async def kill(self):
         """As SIGKILL does: nothing that the server saves on its way out is kept."""
         kept = self.folder / "killed"
-        faults, self.disk.is_full, self.disk.is_unreadable = (self.disk.is_full, self.disk.is_unreadable), False, False
-        shutil.copytree(self.state_folder, kept, ignore=shutil.ignore_patterns("*.lock"))
+        with self.disk.mended():
+            shutil.copytree(self.state_folder, kept, ignore=shutil.ignore_patterns("*.lock"))
         await self.stop()
-        for path in self.state_folder.iterdir():
-            if path.suffix != ".lock":
-                path.unlink()
-        shutil.copytree(kept, self.state_folder, dirs_exist_ok=True)
+        with self.disk.mended():
+            for path in self.state_folder.iterdir():
+                if path.suffix != ".lock":
+                    path.unlink()
+            shutil.copytree(kept, self.state_folder, dirs_exist_ok=True)
         shutil.rmtree(kept)
-        self.disk.is_full, self.disk.is_unreadable = faults
 
     async def reload(self, *, wait=3, **settings):
         """Edit the config, and give the server time to notice."""

@@ -9,7 +9,7 @@ import os
 import selectors
 import sqlite3
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import anyio
 import looptime
@@ -28,20 +28,35 @@ def new_loop():
     return loop
 
 
-def run_threads_inline(patch):
-    """Virtual time would run ahead of a thread."""
+class Threads:
+    """Work for a thread is done at once, since virtual time would run ahead of it.
 
-    async def inline(function, *arguments, **_):
+    Polling the config takes half of a long scenario's time. So a poll of `quiet_file` rests until `edited` is called.
+    """
+
+    def __init__(self, patch):
+        self.quiet_file, self._edit, self._last_poll = None, anyio.Event(), None
+        patch.setattr(anyio.to_thread, "run_sync", self._run)
+        # Its thread never returns. Files are polled as well, as they must be on NFS.
+        with suppress(ImportError):
+            patch.setattr("watchfiles.awatch", _no_events)
+
+    def edited(self):
+        self._edit.set()
+        self._edit, self._last_poll = anyio.Event(), None
+
+    async def _run(self, function, *arguments, **_):
         await anyio.lowlevel.checkpoint()
+        if self.quiet_file and arguments == (self.quiet_file,):
+            before, self._last_poll = self._last_poll, (asyncio.current_task(), function)
+            if before == self._last_poll:
+                with anyio.move_on_after(60):
+                    await self._edit.wait()
         return function(*arguments)
 
-    async def no_events(*_, **__):
-        yield await anyio.sleep_forever()
 
-    patch.setattr(anyio.to_thread, "run_sync", inline)
-    # Its thread never returns. Files are polled as well, as they must be on NFS.
-    with suppress(ImportError):
-        patch.setattr("watchfiles.awatch", no_events)
+async def _no_events(*_, **__):
+    yield await anyio.sleep_forever()
 
 
 class Clock:
@@ -86,6 +101,13 @@ class Disk:
         patch.setattr(sqlite3, "connect", checked_database)
         # No test here cuts the power, and syncing would take most of its time.
         patch.setattr(os, "fsync", lambda descriptor: None)
+
+    @contextmanager
+    def mended(self):
+        faults = self.is_full, self.is_unreadable
+        self.is_full = self.is_unreadable = False
+        yield
+        self.is_full, self.is_unreadable = faults
 
     def _check(self, path, *, writes):
         is_broken = self.is_unreadable or (self.is_full and writes)
