@@ -75,7 +75,11 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help", "--version", "-version"):
         arguments = ["serve", *arguments]
-    cli(arguments, prog_name="topocast")
+    try:
+        cli(arguments, prog_name="topocast")
+    finally:
+        # The collection at exit would otherwise walk and free every module, node and cable.
+        gc.freeze()
 
 
 def topograph() -> None:

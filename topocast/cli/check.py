@@ -49,8 +49,6 @@ def command(origin: Origin, plans: tuple[Path, ...], form: str | None, as_json: 
             plan = _read(plans, origin.node_name_map) if plans else None
             report = _ask(origin, plan) if origin.server else _check(origin, plan)
         _print(report, "json" if as_json else form or "text")
-    # The collection at exit would otherwise walk and free every cable.
-    gc.freeze()
     if report.faults():
         sys.exit(_FAULTS_FOUND)
 

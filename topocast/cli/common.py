@@ -53,9 +53,13 @@ def reported_errors(*, serving: bool = False, level: int = logging.WARNING) -> I
 
 
 def run_with_clients(work: Callable[[Clients], Awaitable[T]]) -> T:
-    async def run() -> T:
+    # Not the task's own result, of which asyncio builds the whole repr when it restores the handler of Ctrl-C.
+    results: list[T] = []
+
+    async def run() -> None:
         async with open_clients() as clients:
-            return await work(clients)
+            results.append(await work(clients))
 
     with tracing(__version__):
-        return anyio.run(run)
+        anyio.run(run)
+    return results[0]
