@@ -33,6 +33,7 @@ def environment(more: Mapping[str, str] | None = None) -> dict[str, str]:
 
 class Finished(Struct, frozen=True):
     seconds: float
+    cpu_seconds: float
     megabytes: float
     output: bytes
     errors: str
@@ -44,10 +45,10 @@ async def run(folder: Path, *command: object, env: Mapping[str, str] | None = No
     timed = [sys.executable, "-S", str(ROOT / "bench/stopwatch.py"), str(output), *map(str, command)]
     with anyio.fail_after(PATIENCE_SECONDS):
         done = await anyio.run_process(timed, env=environment(env), cwd=ROOT)
-    code, seconds, peak = done.stdout.split()
+    code, seconds, cpu_seconds, peak = done.stdout.split()
     if int(code):
         raise RuntimeError(f"{command} failed:\n{done.stderr.decode()[-3000:]}")
-    return Finished(float(seconds), int(peak) / MB, output.read_bytes(), done.stderr.decode())
+    return Finished(float(seconds), float(cpu_seconds), int(peak) / MB, output.read_bytes(), done.stderr.decode())
 
 
 async def until(check: Callable[[], Awaitable[T | None]], *, every: float = 0.05) -> T:

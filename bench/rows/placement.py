@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
@@ -71,9 +72,13 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
 async def _timed(
     size: Size, folder: Path, name: str, arguments: Sequence[object], env: Mapping[str, str]
 ) -> list[Figure]:
+    started = time.process_time()
     runs = [await run(folder, *arguments, env=env) for _ in range(size.slow_runs)]
+    # The stand-in for the API server runs in this process.
+    serving = (time.process_time() - started) / len(runs)
     return [
         bounded(name, median(one.seconds for one in runs), "s", 1),
+        Figure(f"{name}: CPU", median(one.cpu_seconds for one in runs), "s", serving, "the stand-in's"),
         bounded(f"{name}: peak", median(one.megabytes for one in runs), "MB", 150),
     ]
 
