@@ -60,7 +60,7 @@ async def exchange(clients: Clients, request: Request, *, tls: Tls, proxy: bool,
             headers=request.headers,
             data=request.body,
             ssl=await _trust(tls) if urlsplit(request.url).scheme == "https" else True,
-            proxy=_proxy_for(request.url) if proxy else None,
+            proxy=proxy_for(request.url) if proxy else None,
             allow_redirects=False,
         ) as response:
             body = bytearray()
@@ -109,7 +109,8 @@ async def _open_session(clients: Clients) -> AsyncIterator["aiohttp.ClientSessio
             await session.close()
 
 
-def _proxy_for(url: str) -> str | None:
+def proxy_for(url: str) -> str | None:
+    """By `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, and never for loopback."""
     from urllib.request import getproxies
 
     if not (proxy := getproxies().get(urlsplit(url).scheme)) or is_loopback(url):

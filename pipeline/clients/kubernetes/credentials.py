@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import anyio
 from msgspec import Struct
 
-from pipeline.clients.http.urls import is_loopback
+from pipeline.clients.http.transport import proxy_for
 from pipeline.clients.kubernetes.kubeconfig import load_context, read_context
 from pipeline.errors import UpstreamError
 from pipeline.secrets import protect
@@ -99,7 +99,7 @@ def _completed(settings: "Configuration", namespace: str) -> Credentials:
     host = str(settings.host).strip().rstrip("/")
     server = host if "://" in host else f"https://{host}"
     # As with kubectl, a kubeconfig's `proxy-url` holds whatever the environment says, also for loopback.
-    if proxy := settings.proxy or _proxy_for(server):
+    if proxy := settings.proxy or proxy_for(server):
         protect(urlsplit(proxy).password or "")
         if not proxy.startswith(("http://", "https://")):
             raise ValueError("its proxy is not a URL such as http://host:3128; SOCKS is not supported")
@@ -115,21 +115,6 @@ def _tls(settings: "Configuration") -> ssl.SSLContext:
     if not settings.verify_ssl:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return tls
-
-
-def _proxy_for(server: str) -> str | None:
-    """`HTTPS_PROXY` and `NO_PROXY`, read as kubectl reads them: never for loopback, and with networks in CIDR form."""
-    from ipaddress import ip_address, ip_network
-    from urllib.request import getproxies, proxy_bypass
-
-    address, proxies = urlsplit(server), getproxies()
-    if is_loopback(server) or proxy_bypass(address.netloc):
-        return None
-    for exception in proxies.get("no", "").split(","):
-        with suppress(ValueError):
-            if ip_address(address.hostname or "") in ip_network(exception.strip(), strict=False):
-                return None
-    return proxies.get(address.scheme)
 
 
 def _without_contents(error: Exception) -> str:
