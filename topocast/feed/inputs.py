@@ -12,7 +12,6 @@ from pipeline.reading.documents import load_document
 from pipeline.reading.params import convert
 from pipeline.telemetry.logs import log
 from stages.discovery.inventory.fixed import NodeGroup
-from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES
 from topocast.config.loading import blamed_on
 from topocast.feed.input_kinds import Kind, kind_of
 from topocast.feed.node_lists import listed_nodes
@@ -42,6 +41,9 @@ class InputOptions(Struct, frozen=True):
         listed = None if nodes is None else listed_nodes(nodes)
         if name_map is None:
             return cls(listed)
+        # Importing it compiles the patterns of captures, which most inputs do not need.
+        from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES
+
         with blamed_on("--node-name-map"):
             return cls(listed, {name_of(Path(name_map)): read_argument(Path(name_map), MAX_NAME_MAP_BYTES)})
 
