@@ -60,7 +60,7 @@ class Cache(Generic[R, T]):
         self._outage: _Outage | None = None
         self._news = anyio.Event()
         self._users, self._wanted_until, self._lists_in_a_row = 0, 0.0, 0
-        self._timer = anyio.CancelScope()
+        self._life = anyio.CancelScope()
         # The version that the watch has reached, and that of each write of ours which it has yet to report.
         self._position = 0
         self._ahead: dict[str, int] = {}
@@ -129,6 +129,7 @@ class Cache(Generic[R, T]):
             self._owner.start(self._run)
             self._running = True
         self._users += 1
+        self._life.deadline = math.inf
         linger = IDLE_SECONDS
         try:
             yield
@@ -141,11 +142,10 @@ class Cache(Generic[R, T]):
 
     def _end_at(self, deadline: float) -> None:
         self._wanted_until = deadline
-        if not self._users:
-            self._timer.cancel()
+        self._life.deadline = self._deadline()
 
-    def _time_left(self) -> float:
-        return math.inf if self._users else self._wanted_until - anyio.current_time()
+    def _deadline(self) -> float:
+        return math.inf if self._users else self._wanted_until
 
     async def _wait_for_news(self) -> None:
         outage = self._outage
@@ -163,13 +163,9 @@ class Cache(Generic[R, T]):
 
     async def _run(self) -> None:
         # A user may come just as the watch is being cancelled.
-        while self._time_left() > 0:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._keep_current)
-                while (left := self._time_left()) > 0:
-                    with anyio.CancelScope() as self._timer:
-                        await anyio.sleep(left)
-                tasks.cancel_scope.cancel()
+        while self._deadline() > anyio.current_time():
+            with anyio.CancelScope(deadline=self._deadline()) as self._life:
+                await self._keep_current()
         self._running = self._listed = False
         self._outage, self.items = None, {}
 

@@ -219,17 +219,22 @@ async def running_jobs(clients: Clients) -> list[Job]:
     return [Job(f"{namespace}/{name}", list(hosts), name, namespace) for (namespace, name), hosts in nodes.items()]
 
 
-async def find_job(clients: Clients, selector: str, namespace: str | None = None) -> Job:
-    """The pods that match. With no `namespace`, they are looked for wherever the caller may look."""
-    own = (await kube_client(clients)).namespace
+async def _matching_pods(clients: Clients, selector: str, namespace: str, own: str) -> list[_Pod]:
     try:
-        pods = [pod async for pod in _list(clients, Scope(PODS.within(namespace or ""), selector), _Pod)]
+        pods = [pod async for pod in _list(clients, Scope(PODS.within(namespace), selector), _Pod)]
     except KubeError as error:
         if error.code != 403 or namespace:
             raise
-        return await find_job(clients, selector, own)
+        return await _matching_pods(clients, selector, own, own)
     if not pods:
         raise InputError(f"no pod matches {quoted(selector)}" + (f" in namespace {namespace}" if namespace else ""))
+    return pods
+
+
+async def find_job(clients: Clients, selector: str, namespace: str | None = None) -> Job:
+    """The pods that match. With no `namespace`, they are looked for wherever the caller may look."""
+    own = (await kube_client(clients)).namespace
+    pods = await _matching_pods(clients, selector, namespace or "", own)
     unfinished = [pod for pod in pods if pod.status.phase not in _FINISHED]
     warnings = [] if unfinished else ["these pods have all finished; these are the nodes that they had"]
     pods = unfinished or pods
