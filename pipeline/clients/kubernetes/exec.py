@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from pipeline.clients import Clients
+from pipeline.clients.command import MAX_OUTPUT_BYTES, Completed
 from pipeline.clients.kubernetes.client import KubeClient, kube_client
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.clients.kubernetes.resources import PODS, KubeError, Status, refusal
@@ -17,17 +18,10 @@ from pipeline.text import one_line
 if TYPE_CHECKING:
     import aiohttp
 
-MAX_OUTPUT_BYTES = 256 << 20
+# Only the end of stderr is kept.
 MAX_STDERR_BYTES = 64 << 10
 # Each frame starts with the number of its channel.
 _STDOUT, _STDERR, _ENDING = b"\x01", b"\x02", b"\x03"
-
-
-class ExecResult(Struct, frozen=True):
-    exit_code: int
-    stdout: bytes
-    # Only its last `MAX_STDERR_BYTES`.
-    stderr: bytes
 
 
 class _Cause(Struct, frozen=True):
@@ -54,20 +48,20 @@ async def exec_in_pod(
     timeout: float,
     container: str = "",
     limit: int = MAX_OUTPUT_BYTES,
-) -> ExecResult:
+) -> Completed:
     """Any exit code is a result. A refusal, a cut-off stream, `timeout` or more than `limit` bytes is a `KubeError`."""
     client = await kube_client(clients)
     query = [("stdout", "true"), ("stderr", "true"), *(("command", word) for word in command)]
     if container := container or next(iter(pod.containers), ""):
         query.append(("container", container))
-    action = f"run {one_line(command[0])} in pod {pod.namespace}/{pod.name}"
-    with client.failures_of(action), anyio.move_on_after(timeout):
+    title = f"{one_line(command[0])} in pod {pod.namespace}/{pod.name}"
+    with client.failures_of(f"run {title}"), anyio.move_on_after(timeout):
         socket = await _connect(client, pod, query)
         try:
-            return await _collect(socket, action, limit)
+            return await _collect(socket, title, limit)
         finally:
             await socket.close()
-    raise KubeError(f"cannot {action}: it did not finish in time ({format_duration(timeout)})")
+    raise KubeError(f"cannot run {title}: it did not finish in time ({format_duration(timeout)})")
 
 
 async def _connect(
@@ -94,7 +88,7 @@ async def _connect(
         raise refusal("create", resource, Status(error.status, cause), pod.name, "exec") from None
 
 
-async def _collect(socket: "aiohttp.ClientWebSocketResponse[bool]", action: str, limit: int) -> ExecResult:
+async def _collect(socket: "aiohttp.ClientWebSocketResponse[bool]", title: str, limit: int) -> Completed:
     stdout, stderr, ending = bytearray(), b"", b""
     async for frame in socket:
         if not isinstance(frame.data, bytes):
@@ -107,16 +101,17 @@ async def _collect(socket: "aiohttp.ClientWebSocketResponse[bool]", action: str,
         elif channel == _ENDING:
             ending = (ending + content)[:MAX_STDERR_BYTES]
         if len(stdout) > limit:
-            raise KubeError(f"cannot {action}: it printed more than {limit:,} bytes")
+            raise KubeError(f"cannot run {title}: it printed more than {limit:,} bytes")
     if not ending:
-        raise KubeError(f"cannot {action}: the connection ended before the command did")
-    return ExecResult(_exit_code(msgspec.json.decode(ending, type=_Ending), action), bytes(stdout), stderr)
+        raise KubeError(f"cannot run {title}: the connection ended before the command did")
+    code = _exit_code(msgspec.json.decode(ending, type=_Ending), title)
+    return Completed(title, code, bytes(stdout), stderr.decode(errors="replace"))
 
 
-def _exit_code(ending: _Ending, action: str) -> int:
+def _exit_code(ending: _Ending, title: str) -> int:
     if ending.status == "Success":
         return 0
     for cause in ending.details.causes:
         if cause.message.isdecimal() and (cause.reason == "ExitCode" or ending.reason == "NonZeroExitCode"):
             return int(cause.message)
-    raise KubeError(f"cannot {action}: {one_line(ending.message[:600])}")
+    raise KubeError(f"cannot run {title}: {one_line(ending.message[:600])}")

@@ -1,6 +1,7 @@
 import pytest
 
-from pipeline.clients.kubernetes.exec import ExecResult, exec_in_pod
+from pipeline.clients.command import Completed
+from pipeline.clients.kubernetes.exec import exec_in_pod
 from pipeline.clients.kubernetes.pods import list_pods
 from pipeline.clients.kubernetes.resources import KubeError
 from pipeline.clients.kubernetes.selectors import LabelSelector
@@ -50,7 +51,7 @@ async def pod(cluster, kubelet, clients):
 async def test_exec_keeps_the_streams_apart_and_reports_the_exit_code(kubelet, clients, pod):
     kubelet.answers["p"] = Answer("\u00e9" * 10, "warning", 3, frame_size=3)
     result = await exec_in_pod(clients, pod, ["echo", "a b&command=c"], timeout=30)
-    assert result == ExecResult(3, "\u00e9".encode() * 10, b"warning")
+    assert result == Completed("echo in pod default/p", 3, "\u00e9".encode() * 10, "warning")
     assert (kubelet.calls[0].container, list(kubelet.calls[0].command)) == ("main", ["echo", "a b&command=c"])
 
 

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
-from pipeline.clients.kubernetes.daemon_sets import run_in_pod, running_pods
+from pipeline.clients.kubernetes.daemon_sets import running_pods
+from pipeline.clients.kubernetes.exec import exec_in_pod
 from pipeline.clients.kubernetes.member_nodes import MemberNodes, updated
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
@@ -119,7 +120,7 @@ class DevicePlugin:
         pod = pod or (await running_pods(self._clients, source.namespace, source.daemon_set, node=node)).get(node)
         if not pod:
             raise UpstreamError(f"DaemonSet {source.namespace}/{source.daemon_set} has no running pod on this Node")
-        done = await run_in_pod(
+        done = await exec_in_pod(
             self._clients, pod, QUERY, container=source.container, timeout=QUERY_SECONDS, limit=_MAX_QUERY_BYTES
         )
         clique = parse_clique(done.check().text)

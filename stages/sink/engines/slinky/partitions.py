@@ -25,10 +25,10 @@ async def partition_nodes(clients: Clients, namespace: str, partition: str) -> l
             command = ["scontrol", "show", "partition", partition]
             try:
                 reply = await exec_in_pod(clients, pod, command, timeout=SCONTROL_SECONDS)
-                if not reply.exit_code:
-                    return parse_partition(reply.stdout.decode(errors="replace"), partition)
-                said = (reply.stderr or reply.stdout).decode(errors="replace").strip()
-                causes.append(f"in {pod.name}, scontrol said {quoted(said, 200)} (exit code {reply.exit_code})")
+                if not reply.code:
+                    return parse_partition(reply.text, partition)
+                said = (reply.stderr or reply.text).strip()
+                causes.append(f"in {pod.name}, scontrol said {quoted(said, 200)} (exit code {reply.code})")
             except TopocastError as error:
                 causes.append(str(error))
     none = f"no pod with {selector.text()} is running in namespace {namespace}"

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from pipeline.clients.kubernetes.client import kube_client
-from pipeline.clients.kubernetes.daemon_sets import run_in_pod, running_pods
+from pipeline.clients.kubernetes.daemon_sets import running_pods
+from pipeline.clients.kubernetes.exec import exec_in_pod
 from pipeline.clients.kubernetes.names import check_labels, check_namespace, check_object_name
 from pipeline.errors import UpstreamError
 from pipeline.model.findings import Findings
@@ -80,7 +81,7 @@ class KubernetesProvider(LiveProvider[KubernetesParams], LooksOnNode):
         async def run(node: str, command: Sequence[str]) -> tuple[bytes, str]:
             pod = pods[node]
             container = chosen.container or (_BROKER if _BROKER in pod.containers else "")
-            done = await run_in_pod(clients, pod, command, container=container, timeout=self.params.scan_timeout)
+            done = await exec_in_pod(clients, pod, command, container=container, timeout=self.params.scan_timeout)
             return done.check().stdout, done.stderr
 
         return Scanners([*pods], run, {node for node, pod in pods.items() if pod.deleting or not pod.ready})
