@@ -64,4 +64,4 @@ def test_a_capture_with_no_named_adapter_is_refused_with_the_remedy():
 
 def test_generate_inspects_nothing(folder):
     imports = topocast("generate", folder / "fabric.txt", env={"PYTHONVERBOSE": "1"}).stderr
-    assert ("'stages.normalize.tiers'" in imports, "inspection.comparison" in imports) == (True, False)
+    assert (".tiers'" in imports, ".comparison'" in imports) == (True, False)

@@ -5,23 +5,12 @@ import shlex
 import signal
 import subprocess
 import time
-from contextlib import nullcontext
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from pipeline.clients import Clients
-from pipeline.errors import InputError
-from pipeline.runtime.state import StateStore
 from tests.rig.slurm import Slurmctld
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import TOPOCAST, Server, eventually, save, topocast
-from topocast.config.loading import Config
-from topocast.config.settings import Settings
-from topocast.http.common import SERVICE
-from topocast.http.control import require_operator
-from topocast.service.service import Service
 
 BEFORE, AFTER = model("n[1-4]", "n[5-8]"), model("n[1-3]", "n[4-8]")
 TREE = file_sink("tree", "slurm", "tree.conf")
@@ -265,13 +254,3 @@ def test_a_state_that_cannot_be_read_yet_is_waited_for(server, tmp_path):
     server.process.send_signal(signal.SIGCONT)
     eventually(lambda: kinds(server) == ["held"])
     assert "Nodes=n[4-8]" in (tmp_path / "tree.conf").read_text()
-
-
-@pytest.mark.parametrize(
-    ("address", "is_allowed"), [("127.0.0.1", True), ("::1", True), ("192.0.2.7", False), (None, False)]
-)
-async def test_without_a_token_the_callers_address_decides(address, is_allowed):
-    service = Service(Config(Settings(), Path("config.yaml")), Clients(), StateStore())
-    request = SimpleNamespace(app={SERVICE: service}, headers={}, remote=address, path="/v1/freeze")
-    with nullcontext() if is_allowed else pytest.raises(InputError, match="only to this server's own host"):
-        require_operator(request)

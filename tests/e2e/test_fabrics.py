@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from pipeline.model.hostlist import expand
 from tests.rig.provision import outside_file
 from tests.support.fabrics import Layout, switch_id, tiers_of
-from tests.support.program import DATA, eventually, save, topocast
+from tests.support.hosts import expand
+from tests.support.program import DATA, eventually, in_process, save, topocast
 
 CASES = sorted(path.name for path in (DATA / "fabrics").iterdir())
 
@@ -21,7 +21,7 @@ def leaf_sizes(tree):
 def test_each_case_gives_its_groups(case):
     folder = DATA / "fabrics" / case
     nodes, expected = (folder / "nodes.txt").read_text().split(), json.loads((folder / "expected.json").read_text())
-    done = topocast("generate", folder / "ibnetdiscover.txt", "--format", "graph", "--nodes", ",".join(nodes))
+    done = in_process("generate", folder / "ibnetdiscover.txt", "--format", "graph", "--nodes", ",".join(nodes))
     assert done.returncode == 0, done.stderr
     paths = {
         node["id"]: node["network_layers"] for node in json.loads(done.stdout)["instances"] if node["network_layers"]
@@ -46,7 +46,7 @@ def test_a_real_railed_fabric_has_a_leaf_for_each_rack():
     ],
 )
 def test_real_port_lists_give_their_leaves(name, sizes):
-    tree = topocast("generate", outside_file(f"fabrics/public/{name}.txt")).stdout
+    tree = in_process("generate", outside_file(f"fabrics/public/{name}.txt")).stdout
     assert (leaf_sizes(tree), tree.count("Switches=")) == (sizes, len(sizes) > 1)
 
 

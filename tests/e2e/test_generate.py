@@ -2,20 +2,11 @@ import re
 
 import pytest
 
-from pipeline.model.hostlist import expand
-from tests.rig.provision import outside_file
 from tests.support.models import model
-from tests.support.program import DATA, save, topocast
+from tests.support.program import DATA, in_process, save, topocast
 
 MODEL = model("n[1-4]", "n[5-8]")
 TREE = "SwitchName=spine Switches=leaf[1-2]\nSwitchName=leaf1 Nodes=n[1-4]\nSwitchName=leaf2 Nodes=n[5-8]\n"
-
-
-def test_a_real_capture_with_unnamed_adapters_and_missing_uplinks_gives_its_racks():
-    capture = outside_file("fabrics/public/topograph-example.txt")
-    hosts = set(re.findall(r'"([\w-]+-dgx-[\w-]+) ', capture.read_text()))
-    tree = topocast("generate", capture, "--nodes", ",".join(hosts)).stdout
-    assert sorted(len(expand(nodes)) for nodes in re.findall(r"Nodes=(.*)", tree)) == [10, 11, 14, 15, 16, 17, 18, 18]
 
 
 def test_input_is_told_apart_by_content_and_may_be_piped():
@@ -39,7 +30,7 @@ def test_a_node_list_may_be_an_ordinary_file_or_its_text(tmp_path, encoding):
     text = "# not n7\r\nn1  \r\n\r\nn[2-3] # a rack/row\r\n"
     listing = save(tmp_path / "nodes.txt", text.encode(encoding))
     for nodes in (listing, f"@{listing}", f"\ufeff{text}"):
-        done = topocast("generate", "-", "--nodes", nodes, stdin=MODEL)
+        done = in_process("generate", save(tmp_path / "model.yaml", MODEL), "--nodes", nodes)
         assert (done.stdout, done.stderr) == ("SwitchName=spine Switches=leaf1\nSwitchName=leaf1 Nodes=n[1-3]\n", "")
 
 

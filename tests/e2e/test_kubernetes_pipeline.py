@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pipeline.model import hostlist
+from tests.support.hosts import expand
 from tests.support.program import eventually
 
 CLIQUE, DOMAIN = "nvidia.com/gpu.clique", "accelerator.topograph.run/domain"
@@ -40,7 +40,7 @@ class Site:
             labels = self.cluster.all_labels()
             assert {name: own[DOMAIN] for name, own in labels.items() if DOMAIN in own} == cliques
             blocks = re.findall(r"^BlockName=\S+ Nodes=(\S+)", self.block_file.read_text(), re.MULTILINE)
-            assert sorted(sorted(hostlist.expand(nodes)) for nodes in blocks) == groups(cliques)
+            assert sorted(sorted(expand(nodes)) for nodes in blocks) == groups(cliques)
             instances = json.loads(self.graph_file.read_text())["instances"]
             assert {i["id"]: i["labels"][DOMAIN] for i in instances if DOMAIN in i.get("labels", {})} == cliques
             return True

@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from stages.sink.engines.volcano import HYPERNODES
-from tests.e2e.test_kubernetes_sinks import CONFIG_MAP, CRDS, KAI, KUEUE, LABELS, NFD, SINKS, WORKLOADS
+from tests.e2e.test_kubernetes_sinks import CONFIG_MAP, CRDS, HYPERNODES, KAI, KUEUE, LABELS, NFD, SINKS, WORKLOADS
 from tests.rig.provision import outside_file
 from tests.support.fabrics import Layout
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, tier
@@ -31,7 +30,7 @@ def in_hypernodes(cluster):
     """By Node, the HyperNode that lists it."""
     return {
         member["selector"]["exactMatch"]["name"]: found["metadata"]["annotations"]["topocast/name"]
-        for found in cluster.items(HYPERNODES.path())
+        for found in cluster.items(HYPERNODES)
         for member in found["spec"]["members"]
         if member["type"] == "Node"
     }
@@ -116,7 +115,7 @@ def test_a_hold_keeps_back_no_new_rack_and_no_replaced_machine_and_deleting_ever
     assert server.status()["discovery"]["state"] == "held"
 
     cluster.request("DELETE", "/api/v1/nodes")
-    eventually(lambda: not cluster.items(HYPERNODES.path()) and not in_features(cluster))
+    eventually(lambda: not cluster.items(HYPERNODES) and not in_features(cluster))
     server.settled()
     assert not cluster.items(f"{NFD}/nodefeaturegroups")
     assert cluster.find(KUEUE)
@@ -141,6 +140,6 @@ def test_two_releases_with_the_same_sink_names_leave_each_others_pool_alone(clus
     eventually(lambda: in_hypernodes(cluster).keys() == in_features(cluster).keys() == {"a1", "b1", "b2"})
     time.sleep(1)
     assert all(tier(0) in labels for labels in cluster.all_labels().values())
-    assert len(cluster.items(HYPERNODES.path())) == 4
+    assert len(cluster.items(HYPERNODES)) == 4
     again = Counter((write.resource, write.name) for write in cluster.writes())
     assert sorted(resource for (resource, _), times in again.items() if times > 1) == ["hypernodes", "nodefeatures"]

@@ -8,7 +8,6 @@ import time
 import pytest
 import yaml
 
-from pipeline.clients.kubernetes.names import name_for
 from tests.rig.provision import outside_file
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, refuse_writes_to, tier
 from tests.support.models import model, model_config
@@ -20,11 +19,12 @@ WORKLOADS = ROOT / "config/examples/workloads"
 CRDS = ["nfd-api-crds", "kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes"]
 
 NFD = "/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/nfd"
-FEATURE = f"{NFD}/nodefeatures/{name_for('topograph-node', 'n3')}"
-GROUP = f"{NFD}/nodefeaturegroups/{name_for('topograph-fabric-tier-0', 'leaf1')}"
+FEATURE = f"{NFD}/nodefeatures/topograph-node-n3-8721d664"
+GROUP = f"{NFD}/nodefeaturegroups/topograph-fabric-tier-0-leaf1-d103cfb5"
 KUEUE = "/apis/kueue.x-k8s.io/v1beta2/topologies/fabric"
 KAI = "/apis/kai.scheduler/v1alpha1/topologies/fabric"
-HYPERNODE = f"/apis/topology.volcano.sh/v1alpha1/hypernodes/{name_for('topocast-domain', 'nvl2')}"
+HYPERNODES = "/apis/topology.volcano.sh/v1alpha1/hypernodes"
+HYPERNODE = f"{HYPERNODES}/topocast-domain-nvl2-06d8ee74"
 CONFIG_MAP = "/api/v1/namespaces/slurm/configmaps/topology"
 
 LABELS = {"name": "labels", "engine": "k8s"}

@@ -4,23 +4,11 @@ import time
 
 import yaml
 
-from pipeline.clients.kubernetes.nodes import KubeNode
-from pipeline.model.changes import compare
-from pipeline.model.roster import Roster
-from pipeline.model.topology import Topology, Unplaced
-from pipeline.runtime.messages import Snapshot
-from pipeline.runtime.status import Board, Revision
-from tests.support.kube import CLIQUE, open_clients_fixture, wired  # noqa: F401
+from tests.support.kube import CLIQUE
 from tests.support.models import file_sink
 from tests.support.program import eventually
-from topocast.reports.attention import Attention
-from topocast.service import kubernetes_news
-from topocast.service.kubernetes_events import Event, Subject, record
-from topocast.service.kubernetes_news import MAX_NODES_AT_ONCE, News
-from topocast.service.kubernetes_status import SETTLE_SECONDS, status_text
 
 STATUS = "/api/v1/namespaces/default/configmaps/status"
-SUBJECT = Subject("ConfigMap", "status", "", "default")
 
 
 def status(cluster):
@@ -53,7 +41,8 @@ def test_it_follows_the_cluster_and_writes_nothing_at_rest(cluster, serve):
     eventually(lambda: "reloaded the config" in server.log)
     runs = server.status()["discovery"]["runs"]
     eventually(lambda: server.status()["discovery"]["runs"] >= runs + 2)
-    time.sleep(SETTLE_SECONDS)
+    # The status is written a second after a change.
+    time.sleep(1)
     assert cluster.writes(mark) == []
     assert {event["type"] for event in cluster.items("/api/v1/events")} == {"Normal"}
 
@@ -68,48 +57,3 @@ def test_a_missing_right_to_events_needs_attention_and_loses_nothing(cluster, se
     cluster.service_account("status", rules=[*rules, {"apiGroups": [""], "resources": ["events"], "verbs": ["*"]}])
     eventually(lambda: status(cluster)["status"] == "ok")
     assert "Published" in events(cluster, "status")
-
-
-async def test_a_repeated_event_is_counted_and_a_long_one_keeps_its_command(cluster, clients):
-    for pod in ("old", "new"):
-        await record(clients, Event(SUBJECT, "Held", "\u00e9\n" * 5000, True, f"kubectl exec {pod}"))
-    (event,) = events(cluster, "status").values()
-    assert (event["count"], event["type"]) == (2, "Warning")
-    assert event["message"].endswith("... Run: kubectl exec new")
-    assert len(event["message"].encode()) <= 1024
-
-
-def publish(board, topology):
-    changes = compare(board.topology, topology)
-    board.snapshot = Snapshot(board.revision + 1, topology, changes)
-    board.recent.append(Revision(board.revision, changes, 0, ""))
-
-
-async def test_a_storm_of_moves_is_counted_whole_and_told_in_part():
-    board, nodes = Board(), {f"n{n}": KubeNode(f"n{n}") for n in range(1000)}
-    publish(board, wired(**dict.fromkeys(nodes, "first")))
-    news, told = News(board), []
-    for number in range(30):
-        publish(board, wired(**dict.fromkeys(nodes, f"leaf{number}")))
-        told += news.of_nodes(SUBJECT, nodes)
-    assert "1,000 nodes moved" in told[0].message
-    assert 2 * MAX_NODES_AT_ONCE < len(told) < 3 * MAX_NODES_AT_ONCE
-
-
-async def test_an_unplaced_gpu_node_is_told_before_any_number_of_others():
-    board, nodes = Board(), {name: KubeNode(name) for name in [*(f"cpu{n}" for n in range(100)), "gpu"]}
-    news, roster = News(board), Roster(with_gpus=frozenset({"gpu"}))
-    publish(board, Topology(unplaced=dict.fromkeys(nodes, Unplaced("no label")), roster=roster))
-    assert [event.subject.name for event in news.of_nodes(SUBJECT, nodes) if event.is_warning] == ["gpu"]
-    assert news.of_nodes(SUBJECT, nodes) == []
-
-
-async def test_a_flood_of_faults_hides_no_hold_and_what_lasts_is_told_again(monkeypatch):
-    attention = [*(Attention("cabling", f"{n}{'x' * 5000}", 0) for n in range(2000)), Attention("held", "a hold", 0)]
-    text, news = status_text(Board(), attention, ""), News(Board())
-    assert (len(text) < 100_000, yaml.safe_load(text)["attention"][-1]["kind"]) == (True, "held")
-    assert [event.reason for event in news.of_attention(SUBJECT, attention)] == ["Cabling"] * 10 + ["Held"]
-    assert news.of_attention(SUBJECT, attention) == []
-    monkeypatch.setattr(kubernetes_news, "REPEAT_SECONDS", 0)
-    assert [event.reason for event in news.of_attention(SUBJECT, attention)] == ["Held"]
-    assert [event.reason for _ in range(2) for event in news.of_attention(SUBJECT, [])] == ["Healthy"]

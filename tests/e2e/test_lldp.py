@@ -1,17 +1,15 @@
 """The LLDP providers, on real lldpd daemons."""
 
 import json
+import re
 
 import pytest
 
-from pipeline.errors import UpstreamError
-from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour, parse_neighbours
-from stages.discovery.providers.fabrics.lldp.saved import read_saved
 from tests.rig.lldp import LldpNetwork
 from tests.rig.pdsh import install_ssh
 from tests.support.brokers import broker_fixture  # noqa: F401
 from tests.support.kube import tier
-from tests.support.program import eventually, save, topocast
+from tests.support.program import eventually, in_process, save, topocast
 
 SWITCHES = {name: f"02:00:00:00:00:{name}" for name in ("a0", "a1", "b0", "ee")}
 CABLES = {
@@ -33,19 +31,28 @@ def network(fake_command):
 
 
 def test_bare_metal_and_a_saved_sweep(network, fake_command, tmp_path):
+    def cables(host, form):
+        sweep = "".join(f"{host}: {line}\n" for line in network.output(host, form).splitlines())
+        return json.loads(in_process("show", save(tmp_path / "one", sweep), "--node", host, "--json").stdout)["cables"]
+
     for form in ("json", "json0", "keyvalue"):
-        (heard,) = parse_neighbours(network.output("n4", form))
-        assert heard == Neighbour("rail0", "mac:02:00:00:00:00:b0", "b0", "", "swp6", "10G", heard.role)
-        assert parse_neighbours(network.output("n1", form)) == parse_neighbours(network.output("n1"))
-        assert [each.name for each in parse_neighbours(network.output("n1", form))] == ["ee", "a0", "a1"]
+        (heard,) = cables("n4", form)
+        assert [heard[key] for key in ("hostPort", "id", "port", "rate")] == [
+            "rail0",
+            "lldp-0200000000b0",
+            "swp6",
+            "10G",
+        ]
+        assert cables("n1", form) == cables("n1", "json0")
+        assert sorted(one["hostPort"] for one in cables("n1", form)) == ["mgmt", "rail0", "rail1"]
     hosts = ["n1", "n2", "n3", "n4", "down1", "no-daemon"]
 
     def saved(form):
         sweep = "".join(f"{host}: {line}\n" for host in hosts for line in network.output(host, form).splitlines())
         return {"name": "lldp-sim", "params": RAILS | {"lldpFileName": str(save(tmp_path / form, sweep))}}
 
-    with pytest.raises(UpstreamError, match=r"plain output.*lldpctl -f json"):
-        read_saved(network.output("n1", "plain"))
+    refused = in_process("show", save(tmp_path / "plain", network.output("n1", "plain")))
+    assert re.search("plain output.*lldpctl -f json", refused.stderr), refused.stderr
     install_ssh(fake_command)
     for provider in ({"name": "lldp-bm", "params": RAILS}, saved("json"), saved("keyvalue")):
         nodes = [{"region": "local", "instances": {host: host for host in hosts}}]

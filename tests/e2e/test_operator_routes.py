@@ -7,19 +7,11 @@ from contextlib import ExitStack
 
 import jsonschema
 import pytest
-from openapi_spec_validator import validate
 
-from pipeline.clients import Clients
-from pipeline.runtime.state import StateStore
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import eventually, save, topocast
-from topocast.config.loading import Config
-from topocast.config.settings import Settings
-from topocast.http.app import build_app
-from topocast.http.events import MAX_SUBSCRIBERS
-from topocast.http.openapi import description
-from topocast.service.service import Service
 
+MAX_SUBSCRIBERS = 128
 WHOLE = model("a[1-4]", "b[1-4]", "c[1-4]")
 
 
@@ -31,8 +23,12 @@ def server(serve, tmp_path):
     return started
 
 
-def conform(value, schema):
-    jsonschema.validate(value, {**schema, "components": description()["components"]})
+def conform(value, schema, description):
+    jsonschema.validate(value, {**schema, "components": description["components"]})
+
+
+def description_of(server):
+    return json.loads(server.call("/v1/openapi.json")[1])
 
 
 def next_event(stream):
@@ -45,7 +41,7 @@ def test_a_move_is_an_event_and_shows_in_the_snapshot_and_streams_end_at_shutdow
         assert json.loads(server.call("/v1/snapshot")[1])["revision"] == 1
         save(tmp_path / "model.yaml", model("a[1-3]", "a4,b[1-4]", "c[1-4]"))
         event, snapshot = next_event(stream), json.loads(server.call("/v1/snapshot")[1])
-        conform(event, {"$ref": "#/components/schemas/ChangeEvent"})
+        conform(event, {"$ref": "#/components/schemas/ChangeEvent"}, description_of(server))
         assert (event["revision"], snapshot["revision"], snapshot["changes"]) == (2, 2, event["changes"])
         [move] = event["changes"]["moved"]
         assert (move["node"], move["from"]["path"], move["to"]) == ("a4", ["leaf1", "spine"], snapshot["nodes"]["a4"])
@@ -98,7 +94,8 @@ def test_a_passive_server_shows_and_accepts_what_requests_found(serve, tmp_path)
     assert server.generate(request)[0] == 409
     status = server.status()
     [held] = status["held"]
-    assert (held["count"], status["feeds"][held["feed"]]["discovery"]["state"], status["revision"]) == (8, "held", 0)
+    assert held["changes"]["counts"] == {"added": 0, "removed": 8, "moved": 0}
+    assert (status["feeds"][held["feed"]]["discovery"]["state"], status["revision"]) == ("held", 0)
     assert "Send the request" in topocast("accept", held["change"], "--server", server.url).stdout
     assert server.generate(request)[0] == 200
 
@@ -140,15 +137,6 @@ def test_commands_reach_a_server_with_tls_and_a_token(serve, tmp_path):
     assert show() == (1, "check the scheme, host and port")
 
 
-async def test_the_description_is_valid_and_lists_exactly_the_routes(tmp_path):
-    validate(json.loads(json.dumps(description())))
-    app = build_app(Service(Config(Settings(), tmp_path / "c.yaml"), Clients(), StateStore()))
-    served = {(route.resource.canonical, route.method) for route in app.router.routes() if route.method != "HEAD"}
-    described = {(path, method.upper()) for path, methods in description()["paths"].items() for method in methods}
-    # Topograph's routes take any method, and refuse the wrong ones in its words.
-    assert {(path, "*" if (path, "*") in served else method) for path, method in described} == served
-
-
 def test_real_replies_are_as_described(server, tmp_path):
     save(tmp_path / "model.yaml", model("a[1-3]", "a4,b[1-4]", "c[1-4]"))
     server.settled(2)
@@ -158,7 +146,8 @@ def test_real_replies_are_as_described(server, tmp_path):
     server.generate(request)
     save(tmp_path / "model.yaml", model("a[1-4]"))
     change = eventually(lambda: server.status()["discovery"]["change"])
-    paths = json.loads(server.call("/v1/openapi.json")[1])["paths"]
+    description = description_of(server)
+    paths = description["paths"]
     plain = ("/v1/status", "/v1/snapshot", "/v1/node?name=a4", f"/v1/topology?uid={uid}", "/v1/openapi.json")
     calls = [
         *((target, None, 200) for target in (*plain, "/healthz", "/readyz", "/metrics", "/", "/assets/main.js")),
@@ -180,7 +169,7 @@ def test_real_replies_are_as_described(server, tmp_path):
         tried.add(path := "/assets/{name}" if target.startswith("/assets/") else target.partition("?")[0])
         operation = paths[path]["post" if body else "get"]
         if body:
-            conform(body, operation["requestBody"]["content"]["application/json"]["schema"])
+            conform(body, operation["requestBody"]["content"]["application/json"]["schema"], description)
         try:
             reply = urllib.request.urlopen(server.url + target, body and json.dumps(body).encode(), timeout=60)
         except urllib.error.HTTPError as refusal:
@@ -189,5 +178,5 @@ def test_real_replies_are_as_described(server, tmp_path):
             kind, text = reply.headers.get_content_type(), reply.read().decode()
         assert reply.status == expected, (target, text)
         schema = operation["responses"][str(expected)]["content"][kind]["schema"]
-        conform(json.loads(text) if kind == "application/json" else text, schema)
+        conform(json.loads(text) if kind == "application/json" else text, schema, description)
     assert tried == paths.keys()

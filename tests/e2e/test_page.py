@@ -8,7 +8,6 @@ import signal
 import yaml
 from playwright.sync_api import expect
 
-from stages.discovery.providers.files.model.format import DOMAIN_ANNOTATION
 from tests.support.models import file_sink, model, model_config
 from tests.support.page import (  # noqa: F401
     TOKEN,
@@ -24,6 +23,7 @@ from tests.support.page import (  # noqa: F401
 from tests.support.program import DATA, TOPOCAST, Server, save, topocast
 from tests.support.slurm import fake_scontrol  # noqa: F401
 
+DOMAIN_ANNOTATION = "accelerator.topology.test/domain"
 MARKUP = "<img src=x onerror=alert(1)>"
 GRAPH = file_sink("graph", "graph", "graph.json")
 SLURM = file_sink("slurm", "slurm", "topology.conf", slurmVersion="26.05")

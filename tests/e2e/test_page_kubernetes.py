@@ -4,8 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from pipeline.model.topology import DOMAIN_LABEL
-from tests.support.kube import refuse_writes_to
+from tests.support.kube import DOMAIN, refuse_writes_to
 from tests.support.page import audit, browser_fixture, entry, follow, page_fixture  # noqa: F401
 from tests.support.program import eventually
 
@@ -22,7 +21,7 @@ def test_a_sink_in_dry_run_healthy_and_failing_and_then_a_failover(page, cluster
     standby = serve(CONFIG | {"sinks": [SINK]}, env, name="second")
     page.goto(standby.url)
     follow(page, "#verdict", "it would make 30 changes")
-    expect(page.locator("#detail pre .added")).to_contain_text([DOMAIN_LABEL] * 30)
+    expect(page.locator("#detail pre .added")).to_contain_text([DOMAIN] * 30)
     audit(page, "labels-plan")
     page.keyboard.press("Escape")
 

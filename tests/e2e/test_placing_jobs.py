@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.model.hostlist import compress, expand
 from tests.rig.kubernetes import node
 from tests.rig.slurm import Slurmctld
+from tests.support.hosts import expand
 from tests.support.manual import blocks, run_session
 from tests.support.placement import Asker
 from tests.support.program import ROOT, TOPOCAST, eventually, topocast
@@ -37,7 +37,7 @@ def start_slurm(tmp_path_factory, fake_command):
     @contextmanager
     def start():
         folder = tmp_path_factory.mktemp("slurm")
-        lines = [f"BlockName={name} Nodes={compress(names)}\n" for name, names in RACKS.items()]
+        lines = [f"BlockName={name} Nodes={','.join(names)}\n" for name, names in RACKS.items()]
         (folder / "topology.conf").write_text("".join(lines) + "BlockSizes=4\n")
         with Slurmctld(folder, NODES) as slurm:
             for program in ("scontrol", "squeue"):

@@ -8,7 +8,7 @@ import yaml
 from tests.rig.provision import outside_file
 from tests.support.fabrics import Layout
 from tests.support.kube import CLIQUE, DOMAIN, tier
-from tests.support.program import eventually, save, topocast
+from tests.support.program import eventually, in_process, save, topocast
 
 HYPERNODES = "/apis/topology.volcano.sh/v1alpha1/hypernodes"
 BLOCKS = {"plugin": "topology/block", "topologyConfigPath": "topology.conf", "slurmVersion": "26.05"}
@@ -121,5 +121,5 @@ def test_each_kind_of_override_reaches_every_sink_and_survives_a_restart(cluster
     ],
 )
 def test_validate_names_the_mistake(tmp_path, config, message):
-    done = topocast("validate", "-c", save(tmp_path / "config.yaml", yaml.safe_dump(config)))
+    done = in_process("validate", "-c", save(tmp_path / "config.yaml", yaml.safe_dump(config)))
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr

@@ -7,6 +7,7 @@ import anyio
 import pytest
 from aiohttp import web
 
+from tests.e2e.test_plugin import install
 from tests.support.models import file_sink, model, model_config
 from tests.support.program import Server, eventually, free_port, save
 from tests.support.rest import serving_tls
@@ -87,24 +88,16 @@ def test_a_config_maps_swap_of_symlinks_takes_effect(tmp_path):
     assert (tmp_path / "graph.json").exists()
 
 
-def test_an_edit_made_during_a_reload_is_not_missed(server, tmp_path):
-    server.stop()
-    # Every reload now ends by replacing the config with a waiting edit, if there is one.
-    edit, config = tmp_path / "edit.yaml", server.config_path
-    program = f"""
-import os, topocast.service.service
-reconfigure = topocast.service.service.Service.reconfigure
-def reconfigure_and_edit(*arguments):
-    reconfigure(*arguments)
-    if os.path.exists("{edit}"):
-        os.replace("{edit}", "{config}")
-topocast.service.service.Service.reconfigure = reconfigure_and_edit
-"""
-    server.configure(model_config(GRAPH))
-    config.replace(edit)
-    server.configure(model_config(TREE))
-    server.start(server.command_after(program)).settled()
-    server.configure(model_config(TREE, pageSize=5))
+def test_an_edit_made_during_a_reload_is_not_missed(serve, tmp_path):
+    save(tmp_path / "model.yaml", model("n[1-4]"))
+    edit, packages = tmp_path / "edit.yaml", tmp_path / "site-packages"
+    server = serve(model_config(TREE), env=install(packages))
+    server.settled()
+    save(edit, json.dumps(model_config(GRAPH, http={"host": "127.0.0.1", "port": server.port})))
+    # The plugin is imported by the first reload that names it, after the config has been read, and makes the edit.
+    with (packages / "topocast_site.py").open("a") as plugin:
+        plugin.write(f"\nimport os\nos.replace({str(edit)!r}, {str(server.config_path)!r})\n")
+    server.configure(model_config(TREE, file_sink("table", "csv", "nodes.csv")))
     eventually(lambda: list(server.status()["sinks"]) == ["graph"])
 
 
@@ -137,34 +130,22 @@ def test_a_config_that_no_longer_needs_kubernetes_is_ready_without_it(serve, tmp
     eventually(lambda: server.call("/readyz")[0] == 200)
 
 
-SLOW_DISCOVERY = """
-import anyio
-from stages.discovery.providers.files.model import ModelProvider
-discover = ModelProvider.discover
-async def slowly(self, inventory):
-    print("discovering slowly", flush=True)
-    await anyio.sleep(2)
-    return await discover(self, inventory)
-ModelProvider.discover = slowly
-"""
-
-
 @pytest.mark.parametrize("changes", [False, True], ids=["touched", "rotated"])
-def test_reloads_cannot_starve_a_discovery(tmp_path, changes):
+def test_reloads_cannot_starve_a_discovery(serve, tmp_path, fake_command, changes):
     save(tmp_path / "model.yaml", model("n[1-4]"))
-    credentials = save(tmp_path / "credentials.yaml", "token: number-0")
-    server, numbers = Server(tmp_path, model_config(TREE, credentialsPath="credentials.yaml")), count(1)
+    credentials, numbers = save(tmp_path / "credentials.yaml", "token: number-0"), count(1)
+    fake_command("scontrol", f"echo >>{tmp_path}/begun; sleep 2; echo NodeName=n1 State=IDLE")
+    server = serve(model_config(GRAPH, credentialsPath="credentials.yaml", inventory="slurm", sources=[]))
 
     def is_written():
         save(credentials, f"token: number-{next(numbers) if changes else 0}")
-        return (tmp_path / "tree.conf").exists()
+        return (tmp_path / "graph.json").exists()
 
-    try:
-        server.start(server.command_after(SLOW_DISCOVERY))
-        eventually(is_written, interval=0.5)
-    finally:
-        server.stop()
-    assert ("reloaded" in server.log, server.log.count("discovering slowly") > 1) == (changes, changes)
+    eventually(is_written, interval=0.5)
+    if changes:
+        eventually(lambda: "reloaded" in server.log and len((tmp_path / "begun").read_text()) > 1)
+    else:
+        assert ("reloaded" in server.log, (tmp_path / "begun").read_text()) == (False, "\n")
 
 
 def test_a_new_token_takes_effect_though_the_config_is_the_same(serve, tmp_path):

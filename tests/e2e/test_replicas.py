@@ -7,22 +7,17 @@ import signal
 import ssl
 import subprocess
 import sys
+from collections import defaultdict
 from urllib.request import Request, urlopen
 
 import pytest
 import yaml
 
-from pipeline.clients import open_clients
-from pipeline.model.topology import DOMAIN_LABEL, Node, Topology
-from pipeline.runtime.messages import Snapshot
-from pipeline.runtime.state import StateStore
-from pipeline.runtime.stored_snapshot import SnapshotEncoder, StoredSnapshot
 from tests.rig.helm import NAMESPACE, Release
+from tests.support.kube import CLIQUE, DOMAIN
 from tests.support.models import file_sink
 from tests.support.program import eventually, save
-from topocast.config.state_config_map import KEY, ConfigMapBackend
 
-CLIQUE = "nvidia.com/gpu.clique"
 STATE = "/api/v1/namespaces/default/configmaps/state"
 CONFIG = {
     "provider": "dra",
@@ -67,7 +62,7 @@ def test_the_standby_takes_over_and_writers_never_overlap(cluster, replicas, tmp
     assert (standby.settled()["revision"], (tmp_path / "topology.conf").read_text()) == (revision, blocks)
     cluster.patch_node("n0", {CLIQUE: "m.1"})
     leader.process.send_signal(signal.SIGCONT)
-    eventually(lambda: cluster.labels("n0")[DOMAIN_LABEL] == "m.1")
+    eventually(lambda: cluster.labels("n0")[DOMAIN] == "m.1")
     if ending == signal.SIGSTOP:
         eventually(lambda: not leads(leader) and leader.status()["revision"] == revision + 1)
     assert not cluster.audit(mark, verb="list", resource="nodes", user=standby.user)
@@ -109,7 +104,7 @@ def test_under_the_chart_history_and_a_freeze_survive_the_leader_and_kubectl_acc
     eventually(lambda: status()["status"] == "ok")
     pods["second"] = serve(config, env | {"POD_NAME": "second"}, name="second")
     cluster.patch_node("n0", {CLIQUE: "m.1"})
-    eventually(lambda: cluster.labels("n0")[DOMAIN_LABEL] == "m.1")
+    eventually(lambda: cluster.labels("n0")[DOMAIN] == "m.1")
     bearer = {"Authorization": "Bearer open-sesame"}
     eventually(lambda: pods["second"].call("/v1/status", headers=bearer)[0] == 200)
     # The standby passes these on.
@@ -121,21 +116,21 @@ def test_under_the_chart_history_and_a_freeze_survive_the_leader_and_kubectl_acc
     eventually(lambda: status()["leader"] == "second" and status()["discovery"]["state"] == "ok")
     assert [one["revision"] for one in history["revisions"]] == [2, 1]
     assert json.loads(exec_in(pods["second"], "history", "--json")) == history
-    assert ("firmware" in str(status()["attention"]), cluster.labels("n1")[DOMAIN_LABEL]) == (True, "m.0")
+    assert ("firmware" in str(status()["attention"]), cluster.labels("n1")[DOMAIN]) == (True, "m.0")
     for name in ("n5", "n6", "n7"):
         cluster.patch_node(name, {CLIQUE: None})
     run(command_for("frozen"))
-    eventually(lambda: cluster.labels("n1")[DOMAIN_LABEL] == "m.1")
+    eventually(lambda: cluster.labels("n1")[DOMAIN] == "m.1")
 
-    eventually(lambda: status()["held"]["lost"] == ["n5", "n6", "n7"])
+    eventually(lambda: status()["held"]["changes"].startswith("3 nodes"))
     accept = command_for("held")
     events = f"/api/v1/namespaces/{NAMESPACE}/events"
     eventually(
         lambda: any(one["message"].endswith(accept) for one in cluster.items(events, fieldSelector="reason=Held"))
     )
-    assert DOMAIN_LABEL in cluster.labels("n7")
+    assert DOMAIN in cluster.labels("n7")
     run(accept)
-    eventually(lambda: DOMAIN_LABEL not in cluster.labels("n7") and status()["status"] == "ok")
+    eventually(lambda: DOMAIN not in cluster.labels("n7") and status()["status"] == "ok")
     eventually(lambda: cluster.items("/api/v1/namespaces/default/events", fieldSelector="involvedObject.name=n7"))
     assert cluster.audit(user=None, code=403) == []
 
@@ -187,32 +182,45 @@ def test_with_no_holder_a_replica_is_ready_and_says_why_it_cannot_answer(cluster
     assert (server.call("/v1/status")[0], server.call("/readyz")[0]) == (503, 200)
 
 
-async def opened(clients):
-    store = StateStore(ConfigMapBackend(clients, "state"))
-    await store.load()
-    return store
-
-
-async def test_twenty_thousand_nodes_fit_in_the_config_map(cluster):
+def test_twenty_thousand_nodes_fit_in_the_config_map(cluster, serve, tmp_path):
     def noise(*seed):
         return hashlib.sha256(repr(seed).encode()).hexdigest()
 
-    nodes = {}
+    def switch(tier, n):
+        return f"nn-{noise(tier, n // (16, 256, 4096)[tier])[:17]}"
+
+    instances, below = {}, defaultdict(set)
     for n in range(20_000):
-        domain = f"{noise('domain', n // 18)[:36]}.{n // 18}"
-        path = tuple(f"nn-{noise(tier, n // size)[:17]}" for tier, size in enumerate((16, 256, 4096)))
-        name = f"ip-10-{'-'.join(str(byte) for byte in bytes.fromhex(noise('ip', n)[:6]))}.us-east-1.compute.internal"
-        nodes[name] = Node(f"i-{noise(n)[:17]}", "us-east-1", path, domain, labels={DOMAIN_LABEL: domain})
-    snapshot = Snapshot(1, Topology(nodes), confirmed=False)
-    async with open_clients() as clients:
-        await (await opened(clients)).memory("feed", "config").remember(SnapshotEncoder().encode(snapshot))
-        assert (await opened(clients)).memory("feed", "config").recall(StoredSnapshot).restore() == snapshot
+        name = f"ip-10-{'-'.join(str(byte) for byte in bytes.fromhex(noise('ip', n)[:8]))}.us-east-1.compute.internal"
+        instances[f"i-{noise(n)[:17]}"] = name
+        below[f"BlockName={noise('domain', n // 18)[:36]}.{n // 18} Nodes"].add(name)
+        below[f"SwitchName={switch(0, n)} Nodes"].add(name)
+        for tier in (1, 2):
+            below[f"SwitchName={switch(tier, n)} Switches"].add(switch(tier - 1, n))
+    save(tmp_path / "wiring.conf", "".join(f"{head}={','.join(names)}\n" for head, names in below.items()))
+    config = {
+        "provider": {"name": "topology-file", "params": {"path": "wiring.conf"}},
+        "nodes": [{"region": "us-east-1", "instances": instances}],
+        "sinks": [file_sink("tree", "slurm", "topology.conf")],
+        "stateConfigMap": "state",
+    }
+    server = serve(config)
+    assert server.settled()["state"]["error"] is None
+    nodes = json.loads(server.call("/v1/snapshot")[1])["nodes"]
+    assert {node["instance"]: name for name, node in nodes.items() if node["domain"]} == instances
+    server.stop()
+    (tmp_path / "wiring.conf").unlink()
+    server.start()
+    eventually(lambda: server.status()["revision"])
+    assert json.loads(server.call("/v1/snapshot")[1])["nodes"] == nodes
 
 
-async def test_damaged_state_is_set_aside_in_the_config_map(cluster):
-    junk = base64.b64encode(b"junk").decode()
-    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "state"}, "binaryData": {KEY: junk}})
-    async with open_clients() as clients:
-        await (await opened(clients)).memory("sink", "a").remember(1)
-        assert (await opened(clients)).memory("sink", "a").recall(int) == 1
-    assert [value for key, value in cluster.find(STATE)["binaryData"].items() if key != KEY] == [junk]
+def test_damaged_state_is_set_aside_in_the_config_map(cluster, serve):
+    key, junk = "state.json.gz", base64.b64encode(b"junk").decode()
+    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "state"}, "binaryData": {key: junk}})
+    server = serve({"provider": "test", "stateConfigMap": "state", "sinks": [file_sink("tree", "slurm", "tree.conf")]})
+    published = server.settled()["recent"][0]["published"]
+    server.stop()
+    assert server.start().settled()["recent"][0]["published"] == published
+    [aside] = [name for name, value in cluster.find(STATE)["binaryData"].items() if value == junk]
+    assert aside.startswith("unreadable-")

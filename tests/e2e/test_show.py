@@ -7,22 +7,18 @@ import re
 import subprocess
 from contextlib import suppress
 
-import msgspec
 import pytest
 
-from pipeline.model.topology import Node, Topology, Unplaced
-from pipeline.runtime.messages import Snapshot
 from tests.support.fabrics import Layout, switch_id
 from tests.support.manual import blocks, run_session
 from tests.support.models import model
-from tests.support.program import DATA, ROOT, TOPOCAST, save, topocast
-from topocast.reports.snapshot import Sight
+from tests.support.program import DATA, ROOT, TOPOCAST, in_process, save, topocast
 
 
 def show_case(case, *options):
     folder = DATA / "fabrics" / case
     nodes = ",".join((folder / "nodes.txt").read_text().split())
-    done = topocast("show", folder / "ibnetdiscover.txt", "--nodes", nodes, *options)
+    done = in_process("show", folder / "ibnetdiscover.txt", "--nodes", nodes, *options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -68,8 +64,8 @@ def test_a_node_is_shown_with_its_cables():
 
 
 def test_a_snapshot_keeps_the_leaf_for_nodes_with_no_path():
-    topology = Topology({"a": Node("a", path=("leaf",))}, {"b": Unplaced("no reason")}, no_topology=True)
-    saved = msgspec.json.encode(Sight(Snapshot(1, topology)).document())
+    text = "{switches: {leaf: {}}, blocks: [{switch: leaf, nodes: [a]}, {nodes: [b]}]}"
+    saved = topocast("show", "-", "--json", stdin=text).stdout
     assert "SwitchName=no-topology Nodes=b\n" in topocast("generate", "-", stdin=saved).stdout
 
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.models import file_sink, model, model_config
-from tests.support.program import DATA, ROOT, eventually, save, topocast
+from tests.support.program import DATA, ROOT, eventually, in_process, save, topocast
 from tests.support.slurm import fake_scontrol  # noqa: F401
 
 PARAMS = {"reconfigure": True, "minReconfigureInterval": "0s"}
@@ -14,7 +14,7 @@ CONFIG = model_config(file_sink("slurm", "slurm", "topology.conf", **PARAMS), st
 
 @pytest.mark.parametrize("case", sorted((DATA / "conformance").iterdir()), ids=lambda case: case.name)
 def test_each_conformance_case_through_generate(case):
-    done = topocast("generate", case / "request.json")
+    done = in_process("generate", case / "request.json")
     if case.name.startswith("error-"):
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     else:

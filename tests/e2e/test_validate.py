@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.program import save, topocast
+from tests.support.program import in_process, save, topocast
 
 GRAPH = "{engine: graph, params: {topologyConfigPath: g.json}}"
 
@@ -39,7 +39,7 @@ def test_a_good_config_is_summed_up_and_nothing_is_touched(tmp_path):
 )
 def test_an_error_names_the_file_the_key_and_the_fix(tmp_path, text, message):
     config = save(tmp_path / "c.yaml", text)
-    done = topocast("validate", "-c", config)
+    done = in_process("validate", "-c", config)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith(f"error: {config}")
     assert message in done.stderr
@@ -60,5 +60,5 @@ def test_an_error_names_the_file_the_key_and_the_fix(tmp_path, text, message):
     ],
 )
 def test_mistakes_that_would_otherwise_show_only_in_service(tmp_path, config, code, message):
-    done = topocast("validate", "-c", save(tmp_path / "c.yaml", config))
+    done = in_process("validate", "-c", save(tmp_path / "c.yaml", config))
     assert (done.returncode, message in done.stderr) == (code, True), done.stderr

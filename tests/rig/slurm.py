@@ -9,8 +9,8 @@ from functools import cache
 
 import pytest
 
-from pipeline.model.hostlist import compress, expand
 from tests.rig.provision import CACHE, ORIGINAL_ENVIRONMENT, exclusively, fetch, unavailable
+from tests.support.hosts import expand
 from tests.support.program import eventually
 
 # Debian's suites: sid has the newest Slurm, trixie has 24.11.
@@ -104,7 +104,7 @@ class Slurmctld:
     def configure(self, nodes, partitions=None):
         """Write slurm.conf. A running daemon reads it at the next reconfigure."""
         folder = self.folder
-        lines = [f"NodeName={compress(nodes)} CPUs=1 State=CLOUD", "PartitionName=all Nodes=ALL Default=YES"]
+        lines = [f"NodeName={','.join(sorted(nodes))} CPUs=1 State=CLOUD", "PartitionName=all Nodes=ALL Default=YES"]
         lines += [f"PartitionName={name} {settings}" for name, settings in (partitions or {}).items()]
         if not (folder / "topology.yaml").exists():
             is_block = "BlockName=" in (folder / "topology.conf").read_text()

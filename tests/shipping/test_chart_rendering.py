@@ -8,12 +8,10 @@ import pytest
 import re2
 import yaml
 
-from pipeline.errors import InputError
 from stages.discovery.providers.clouds.base import MetadataProvider
 from stages.discovery.registry import PROVIDERS
 from tests.rig.helm import CHART, HelmError, Release, helm
-from tests.support.components import wiring
-from tests.support.program import ROOT, topocast
+from tests.support.program import ROOT, in_process, save, topocast
 from topocast import __version__
 
 EXAMPLES = sorted(path.name for path in (CHART / "examples").iterdir())
@@ -41,19 +39,25 @@ SLURMD = can("list watch", "pods", where="slurm")
 MAP = can("get list watch patch", "configmaps/extra", where="slurm") | can("create", "configmaps", where="slurm")
 
 
+@pytest.fixture
+def validate(monkeypatch, tmp_path):
+    def run(release):
+        for name, value in release.env().items():
+            monkeypatch.setenv(name, value)
+        return in_process("validate", "-c", save(tmp_path / "config.yaml", yaml.safe_dump(release.config())))
+
+    return run
+
+
 def test_the_chart_passes_lint_and_has_this_version():
     helm("lint", "--strict", CHART)
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_each_example_gives_a_valid_config(example, monkeypatch):
-    release = Release.render(example)
-    for name, value in release.env().items():
-        monkeypatch.setenv(name, value)
-    wired = wiring(**release.config())
-    assert wired.configured_feed().sinks
-    assert wired.unknown_keys == []
+def test_each_example_gives_a_valid_config(example, validate):
+    done = validate(Release.render(example))
+    assert re.search(r"is valid: .* \d+ sinks? \(", done.stdout), done.stderr
 
 
 @pytest.mark.parametrize(
@@ -312,16 +316,9 @@ def slurm(**params):
         ({"overrides": [{"nodes": ["a", 7], "domain": 3}, {"nodes": "b[1-2]", "exclude": True}]}, None),
     ],
 )
-def test_the_chart_refuses_a_config_only_if_topocast_does(values, complaint, monkeypatch):
-    release = Release.render(values | (UNCHECKED if complaint else {}))
-    for name, value in release.env().items():
-        monkeypatch.setenv(name, value)
-    try:
-        (wired := wiring(**release.config())).configured_feed()
-        faults = wired.unknown_keys
-    except InputError as error:
-        faults = [error]
-    assert bool(faults) == bool(complaint), faults
+def test_the_chart_refuses_a_config_only_if_topocast_does(values, complaint, validate):
+    done = validate(Release.render(values | (UNCHECKED if complaint else {})))
+    assert done.returncode == (2 if complaint else 0), done.stderr
     if complaint:
         with pytest.raises(HelmError, match=complaint):
             Release.render(values)

@@ -1,5 +1,6 @@
 """Drives the installed program as a user would."""
 
+import gc
 import json
 import os
 import socket
@@ -30,6 +31,21 @@ def topocast(*arguments, stdin=None, env=None, cwd=None, timeout=120):
     )
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     return done
+
+
+def in_process(*arguments):
+    """Like `topocast`, without the cost of a start. For tables of cases that need no process and no stdin."""
+    from click.testing import CliRunner
+
+    from topocast.cli import cli
+
+    try:
+        result = CliRunner().invoke(cli, [*map(str, arguments)], catch_exceptions=False)
+    finally:
+        # The commands set the collector up for a process that is about to end.
+        gc.unfreeze()
+        gc.enable()
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout_bytes.decode(), result.stderr)
 
 
 def eventually(check, timeout=45, interval=0.05):
@@ -73,7 +89,10 @@ class Server:
 
     def configure(self, config):
         http = {"host": "127.0.0.1", "port": self.port} | config.get("http", {})
-        save(self.config_path, yaml.safe_dump({"requestAggregationDelay": "100ms"} | config | {"http": http}))
+        save(
+            self.config_path,
+            yaml.dump({"requestAggregationDelay": "100ms"} | config | {"http": http}, Dumper=yaml.CSafeDumper),
+        )
 
     def start(self, command=None):
         with self.log_path.open("ab") as log:

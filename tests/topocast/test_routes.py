@@ -1,0 +1,22 @@
+"""The OpenAPI description against the routes that are served."""
+
+import json
+
+from openapi_spec_validator import validate
+
+from pipeline.clients import Clients
+from pipeline.runtime.state import StateStore
+from topocast.config.loading import Config
+from topocast.config.settings import Settings
+from topocast.http.app import build_app
+from topocast.http.openapi import description
+from topocast.service.service import Service
+
+
+async def test_the_description_is_valid_and_lists_exactly_the_routes(tmp_path):
+    validate(json.loads(json.dumps(description())))
+    app = build_app(Service(Config(Settings(), tmp_path / "c.yaml"), Clients(), StateStore()))
+    served = {(route.resource.canonical, route.method) for route in app.router.routes() if route.method != "HEAD"}
+    described = {(path, method.upper()) for path, methods in description()["paths"].items() for method in methods}
+    # Topograph's routes take any method, and refuse the wrong ones in its words.
+    assert {(path, "*" if (path, "*") in served else method) for path, method in described} == served
