@@ -63,11 +63,12 @@ def test_a_file_over_its_limit_is_refused_before_it_is_parsed(folder):
         assert (code, "larger than the limit of 64 MiB" in said) == (2, True)
 
 
-def test_a_stray_cell_in_a_far_corner_of_a_workbook_costs_nothing(folder):
+@pytest.mark.parametrize("cell", ["XFD5000", "Z1048576", "XFD1048576", "AB40"])
+def test_a_stray_cell_in_a_far_corner_of_a_workbook_costs_nothing(folder, cell):
     book = openpyxl.Workbook()
     for line in FILES["plan.csv"].splitlines():
         book.active.append(line.split(","))
-    book.active["XFD5000"] = book.active["Z1048576"] = "x"
+    book.active[cell] = "x"
     book.save(folder / "plan.xlsx")
     capped = shell(f"ulimit -d 600000; {TOPOCAST} check fabric.txt --plan plan.xlsx", folder)
     assert capped == shell(f"{TOPOCAST} check fabric.txt --plan plan.csv", folder)
@@ -90,6 +91,14 @@ def test_show_and_plan_follow_an_include_as_adoption_does(tmp_path):
 
     (site / "leaves.conf").unlink()
     assert "has an Include line, but cannot read" in topocast("show", conf).stderr
+
+
+def test_a_request_pasted_with_its_markdown_fence_is_told_so():
+    said = topocast("generate", "-", stdin='```json\n{"provider": {"name": "test"}}\n```\n').stderr
+    assert (said.startswith("error: standard input, line 1:"), said.endswith("remove the Markdown fence\n")) == (
+        True,
+        True,
+    )
 
 
 def test_a_topology_file_may_consist_of_includes(folder):

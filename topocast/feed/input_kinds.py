@@ -14,7 +14,7 @@ _SNIFFED_LENGTH = 1 << 18
 _LINES = re.MULTILINE | re.IGNORECASE
 
 _MODEL = re.compile(r"^(?:switches|blocks) *:", _LINES).search
-_DOCUMENT = re.compile(r"\A\s*\{|^(?:provider|engine|nodes) *:", _LINES).search
+_DOCUMENT = re.compile(r"\A\s*(?:```.*\s*)?\{|^(?:provider|engine|nodes) *:", _LINES).search
 # Text that starts as YAML or JSON does, after any comments.
 _YAML = re.compile(r"""(?:\s++|#.*+|//.*+)*+(?:---\s|```|\{|["']?[a-z][A-Za-z]*+["']?:\s)""").match
 _SNAPSHOT = re.compile(r'(?:\s++|#.*+|//.*+)*+\{\s*+"revision"\s*+:').match

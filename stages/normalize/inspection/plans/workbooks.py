@@ -1,6 +1,7 @@
 """The cells of a workbook, as text."""
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,9 @@ from pipeline.text import one_line
 MAX_COLUMNS = 256
 _MAX_UNPACKED_BYTES = 512 << 20
 _LAST_ROW = 1 << 20
+_SMALL_GRID = 1 << 20
+_ROWS = re.compile(rb"row\b[^<>]*? r=[\"']([0-9]{1,7})").findall
+_FAR_COLUMNS = re.compile(rb" r=[\"']([A-Z]{2,3})[0-9]").findall
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 _Sheets = Iterator[tuple[str, Iterable[Iterable[object]]]]
@@ -26,7 +30,7 @@ def is_workbook(data: bytes) -> bool:
 def read_sheets(data: bytes, name: str) -> dict[str, dict[int, list[str]]]:
     """By each sheet's title, the rows that are not empty, by their numbers."""
     try:
-        sheets = _xlsx_sheets(data) if "xl/workbook.xml" in _parts(data) else _other_sheets(data)
+        sheets = _by_rows(data) if data.startswith(_ZIP) and _has_stray_cells(data) else _as_grids(data)
         return {title: _filled(rows) for title, rows in sheets}
     # The libraries pass on whatever their zip and XML parsers raise.
     except Exception as error:
@@ -35,17 +39,23 @@ def read_sheets(data: bytes, name: str) -> dict[str, dict[int, list[str]]]:
         ) from error
 
 
-def _parts(data: bytes) -> list[str]:
-    if not data.startswith(_ZIP):
-        return []
+def _has_stray_cells(data: bytes) -> bool:
+    """Whether a sheet's grid is far larger than its content. One cell in a far corner makes it take gigabytes."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to more than the limit of {_MAX_UNPACKED_BYTES >> 20} MiB")
-        return archive.namelist()
+        sheets = (archive.read(name) for name in archive.namelist() if name.endswith(".xml"))
+        return any(_grid_size(sheet) > max(_SMALL_GRID, len(sheet)) for sheet in sheets)
 
 
-def _xlsx_sheets(data: bytes) -> _Sheets:
-    """Read a row at a time. As a grid, a sheet with one stray cell in a far corner would take gigabytes."""
+def _grid_size(sheet: bytes) -> int:
+    """At most. A column's name has one letter for each power of 26."""
+    letters = max(map(len, _FAR_COLUMNS(sheet)), default=1)
+    return int(26**letters) * max(map(int, _ROWS(sheet)), default=1)
+
+
+def _by_rows(data: bytes) -> _Sheets:
+    """Ten times slower than as grids, but its memory does not depend on where the cells are."""
     from openpyxl import load_workbook
 
     # It warns of styles and extensions that it would lose if it saved the file.
@@ -57,8 +67,7 @@ def _xlsx_sheets(data: bytes) -> _Sheets:
             yield sheet.title, (row[:MAX_COLUMNS] for row in sheet.iter_rows(max_row=_LAST_ROW, values_only=True))
 
 
-def _other_sheets(data: bytes) -> _Sheets:
-    """The formats .xls, .xlsb and .ods."""
+def _as_grids(data: bytes) -> _Sheets:
     from python_calamine import CalamineWorkbook
 
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
