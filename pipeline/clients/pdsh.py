@@ -140,17 +140,21 @@ def _replies(hosts: Sequence[str], done: Completed, timeout: float, labelled: bo
         sort_line(line, stderr)
 
     def reply(host: str) -> Reply:
-        out, err, notice = "".join(stdout[host]), "".join(stderr[host]), notices.get(host, "")
-        said = _last_words(err or out)
-        if notice:
+        out, err = "".join(stdout[host]), "".join(stderr[host])
+        if notice := notices.get(host):
             return _failed(out, err, notice, timeout)
-        # A pdsh that was killed may have cut any host's output short.
-        if done.code < 0 or (done.code and (len(hosts) == 1 or not out)):
-            said = _last_words(err or "".join(stderr[None]) or out)
-            return Reply(out, err, f"{said or 'pdsh failed'} (exit code {done.code})", None, not out)
-        return Reply(out, err, said, None, True) if err.strip() and not out else Reply(out, err)
+        return _unnoticed(out, err, "".join(stderr[None]), done.code, is_alone=len(hosts) == 1)
 
     return {host: reply(host) for host in hosts}
+
+
+def _unnoticed(out: str, err: str, pdsh_said: str, code: int, *, is_alone: bool) -> Reply:
+    """The reply of a host about which pdsh printed no notice. `code` is that of pdsh itself."""
+    # A pdsh that was killed may have cut any host's output short.
+    if code < 0 or (code and (is_alone or not out)):
+        said = _last_words(err or pdsh_said or out)
+        return Reply(out, err, f"{said or 'pdsh failed'} (exit code {code})", None, not out)
+    return Reply(out, err, _last_words(err), None, True) if err.strip() and not out else Reply(out, err)
 
 
 def _failed(out: str, err: str, notice: str, timeout: float) -> Reply:

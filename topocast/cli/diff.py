@@ -99,13 +99,13 @@ def _on_common_ground(*sides: tuple[str, Topology]) -> list[Topology]:
     for (name, _), own in zip(sides, told, strict=True):
         if lacking := [words for field, words in _FIELDS.items() if field in (told[0] | told[1]) - own]:
             log.warning(f"{name} has no {' or '.join(lacking)}, so those are not compared")
-    blanks: dict[str, Any] = {field: () if field == "path" else None for field in _FIELDS.keys() - common}
+    return [_narrowed(topology, common) for _, topology in sides]
 
-    def narrowed(topology: Topology) -> Topology:
-        nodes = {name: replace(node, **blanks) for name, node in topology.nodes.items()}
-        return replace(topology, nodes={name: node for name, node in nodes.items() if node.path or node.domain})
 
-    return [narrowed(topology) for _, topology in sides]
+def _narrowed(topology: Topology, fields: set[str]) -> Topology:
+    blanks: dict[str, Any] = {field: () if field == "path" else None for field in _FIELDS.keys() - fields}
+    nodes = {name: replace(node, **blanks) for name, node in topology.nodes.items()}
+    return replace(topology, nodes={name: node for name, node in nodes.items() if node.path or node.domain})
 
 
 def _lines(old: Topology, new: Topology, changes: Changes, came: list[str], went: list[str]) -> Iterator[Line]:

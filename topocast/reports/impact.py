@@ -74,7 +74,7 @@ def file_lines(target: str, before: bytes, after: bytes, path: Path | None) -> I
         yield one_line(f"{target} cannot be compared with what would replace it: {error}")
         return
     changes = compare_by_members(old.topology, new.topology, skip_extra_tiers=True)
-    effects = [*_effects(changes, old, new)]
+    effects = [*_effects(old, new), *_effects_of_blocks(changes, old, new)]
     yield [(one_line(f"Against {target}: {changes}."), "bold")]
     yield from impact_lines(changes, new.topology, effects)
 
@@ -105,7 +105,7 @@ def _general_effects(changes: Changes) -> Iterator[str]:
         yield f"Jobs can no longer get {_names(changes.removed)} close to their other nodes."
 
 
-def _effects(changes: Changes, old: SlurmFile, new: SlurmFile) -> Iterator[str]:
+def _effects(old: SlurmFile, new: SlurmFile) -> Iterator[str]:
     if dropped := old.listed - new.listed:
         yield f"The file no longer lists {_names(sorted(dropped))}. If Slurm still has them, jobs of several nodes " + (
             "cannot use them."
@@ -124,6 +124,9 @@ def _effects(changes: Changes, old: SlurmFile, new: SlurmFile) -> Iterator[str]:
     for noun, was, now in zip(("on one leaf", "in one block"), _largest(old), _largest(new), strict=True):
         if was and now and was != now:
             yield f"The largest job that fits {noun} goes from {was:,} to {counted(now, 'node')}."
+
+
+def _effects_of_blocks(changes: Changes, old: SlurmFile, new: SlurmFile) -> Iterator[str]:
     if (bool(old.trees), bool(old.order)) != (bool(new.trees), bool(new.order)):
         yield f"Slurm would place jobs by {_placed_by(new)} in place of {_placed_by(old)}."
     elif old.sizes != new.sizes:

@@ -112,19 +112,7 @@ def _report(name: str, sight: Sight) -> NodeReport:
     if node is None:
         raise InputError(_why_unknown(name, sight), status=404)
 
-    def real(switches: Sequence[str]) -> list[Switch]:
-        return [Switch(switch, topology.descriptions.get(switch) or None) for switch in switches]
-
-    others = topology.nodes.items()
-    tiers = [
-        Hop(
-            switch,
-            topology.switch_names.get(switch, switch),
-            sum(switch in other.path for _, other in others),
-            real(topology.groups.get(switch, ())),
-        )
-        for switch in node.path
-    ]
+    others, tiers = topology.nodes.items(), [_hop(switch, topology) for switch in node.path]
     cables = topology.links.get(name, ())
     own = {*cables} or {switch.id for hop in tiers[:1] for switch in hop.switches}
     correction = topology.corrections.get(name)
@@ -143,19 +131,34 @@ def _report(name: str, sight: Sight) -> NodeReport:
         labels=node.labels,
         reason=unplaced.reason if unplaced else None,
         tiers=tiers,
-        cables=_cables(name, topology, problems) or [NodeCable(one.id, one.description) for one in real(cables)],
+        cables=_cables(name, topology, problems) or _cables_to(cables, topology),
         same_leaf=compress(n for n, other in others if other.path == node.path) if node.path else "",
         same_domain=compress(n for n, other in others if other.domain == node.domain) if node.domain else "",
         problems=problems,
-        providers={
-            facet: provider
-            for facet, providers in topology.placed_by.items()
-            if (provider := next((one for one, nodes in providers if name in nodes), None))
-        },
+        providers=_providers(name, topology),
         overrides=[AppliedOverride(one.name, one.why) for one in correction.overrides] if correction else (),
         discovered=Discovered(correction.path, correction.domain) if correction else None,
         unseen_since=topology.unseen.get(name),
     )
+
+
+def _hop(switch: str, topology: Topology) -> Hop:
+    below = sum(switch in node.path for node in topology.nodes.values())
+    real = [Switch(one, topology.descriptions.get(one) or None) for one in topology.groups.get(switch, ())]
+    return Hop(switch, topology.switch_names.get(switch, switch), below, real)
+
+
+def _cables_to(switches: Sequence[str], topology: Topology) -> list[NodeCable]:
+    """For a provider that knows no ports."""
+    return [NodeCable(switch, topology.descriptions.get(switch) or None) for switch in switches]
+
+
+def _providers(name: str, topology: Topology) -> dict[str, str]:
+    return {
+        facet: provider
+        for facet, providers in topology.placed_by.items()
+        if (provider := next((one for one, nodes in providers if name in nodes), None))
+    }
 
 
 def _concerns(problem: Problem, name: str, own_switches: set[str]) -> bool:

@@ -51,8 +51,6 @@ def findings_of(
         else:
             fault = bad.mentions.get(identity.instance) if bad and not record else None
             reasons[name] = fault or _reason(identity, record, advice)
-    domains = {name: record.domain for name, record in records.items() if record.domain and is_value(record.domain)}
-    sub_domains = {name: part for name in domains if (part := records[name].sub_domain)}
     # An API leaves the path out while an instance stops or starts, so only trimming says for sure that there is none.
     answered = {name for name in reasons if name in records and _trim(records[name].path, 0)}
     fabric = Fabric(
@@ -63,7 +61,12 @@ def findings_of(
         problems=bad.problems() if bad else (),
         answered=answered,
     )
-    return Findings(fabric, Domains(domains, sub_domains) if has_domains else None, no_topology=True)
+    return Findings(fabric, _domains(records) if has_domains else None, no_topology=True)
+
+
+def _domains(records: Mapping[str, Record]) -> Domains:
+    domains = {name: record.domain for name, record in records.items() if record.domain and is_value(record.domain)}
+    return Domains(domains, {name: part for name in domains if (part := records[name].sub_domain)})
 
 
 def is_value(text: str) -> bool:

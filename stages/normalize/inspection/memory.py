@@ -69,35 +69,50 @@ def updated(
     now: float,
 ) -> Losses:
     """After a complete scan. `nodes` have not left, and those in `up` are not down either."""
-    cables, switches, flaps = list(losses.cables), dict(losses.switches), dict(losses.flaps)
+    cables, switches = list(losses.cables), dict(losses.switches)
     if before:
         cables += _gone_cables(before, fabric)
         switches |= {switch: _gone_switch(before, switch) for switch in before.trunks.keys() - fabric.trunks.keys()}
-    remaining = []
+    remaining, back = [], []
     for gone in cables:
-        if not _is_back(gone, fabric):
+        if _is_back(gone, fabric):
+            back.append(gone)
+        else:
             remaining.append(replace(gone, with_its_node=True) if gone.node and gone.node not in up else gone)
-        elif not gone.with_its_node and not any(place.switch in losses.switches for place in gone.places):
+    absent = {switch: gone for switch, gone in switches.items() if switch not in fabric.trunks}
+    closed = _forgotten(absent, remaining, fabric, nodes)
+    return Losses(
+        [gone for gone in remaining if (not gone.node or gone.node in nodes) and not _ends_at(gone, closed)],
+        {switch: gone for switch, gone in absent.items() if switch not in closed},
+        _flaps(losses, back, now),
+    )
+
+
+def _ends_at(gone: GoneCable, switches: Collection[str]) -> bool:
+    return any(place.switch in switches for place in gone.places)
+
+
+def _flaps(losses: Losses, back: Sequence[GoneCable], now: float) -> dict[str, Flaps]:
+    """A cable that comes back with its node or its switch has not flapped."""
+    flaps = dict(losses.flaps)
+    for gone in back:
+        if not gone.with_its_node and not _ends_at(gone, losses.switches):
             earlier = flaps[key].returns if (key := str(gone.cable)) in flaps else ()
             flaps[key] = Flaps(gone, (*(at for at in earlier if at > now - FLAP_WINDOW), now)[-FLAPS:])
-    left = Counter(place.switch for gone in remaining for place in gone.places)
-    names = set(fabric.names.values()) if switches else set()
-    # A switch is forgotten when it is back, when another has taken its name or most of its cables, or with its nodes.
-    closed = {
+    return {key: one for key, one in flaps.items() if one.returns[-1] > now - FLAP_WINDOW}
+
+
+def _forgotten(
+    absent: Mapping[str, GoneSwitch], cables: Sequence[GoneCable], fabric: CabledFabric, nodes: Collection[str]
+) -> set[str]:
+    """A switch is forgotten when another has taken its name or most of its cables, or with its nodes."""
+    left = Counter(place.switch for gone in cables for place in gone.places)
+    names = set(fabric.names.values()) if absent else set()
+    return {
         switch
-        for switch, gone in switches.items()
-        if switch not in fabric.trunks
-        and (gone.name in names or left[switch] * 2 < gone.cables or _have_left(gone.nodes, nodes))
+        for switch, gone in absent.items()
+        if gone.name in names or left[switch] * 2 < gone.cables or _have_left(gone.nodes, nodes)
     }
-    return Losses(
-        [
-            gone
-            for gone in remaining
-            if (not gone.node or gone.node in nodes) and not any(place.switch in closed for place in gone.places)
-        ],
-        {switch: gone for switch, gone in switches.items() if switch not in closed and switch not in fabric.trunks},
-        {key: one for key, one in flaps.items() if one.returns[-1] > now - FLAP_WINDOW},
-    )
 
 
 def _have_left(host_list: str, nodes: Collection[str]) -> bool:
@@ -184,21 +199,20 @@ def remembered_problems(losses: Losses, *, up: Collection[str], now: float) -> I
         outages.setdefault(first, []).append(switch)
     for switches in outages.values():
         yield from _missing_switch(sorted(switches), losses, [g for s in switches for g in of_switch.get(s, ())], up)
-    flapping = {
-        key: one.link
-        for key, one in losses.flaps.items()
-        if len(one.returns) >= FLAPS
-        and one.returns[-1] > now - STEADY_SECONDS
-        and (not one.link.node or one.link.node in up)
-    }
-    for link in flapping.values():
-        message = f"{link.cable} keeps going down and coming back. Reseat or replace the cable"
-        yield _about_cables("flapping-link", message, [link])
+    yield from _flapping(losses, up, now)
     for cables in by_owner.values():
         message = (
             f"{listed(gone.cable for gone in cables)}: this was connected, and has gone. Check the cable and both ports"
         )
         yield _about_cables("missing-cable", message, cables)
+
+
+def _flapping(losses: Losses, up: Collection[str], now: float) -> Iterator[Problem]:
+    for one in losses.flaps.values():
+        is_unsteady = len(one.returns) >= FLAPS and one.returns[-1] > now - STEADY_SECONDS
+        if is_unsteady and (not one.link.node or one.link.node in up):
+            message = f"{one.link.cable} keeps going down and coming back. Reseat or replace the cable"
+            yield _about_cables("flapping-link", message, [one.link])
 
 
 def _about_cables(kind: str, message: str, cables: Sequence[GoneCable]) -> Problem:

@@ -88,6 +88,17 @@ class Level:
         first = self.counts[voters[0]]
         if len(voters) > 3 and all(self.counts[switch] == first for switch in voters):
             return Plane(switches, first, self.totals[voters[0]])
+        expected, doubtful = self._votes(voters)
+        if sum((expected | doubtful).values()) <= usual(self._voter_totals.items()):
+            expected |= {u: n for u, n in doubtful.items() if u in expected or len(self.fabric.trunks.get(u, "..")) > 1}
+        total = sum(expected.values())
+        common, times = Counter(self.totals[switch] for switch in voters).most_common(1)[0]
+        if common < total and total not in self._voter_totals and times * 2 > len(voters):
+            total = common
+        return Plane(switches, expected, total)
+
+    def _votes(self, voters: Sequence[str]) -> tuple[dict[str, int], dict[str, int]]:
+        """For each switch above: how many cables most voters have to it, and how many they may be meant to have."""
         columns: dict[str, list[int]] = {}
         for switch in voters:
             for upper, trunks in self.uplinks[switch].items():
@@ -104,13 +115,7 @@ class Level:
                 doubtful[upper] = max(count, width)
             if count:
                 expected[upper] = count
-        if sum((expected | doubtful).values()) <= usual(self._voter_totals.items()):
-            expected |= {u: n for u, n in doubtful.items() if u in expected or len(self.fabric.trunks.get(u, "..")) > 1}
-        total = sum(expected.values())
-        common, times = Counter(self.totals[switch] for switch in voters).most_common(1)[0]
-        if common < total and total not in self._voter_totals and times * 2 > len(voters):
-            total = common
-        return Plane(switches, expected, total)
+        return expected, doubtful
 
 
 def _owners(groups: Mapping[str, Sequence[str]]) -> dict[str, str]:

@@ -36,27 +36,29 @@ class Acceptance(Struct, frozen=True):
 
 def with_memory(compared: Sequence[Problem], remembered: Sequence[Problem]) -> list[Problem]:
     """Memory knows the very ports of a missing cable, and that a dead switch is the cause of what its peers lack."""
-    gone = {_devices(cable): list[Cable]() for one in remembered if one.kind == "missing-cable" for cable in one.cables}
-    for cable in (cable for one in remembered if one.kind == "missing-cable" for cable in one.cables):
-        gone[_devices(cable)].append(cable)
-    dead = [problem for problem in remembered if problem.kind == "missing-switch"]
-    bereft = {end.device for problem in dead for cable in problem.cables for end in cable.ends}
+    gone: dict[tuple[str, str], list[Cable]] = {}
+    for cable in _cables_of(remembered, "missing-cable"):
+        gone.setdefault(_devices(cable), []).append(cable)
+    bereft = {end.device for cable in _cables_of(remembered, "missing-switch") for end in cable.ends}
     problems, told = [], set[Cable]()
     for problem in compared:
         if problem.kind in ABSENCES:
             pairs = dict.fromkeys(map(_devices, problem.cables))
             exact = [cable for pair in pairs for cable in gone.get(pair, ())]
+            told.update(exact)
             if exact and len(exact) == len(problem.cables):
-                told.update(exact)
                 guess = ", ".join(map(str, exact))
                 message = f"{problem.message.partition(', probably ')[0]}: {one_line(guess)}"
                 problems.append(replace(problem, cables=tuple(exact), message=message, severity="fault"))
                 continue
-            told.update(exact)
             if _is_for_want_of_a_switch(problem, bereft):
                 continue
         problems.append(problem)
     return [*problems, *(one for one in remembered if one.kind != "missing-cable" or not told.issuperset(one.cables))]
+
+
+def _cables_of(problems: Iterable[Problem], kind: str) -> Iterator[Cable]:
+    return (cable for problem in problems if problem.kind == kind for cable in problem.cables)
 
 
 def _devices(cable: Cable) -> tuple[str, str]:
@@ -77,21 +79,30 @@ def with_plan(topology: Topology, found: Sequence[Problem], plan: Plan) -> tuple
     planned = [*check.problems()]
     if any(fabric.cabling.partial for fabric in topology.cabled):
         planned = [unproven(problem) for problem in planned]
-    faults = [problem for problem in planned if problem.severity == "fault"]
-    ports = {port for problem in faults for cable in problem.cables for port in _ports(cable)}
-    pairs = {_devices(cable) for problem in faults for cable in problem.cables}
-    devices = {device for pair in pairs for device in pair}
     problems = []
-    for problem in found:
-        if problem.kind in _OF_LAYOUT and problem.severity == "fault":
-            is_told = all(_devices(cable) in pairs or not ports.isdisjoint(_ports(cable)) for cable in problem.cables)
-            if (problem.cables and is_told) or _is_for_want_of_a_switch(problem, devices):
-                continue
-            if problem.kind not in ("missing-cable", "missing-switch") and check.confirms(problem):
-                problems.append(_as_note(problem, "The plan has it this way"))
-                continue
-        problems.append(problem)
+    for problem in _untold(found, planned):
+        is_of_memory = problem.kind in ("missing-cable", "missing-switch")
+        is_intended = _is_layout_fault(problem) and not is_of_memory and check.confirms(problem)
+        problems.append(_as_note(problem, "The plan has it this way") if is_intended else problem)
     return check.annotated([*planned, *problems]), check.summary
+
+
+def _untold(found: Sequence[Problem], planned: Sequence[Problem]) -> Iterator[Problem]:
+    """Without the faults that those of the plan tell more exactly."""
+    cables = [cable for problem in planned if problem.severity == "fault" for cable in problem.cables]
+    ports = {port for cable in cables for port in _ports(cable)}
+    pairs = set(map(_devices, cables))
+    devices = set[str]().union(*pairs)
+    for problem in found:
+        is_told = problem.cables and all(
+            _devices(c) in pairs or not ports.isdisjoint(_ports(c)) for c in problem.cables
+        )
+        if not (_is_layout_fault(problem) and (is_told or _is_for_want_of_a_switch(problem, devices))):
+            yield problem
+
+
+def _is_layout_fault(problem: Problem) -> bool:
+    return problem.kind in _OF_LAYOUT and problem.severity == "fault"
 
 
 def _ports(cable: Cable) -> Iterator[tuple[str, str | None, Port]]:
@@ -113,28 +124,35 @@ def _as_note(problem: Problem, why: str) -> Problem:
 def judged(problems: Iterable[Problem], topology: Topology, accepted: Sequence[Acceptance]) -> list[Problem]:
     """Faults first. Those that need no attention at this site have become notes."""
     excluded = {name for name, correction in topology.corrections.items() if correction.excluded}
-    down = topology.roster.down if topology.roster else frozenset()
-    gpu_nodes = topology.roster.with_gpus if topology.roster else frozenset()
 
     def judge(problem: Problem) -> Problem:
-        nodes = problem.nodes
         if problem.severity == "note":
             return problem
-        if nodes and excluded.issuperset(nodes) and problem.kind != "missing-switch":
-            return _as_note(problem, "An override excludes the node")
-        if nodes and problem.kind == "plan-missing" and all(node in down or node in excluded for node in nodes):
-            return _as_note(problem, "The scheduler has the node down")
-        if gpu_nodes and problem.kind in ("node-on-spine", "second-fabric-only") and gpu_nodes.isdisjoint(nodes):
-            return _as_note(problem, "The scheduler lists no GPU on it")
-        fitting = [one for one in accepted if one.kind == problem.kind and _is_at(one, problem, topology)]
-        covering = [one for one in fitting if not one.nodes or not one.nodes.isdisjoint(nodes)]
-        if any(not one.nodes for one in covering) or (
-            covering and set(nodes) <= set().union(*(one.nodes for one in covering))
-        ):
-            return _as_note(problem, f"Accepted: {one_line(covering[0].why)}")
-        return problem
+        why = _excuse(problem, topology, excluded) or _acceptance(problem, topology, accepted)
+        return _as_note(problem, why) if why else problem
 
     return sorted(map(judge, problems), key=lambda one: (one.severity != "fault", one.kind, natural(one.message[:120])))
+
+
+def _excuse(problem: Problem, topology: Topology, excluded: set[str]) -> str:
+    """Why the fault hurts no job, if so."""
+    nodes, roster = problem.nodes, topology.roster
+    down, gpu_nodes = (roster.down, roster.with_gpus) if roster else (frozenset[str](), frozenset[str]())
+    if nodes and excluded.issuperset(nodes) and problem.kind != "missing-switch":
+        return "An override excludes the node"
+    if nodes and problem.kind == "plan-missing" and all(node in down or node in excluded for node in nodes):
+        return "The scheduler has the node down"
+    if gpu_nodes and problem.kind in ("node-on-spine", "second-fabric-only") and gpu_nodes.isdisjoint(nodes):
+        return "The scheduler lists no GPU on it"
+    return ""
+
+
+def _acceptance(problem: Problem, topology: Topology, accepted: Sequence[Acceptance]) -> str:
+    """Several acceptances may cover a fault's nodes between them."""
+    fitting = [one for one in accepted if one.kind == problem.kind and _is_at(one, problem, topology)]
+    covering = [one for one in fitting if not one.nodes or not one.nodes.isdisjoint(problem.nodes)]
+    covered = set[str]().union(*(one.nodes or problem.nodes for one in covering))
+    return f"Accepted: {one_line(covering[0].why)}" if covering and covered.issuperset(problem.nodes) else ""
 
 
 def _is_at(acceptance: Acceptance, problem: Problem, topology: Topology) -> bool:

@@ -1,7 +1,7 @@
 """Sorts the nodes of each unit, which is a tier-0 group, into kinds that should be cabled alike."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 from msgspec import Struct
@@ -51,27 +51,25 @@ def _unit(fabric: CabledFabric, unit: str, leaves: tuple[str, ...], nodes: Seque
 
 def service_leaves(fabric: CabledFabric, units: Sequence[Unit]) -> set[str]:
     """The leaves that serve storage or management, and so need not be built like the others."""
+    leaves = {switch for switch, level in fabric.levels.items() if not level}
+    if not (compute := [unit for unit in units if unit.kinds]):
+        return leaves
     sizes: Counter[str] = Counter()
     for unit in units:
         sizes[unit.family] += len(unit.kinds[0]) if unit.kinds else 0
-    compute = [unit for unit in units if unit.kinds]
-    if not compute:
-        return {switch for switch, level in fabric.levels.items() if not level}
     main = sizes.most_common(1)[0][0]
     usual_cables = middle(len(unit.kinds[0]) * unit.rails for unit in compute if unit.family == main)
-    leaves = {
-        leaf
-        for unit in compute
-        if unit.family == main or _cables_of_family(unit) * 2 > usual_cables or sizes[main] == 1
-        for leaf in unit.leaves
-    }
-    # The leaves of a storage fabric hold compute nodes too, and are compared among themselves.
-    others: Mapping[str, int] = {
-        switch: sum(family_of(cable.host) == main for cable in cables) * 2 - len(cables)
-        for switch, cables in fabric.host_cables.items()
-        if switch not in leaves and fabric.subnet[switch] in fabric.second
-    }
-    return {s for s, level in fabric.levels.items() if not level and s not in leaves and others.get(s, 0) <= 0}
+    for unit in compute:
+        if unit.family == main or _cables_of_family(unit) * 2 > usual_cables or sizes[main] == 1:
+            leaves.difference_update(unit.leaves)
+    return {leaf for leaf in leaves if not _is_for_storage_of(main, leaf, fabric)}
+
+
+def _is_for_storage_of(family: str, leaf: str, fabric: CabledFabric) -> bool:
+    """The leaves of a storage fabric hold compute nodes too, and are compared among themselves."""
+    if not (cables := fabric.host_cables.get(leaf)) or fabric.subnet[leaf] not in fabric.second:
+        return False
+    return sum(family_of(cable.host) == family for cable in cables) * 2 > len(cables)
 
 
 def _cables_of_family(unit: Unit) -> int:

@@ -243,26 +243,28 @@ class UplinkCheck:
         for groups, planes in siblings.items():
             total = middle(plane.total for plane in planes)
             for plane in planes if groups else ():
-                switches = [switch for switch in plane.switches if switch not in level.service]
-                full = next(other for other in planes if other.total == total)
-                if plane.total >= total or self._speed(switches[0]) != self._speed(full.switches[0]):
-                    continue
-                message = (
-                    f"{named(self._fabric, switches)}: {counted(plane.total, 'uplink')} each, where the other switches "
-                    f"of their groups have {total}. Check whether a switch above them is down"
-                )
-                gap = total - plane.total
-                used = ports_in_use(self._fabric, switches[0])
-                habit = Counter(t.port for s in full.switches for ts in level.uplinks[s].values() for t in ts)
-                cables = tuple(
-                    Cable((End(self._fabric.names[switch], None, port), End("", None, None)))
-                    for switch in switches
-                    for port in _free_ports(habit, used | ports_in_use(self._fabric, switch), gap)
-                    if port is not None
-                )
-                is_alike = len(plane.switches) * 2 > len(full.switches)
-                severity = self._severity(switches[0]) if is_alike else "note"
-                yield Problem("thin-uplink", message, (), tuple(switches), severity, cables)
+                yield from self._thinner(plane, next(other for other in planes if other.total == total))
+
+    def _thinner(self, plane: Plane, full: Plane) -> Iterator[Problem]:
+        level, gap = self._level, full.total - plane.total
+        switches = [switch for switch in plane.switches if switch not in level.service]
+        if gap <= 0 or self._speed(switches[0]) != self._speed(full.switches[0]):
+            return
+        message = (
+            f"{named(self._fabric, switches)}: {counted(plane.total, 'uplink')} each, where the other switches "
+            f"of their groups have {full.total}. Check whether a switch above them is down"
+        )
+        used = ports_in_use(self._fabric, switches[0])
+        habit = Counter(t.port for s in full.switches for ts in level.uplinks[s].values() for t in ts)
+        cables = tuple(
+            Cable((End(self._fabric.names[switch], None, port), End("", None, None)))
+            for switch in switches
+            for port in _free_ports(habit, used | ports_in_use(self._fabric, switch), gap)
+            if port is not None
+        )
+        is_alike = len(plane.switches) * 2 > len(full.switches)
+        severity = self._severity(switches[0]) if is_alike else "note"
+        yield Problem("thin-uplink", message, (), tuple(switches), severity, cables)
 
 
 def _free_ports(habit: Counter[Port], used: set[Port], count: int) -> list[Port]:

@@ -52,15 +52,10 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
         for name, reason in sorted(matches.ambiguous.items())
         if name not in pins
     ]
-    absent = _why_absent(sum(unnamed.values())) if any(twins) or not unnamed else _NO_NAMES
     return Fabric(
         {name: paths[leaves.group_of[name]] for name in sorted(links)},
         switch_names=_display_names(groups, cabling.switch_names),
-        reasons={
-            name: cabling.reasons.get(name) or matches.ambiguous.get(name, absent)
-            for name in node_names
-            if name not in links
-        },
+        reasons=_reasons(cabling, matches.ambiguous, [name for name in node_names if name not in links]),
         partial=cabling.partial,
         descriptions=cabling.descriptions,
         groups=groups,
@@ -70,6 +65,12 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
         problems=(*cabling.problems, *ambiguous),
         cabled=CabledFabric(cabling, matches.nodes, (leaves, *above), subnet, stand_ins, spines, second, roots),
     )
+
+
+def _reasons(cabling: Cabling, ambiguous: Mapping[str, str], unplaced: Sequence[str]) -> dict[str, str]:
+    has_names = any(cabling.hosts.values()) or not cabling.unnamed
+    absent = _why_absent(sum(map(len, cabling.unnamed.values()))) if has_names else _NO_NAMES
+    return {name: cabling.reasons.get(name) or ambiguous.get(name, absent) for name in unplaced}
 
 
 def _paths_and_groups(

@@ -27,9 +27,6 @@ def without_second_fabrics(alike: CabledAlike, around: Surroundings) -> tuple[Ca
     family_of = {switch: family[around.subnet[switch]] for links in alike for switch in links}
     by_family = _split(alike, family_of)
     sizes = {name: sum(map(len, part.values())) for name, part in by_family.items()}
-    shared: Counter[tuple[str, str]] = Counter()
-    for links, nodes in alike.items():
-        shared.update(dict.fromkeys(_pairs(map(family_of.__getitem__, links)), len(nodes)))
 
     def standing(name: str, subnets: Sequence[str]) -> tuple[object, ...]:
         groups = max(len(set(homes[subnet].values())) for subnet in subnets)
@@ -39,16 +36,23 @@ def without_second_fabrics(alike: CabledAlike, around: Surroundings) -> tuple[Ca
 
     rank = {name: standing(name, subnets) for name, subnets in inverted(family).items()}
     superiors: dict[str, set[str]] = {}
-    for pair, nodes_on_both in shared.items():
-        if nodes_on_both * 2 > min(sizes[name] for name in pair):
-            first, second = sorted(pair, key=rank.__getitem__)
-            superiors.setdefault(second, set()).add(first)
+    for pair in _overlapping(alike, family_of, sizes):
+        first, second = sorted(pair, key=rank.__getitem__)
+        superiors.setdefault(second, set()).add(first)
 
     def remaining(links: tuple[str, ...]) -> tuple[str, ...]:
         present = {family_of[switch] for switch in links}
         return tuple(switch for switch in links if present.isdisjoint(superiors.get(family_of[switch], ())))
 
     return recabled(alike, remaining), {subnet for subnet, name in family.items() if name in superiors}
+
+
+def _overlapping(alike: CabledAlike, family_of: Mapping[str, str], sizes: Mapping[str, int]) -> list[tuple[str, str]]:
+    """The pairs of fabrics in which most nodes of the smaller are on both."""
+    shared: Counter[tuple[str, str]] = Counter()
+    for links, nodes in alike.items():
+        shared.update(dict.fromkeys(_pairs(map(family_of.__getitem__, links)), len(nodes)))
+    return [pair for pair, nodes_on_both in shared.items() if nodes_on_both * 2 > min(sizes[name] for name in pair)]
 
 
 def _families(

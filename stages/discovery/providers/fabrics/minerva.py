@@ -116,11 +116,7 @@ def _cabling(records: Sequence[_Record], inventory: Inventory) -> Cabling:
     devices = [(record.name, record) for record in records if record.type == "device" and record.name]
     roles = {name: record.role for name, record in devices if record.role not in _NO_ROLE}
     front_end = {name for name, record in devices if record.fabric_type == "north-south"}
-    ends = {
-        (record.source.device or "", record.to.device or "")
-        for record in records
-        if record.type == "neighbor" and record.neighbor_type == "layer2" and record.source and record.to
-    }
+    ends = _neighbours(records)
     # A server may have no record of its own, or no role in it.
     roles |= dict.fromkeys(match_names(set[str]().union(*ends) - roles.keys(), inventory.names).nodes, "server")
     # Either end may report a cable, or both. One between two leaves or two spines makes no tier.
@@ -131,8 +127,16 @@ def _cabling(records: Sequence[_Record], inventory: Inventory) -> Cabling:
     return replace(cabling_between("Minerva", hosts, switches, [Link(*pair) for pair in sorted(pairs)]), cables=())
 
 
-def _racks(records: Sequence[_Record]) -> list[tuple[str, str]]:
-    """Each device with its rack, or with "" if it is in none. A name that racks share gets the parent's before it."""
+def _neighbours(records: Sequence[_Record]) -> set[tuple[str, str]]:
+    return {
+        (record.source.device or "", record.to.device or "")
+        for record in records
+        if record.type == "neighbor" and record.neighbor_type == "layer2" and record.source and record.to
+    }
+
+
+def _racks_by_name(records: Sequence[_Record]) -> dict[str, dict[str, set[str | None]]]:
+    """The racks of each name, with their children. A name that racks share gets the parent's before it."""
     members: dict[tuple[str, str], set[str | None]] = {}
     for record in records:
         if record.type == "rack" and record.name:
@@ -142,8 +146,14 @@ def _racks(records: Sequence[_Record]) -> list[tuple[str, str]]:
     namesakes: dict[str, dict[str, set[str | None]]] = {}
     for (parent, name), children in members.items():
         namesakes.setdefault(name, {})[f"{parent}.{name}" if parent and uses[name] > 1 else name] = children
+    return namesakes
+
+
+def _racks(records: Sequence[_Record]) -> list[tuple[str, str]]:
+    """Each device with its rack, or with "" if it is in none."""
+    namesakes = _racks_by_name(records)
     # A device's parent may also be a pod or a data centre.
-    no_racks = {record.name for record in records if record.type not in ("rack", "gpu")} - uses.keys()
+    no_racks = {record.name for record in records if record.type not in ("rack", "gpu")} - namesakes.keys()
     claims = []
     for record in records:
         if record.type == "device" and record.name:

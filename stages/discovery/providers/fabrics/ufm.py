@@ -1,7 +1,7 @@
 """Provider `ufm`: InfiniBand cabling from NVIDIA UFM, with no ssh and no privileged pod."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -131,32 +131,24 @@ class UfmProvider(Provider[UfmParams]):
 
 
 def _scan(systems: Sequence[_System], links: Sequence[_Link], ports: Sequence[_Port]) -> Scan:
-    rates = {
-        port.name.lower(): f"{_width(port.active_width)}{port.active_speed.upper()}"
-        for port in ports
-        if port.active_speed and _width(port.active_width)
-    }
-    known = {_guid(guid): system for system in systems for guid in (system.system_guid, system.guid) if guid}
+    rates, known = _rates(ports), _by_guid(systems)
     switches = {guid: Switch(one.system_name or "", {}) for guid, one in known.items() if one.type == "switch"}
     peers: dict[str, set[str]] = {guid: set() for guid in switches}
     cabled: dict[str, dict[SwitchPort, None]] = {guid: {} for guid in switches}
     strangers: set[str] = set()
-    for link in links:
-        source, destination = _ends(link)
-        for near, far in ((source, destination), (destination, source)):
-            system = known.get(far.guid)
-            rate = rates.get(f"{near.guid}_{near.port}", "") if rates else _width(link.width)
-            # A host's further adapters need not be listed. A switch's port is described as `switch:port`.
-            if not system and (not far.description or ":" in far.description):
-                strangers.add(f"0x{far.guid}")
-            elif near.guid in switches and far.guid in switches:
-                peers[near.guid].add(f"S-{far.guid}")
-                cabled[near.guid][near.port, f"S-{far.guid}", far.port, rate] = None
-            elif near.guid in switches and (not system or system.type == "host"):
-                description = far.description or f"{(system and system.system_name) or ''} {far.device or ''}"
-                key = port_key(_adapter(link, near, far), str(far.port))
-                switches[near.guid].adapters[key] = description
-                cabled[near.guid][near.port, key, far.port, rate] = None
+    for link, near, far in _both_ways(links):
+        system = known.get(far.guid)
+        rate = rates.get(f"{near.guid}_{near.port}", "") if rates else _width(link.width)
+        # A host's further adapters need not be listed. A switch's port is described as `switch:port`.
+        if not system and (not far.description or ":" in far.description):
+            strangers.add(f"0x{far.guid}")
+        elif near.guid in switches and far.guid in switches:
+            peers[near.guid].add(f"S-{far.guid}")
+            cabled[near.guid][near.port, f"S-{far.guid}", far.port, rate] = None
+        elif near.guid in switches and (not system or system.type == "host"):
+            key = port_key(_adapter(link, near, far), str(far.port))
+            switches[near.guid].adapters[key] = _description(far, system)
+            cabled[near.guid][near.port, key, far.port, rate] = None
     if not any(switch.adapters for switch in switches.values()):
         raise nothing_cabled("UFM")
     return Scan(
@@ -168,20 +160,37 @@ def _scan(systems: Sequence[_System], links: Sequence[_Link], ports: Sequence[_P
     )
 
 
+def _rates(ports: Sequence[_Port]) -> dict[str, str]:
+    return {
+        port.name.lower(): f"{_width(port.active_width)}{port.active_speed.upper()}"
+        for port in ports
+        if port.active_speed and _width(port.active_width)
+    }
+
+
+def _by_guid(systems: Sequence[_System]) -> dict[str, _System]:
+    return {_guid(guid): system for system in systems for guid in (system.system_guid, system.guid) if guid}
+
+
+def _description(adapter: _End, host: _System | None) -> str:
+    return adapter.description or f"{(host and host.system_name) or ''} {adapter.device or ''}"
+
+
 def _width(text: str | None) -> str:
     return found[0].lower() if (found := _WIDTH(text or "")) else ""
 
 
-def _ends(link: _Link) -> tuple[_End, _End]:
-    return (
-        _End(_guid(link.source_guid), link.source_port, link.source_port_dname, link.source_port_node_description),
-        _End(
+def _both_ways(links: Sequence[_Link]) -> Iterator[tuple[_Link, _End, _End]]:
+    for link in links:
+        one = _End(_guid(link.source_guid), link.source_port, link.source_port_dname, link.source_port_node_description)
+        other = _End(
             _guid(link.destination_guid),
             link.destination_port,
             link.destination_port_dname,
             link.destination_port_node_description,
-        ),
-    )
+        )
+        yield link, one, other
+        yield link, other, one
 
 
 def _adapter(link: _Link, switch: _End, host: _End) -> str:

@@ -164,17 +164,19 @@ def _numbered_cables(rows: Iterable[tuple[int, list[str]]], where: str) -> Itera
             if found or not columns:
                 continue
         device, port, far_device, far_port = map(clean, ends(row))
-        if "#" in (row[0][:1], device[:1]) or not (port or far_port):
+        if "#" in (row[0][:1], device[:1]) or not _is_cable(device, port, far_device, far_port, where, number):
             continue
-        # A row with a device and a port at only one end is a note or a spare port.
-        if not device or not far_device:
-            if port and far_port and (device or far_device):
-                raise InputError(f"{where} {number}: the cable has no device at one end; fill in merged or empty cells")
-            continue
-        if not port or not far_port:
-            raise InputError(f"{where} {number}: the cable has no port at one end")
         places = [_location(row, side, clean) for side in columns.locations] if any(columns.locations) else ()
         yield number, PlannedCable(device, port, far_device, far_port, *places)
+
+
+def _is_cable(device: str, port: str, far_device: str, far_port: str, where: str, number: int) -> bool:
+    """A row with a device and a port at only one end is a note or a spare port. One that lacks less is a mistake."""
+    if device and far_device and bool(port) != bool(far_port):
+        raise InputError(f"{where} {number}: the cable has no port at one end")
+    if port and far_port and bool(device) != bool(far_device):
+        raise InputError(f"{where} {number}: the cable has no device at one end; fill in merged or empty cells")
+    return all((device, port, far_device, far_port))
 
 
 def _clean(cell: str) -> str:

@@ -76,16 +76,13 @@ def parse_capture(data: bytes, name: str) -> Scan:
     streams, cut = _streams(data), ""
     for host, stream in streams.items():
         text, gap = stream.text, stream.gap
-        found = [read_records(text, start, end) for start, end in pairwise([*stream.starts, len(text)])]
-        if b"'" in text:
-            found.append(read_ports(_whole_lines(text)))
-        found = [run for run in found if run.scan.switches or run.unrecorded]
+        found = _runs_in(stream)
         if len(streams) > 1 and not gap and _ends_before_a_cable(host, text, found, data):
             found, gap = [], f"its output is cut off in its first record; {_AGAIN}"
             # If the file ends here, the output of further hosts may be missing too.
-            cut = cut or (f"{name}: {host and host + ': '}{gap}" if host == _last_host(data) else "")
+            cut = cut or (_at(name, host, gap) if host == _last_host(data) else "")
         for run in found:
-            run.scan.partial = gap and f"{name}: {host and host + ': '}{gap}"
+            run.scan.partial = gap and _at(name, host, gap)
         runs += found
         if gap and not found:
             failed[host] = gap
@@ -99,6 +96,18 @@ def parse_capture(data: bytes, name: str) -> Scan:
     scan = merge_scans(_whole_runs(runs, data, name))
     scan.partial = scan.partial or cut or _unexcused(failed, scan, name)
     return scan
+
+
+def _runs_in(stream: "_Stream") -> list[Run]:
+    text = stream.text
+    runs = [read_records(text, start, end) for start, end in pairwise([*stream.starts, len(text)])]
+    if b"'" in text:
+        runs.append(read_ports(_whole_lines(text)))
+    return [run for run in runs if run.scan.switches or run.unrecorded]
+
+
+def _at(name: str, host: str, gap: str) -> str:
+    return f"{name}: {host}: {gap}" if host else f"{name}: {gap}"
 
 
 def _other_format(form: str, data: bytes, name: str) -> Scan:
@@ -210,7 +219,7 @@ def _unexcused(failed: dict[str, str], scan: Scan, name: str) -> str:
         return ""
     seen = {_short(text) for switch in scan.switches.values() for text in switch.adapters.values()}
     host = next((host for host in failed if not host or _short(host) not in seen), None)
-    return "" if host is None else f"{name}: {host and host + ': '}{failed[host]}"
+    return "" if host is None else _at(name, host, failed[host])
 
 
 def _short(description: str) -> str:

@@ -84,16 +84,19 @@ def _lines(text: str, name: str) -> Iterator[_Line]:
         if not near or not (near[1] or guid) or not (far or "Down" in state or '""' in after):
             raise InputError(f"{name}, line {number}: this line of iblinkinfo is cut off or garbled; {_AGAIN}")
         is_complete = near[2] is not None
-        speed = _RATE(state)
         yield _Line(
             number,
             None if is_complete else kind,
             int(near[1] or guid, 16),
             _End(near[1] if is_complete else "", near[3], int(near[4]), _squeezed(near[2] or description)),
             _End(far[1] or "", far[2], int(far[3]), _squeezed(far[4])) if far else None,
-            rate_of(speed[1], "FDR10" if speed[3] else speed[2]) if speed else "",
+            _rate_in(state),
             "LinkUp" in state and "Down" not in state,
         )
+
+
+def _rate_in(state: str) -> str:
+    return rate_of(speed[1], "FDR10" if speed[3] else speed[2]) if (speed := _RATE(state)) else ""
 
 
 def _squeezed(description: str) -> str:
