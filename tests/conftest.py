@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.rig.provision import NO_OUTSIDE_FILES, OUTSIDE_FILES
 from tests.support.site import sitecustomize
 
 pytest_plugins = ["tests.support.fixtures", "tests.rig.fixtures"]
@@ -13,6 +14,9 @@ settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# Workers take whole files in this order, so that the quick ones fill the gaps at the end.
+_SLOWEST = ("e2e/test_page.py", "e2e/test_replicas.py", "bench/", "docs/", "shipping/", "e2e/", "simulation/")
 
 # Nothing listens here, so a client that falls back on a metadata service fails at once, on loopback.
 NOWHERE = "127.0.0.1:9"
@@ -31,18 +35,26 @@ _OUTSIDE = (
 )
 
 
-def pytest_addoption(parser):
-    parser.addoption("--only-outside-files", action="store_true", help="Run only the tests that read outside files.")
+def pytest_collection_modifyitems(items):
+    items.sort(key=_turn)
+    if not OUTSIDE_FILES.exists():
+        # Skipped before any fixture runs, so that a machine without these files neither waits nor fails for them.
+        for item in filter(_reads_outside_files, items):
+            item.add_marker(pytest.mark.skip(NO_OUTSIDE_FILES))
 
 
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--only-outside-files"):
-        items[:] = [item for item in items if _reads_outside_files(item)]
+def _turn(item):
+    name = item.nodeid.removeprefix("tests/")
+    return next((turn for turn, start in enumerate(_SLOWEST) if name.startswith(start)), len(_SLOWEST))
 
 
 def _reads_outside_files(item):
     fixtures = (definitions[-1].func for definitions in item._fixtureinfo.name2fixturedefs.values())
-    return any("outside_file(" in inspect.getsource(function) for function in (item.function, *fixtures))
+    return any(_calls_outside_file(inspect.unwrap(function).__code__) for function in (item.function, *fixtures))
+
+
+def _calls_outside_file(code):
+    return "outside_file" in code.co_names or any(map(_calls_outside_file, filter(inspect.iscode, code.co_consts)))
 
 
 @pytest.fixture(autouse=True)

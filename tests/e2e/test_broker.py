@@ -44,7 +44,7 @@ def test_simulated_gb200_nodes_get_their_domains_though_every_scan_fails(cluster
     eventually(lambda: domains() == [f"{FIRST}.0", f"{FIRST}.0", f"{SECOND}.0", None], timeout=120)
     eventually(lambda: all(each.health() == (200, "ok") for each in brokers))
     assert cluster.annotations("worker-3") == identity("worker-3")
-    assert "no NVLink domain" in server.status()["unplaced"]["worker-3"]
+    eventually(lambda: "no NVLink domain" in server.status()["unplaced"]["worker-3"])
 
     kubelet.answers["nvidia-smi-worker-3"] = Answer(f"{SECOND}, 0\n" * 4)
     eventually(lambda: domains()[3] == f"{SECOND}.0")

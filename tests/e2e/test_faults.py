@@ -71,11 +71,14 @@ def test_a_full_or_read_only_disk_keeps_the_old_file_and_heals(small_disk, serve
         with pytest.raises(OSError, match=fault):
             (small_disk / "filler").write_bytes(bytes(1 << 20))
     else:
-        subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
+        # This is refused while a save is still under way.
+        eventually(lambda: subprocess.run(["mount", "-o", "remount,ro", small_disk], check=False).returncode == 0)
     save(tmp_path / "model.yaml", model("n[1-3]", "n[4-8]"))
     assert fault in eventually(lambda: server.status()["sinks"]["tree"]["error"])
-    assert fault in server.status()["state"]["error"]
-    assert ((small_disk / "tree").read_text(), list(small_disk.glob(".*"))) == (before, [])
+    assert fault in eventually(lambda: server.status()["state"]["error"])
+    assert (small_disk / "tree").read_text() == before
+    # Each further attempt has a draft for a moment.
+    eventually(lambda: not any(small_disk.glob(".*")))
     subprocess.run(["mount", "-o", "remount,rw", small_disk], check=True)
     (small_disk / "filler").unlink(missing_ok=True)
     server.settled(2)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import time
 
 import pytest
@@ -83,15 +84,19 @@ def test_an_added_a_deleted_and_a_relabelled_node_each_reach_every_sink(site, cl
 def test_a_burst_of_fifty_changes_causes_one_discovery(site, cluster):
     before = {f"gpu-{number}": f"rack-{number // 10}.0" for number in range(50)}
     after = {name: f"new-{clique}" for name, clique in before.items()}
-    site.start(before, requestAggregationDelay="3s", maxAggregationDelay="5m")
+    site.start(before, requestAggregationDelay="1s", maxAggregationDelay="5m")
     assert site.runs() == 1
 
-    for name, clique in after.items():
-        cluster.patch_node(name, {CLIQUE: clique})
+    # However slowly this test makes the changes, the server gets them as one burst.
+    site.server.process.send_signal(signal.SIGSTOP)
+    try:
+        cluster.each(lambda name: cluster.patch_node(name, {CLIQUE: after[name]}), after)
+    finally:
+        site.server.process.send_signal(signal.SIGCONT)
     site.expect(after)
 
     # Long enough for our own fifty patches to start another, if they were to.
-    time.sleep(4)
+    time.sleep(1.5)
     assert site.runs() == 2
 
 

@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from tests.e2e.test_kubernetes_sinks import CONFIG_MAP, CRDS, HYPERNODES, KAI, KUEUE, LABELS, NFD, SINKS, WORKLOADS
-from tests.rig.provision import outside_file
+from tests.e2e.test_kubernetes_sinks import CONFIG_MAP, HYPERNODES, KAI, KUEUE, LABELS, NFD, SINKS, WORKLOADS
 from tests.support.fabrics import Layout
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, tier
 from tests.support.program import eventually, save
@@ -17,8 +16,7 @@ ENV = {"NFD_NAMESPACE": "nfd"}
 
 
 @pytest.fixture(autouse=True)
-def schedulers(cluster):
-    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in CRDS))
+def schedulers(scheduler_crds, cluster):
     cluster.create_namespace("nfd")
 
 

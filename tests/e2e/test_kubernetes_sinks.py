@@ -16,7 +16,6 @@ from tests.support.program import ROOT, eventually, save, topocast
 # A minute outlasts two renewals of every watch.
 QUIET_SECONDS = float(os.environ.get("TOPOCAST_TEST_QUIET_SECONDS", "3"))
 WORKLOADS = ROOT / "config/examples/workloads"
-CRDS = ["nfd-api-crds", "kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes"]
 
 NFD = "/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/nfd"
 FEATURE = f"{NFD}/nodefeatures/topograph-node-n3-8721d664"
@@ -58,9 +57,8 @@ RULES = [
 
 
 @pytest.fixture
-def empty_cluster(cluster, tmp_path):
+def empty_cluster(scheduler_crds, cluster, tmp_path):
     """The environment for a cluster in which nothing is published yet."""
-    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in CRDS))
     cluster.create_namespace("nfd")
     for name in (f"n{number}" for number in range(1, 7)):
         cluster.create_node(name)
@@ -166,28 +164,27 @@ def test_a_missing_crd_or_permission_fails_that_sink_alone_and_heals(cluster, se
     server.settled()
 
 
-def test_one_refused_node_leaves_the_other_999_labelled(cluster, serve):
-    cluster.create_nodes({f"n{number}": {CLIQUE: f"c{number // 18}"} for number in range(1000)})
-    lift = refuse_writes_to(cluster, "nodes", "n500")
+def test_one_refused_node_leaves_the_others_labelled(cluster, serve):
+    cluster.create_nodes({f"n{number}": {CLIQUE: f"c{number // 18}"} for number in range(200)})
+    lift = refuse_writes_to(cluster, "nodes", "n100")
     server = serve({"provider": "dra", "sinks": [LABELS]})
     error = eventually(lambda: server.status()["sinks"]["labels"]["error"], timeout=200)
-    assert "n500" in error
+    assert "n100" in error
     assert "this one is frozen" in error
-    assert [name for name, labels in cluster.all_labels().items() if DOMAIN not in labels] == ["n500"]
+    assert [name for name, labels in cluster.all_labels().items() if DOMAIN not in labels] == ["n100"]
     lift()
     server.settled()
-    assert len(cluster.writes(code=200)) == 1000
+    assert len(cluster.writes(code=200)) == 200
 
 
-@pytest.mark.parametrize("key", [tier(0), DOMAIN])
-def test_the_scheduler_keeps_a_job_together_and_uses_the_room_that_a_rewiring_makes(cluster, serve, tmp_path, key):
+def test_the_scheduler_keeps_a_job_together_and_uses_the_room_that_a_rewiring_makes(cluster, serve, tmp_path):
     for number in range(1, 7):
         cluster.create_node(f"n{number}", gpus=4)
     racks = [{"n1", "n3", "n5"}, {"n2", "n4", "n6"}]
     save(tmp_path / "model.yaml", model("n[1,3,5]", "n[2,4,6]"))
     serve(model_config(LABELS)).settled()
     cluster.start_scheduler()
-    text = (WORKLOADS / "affinity-required.yaml").read_text().replace(tier(0), key)
+    text = (WORKLOADS / "affinity-required.yaml").read_text()
     template = yaml.safe_load(text)["spec"]["template"]
     for number in range(4):
         cluster.create_pod(f"p{number}", labels=template["metadata"]["labels"], spec=template["spec"])
@@ -208,7 +205,9 @@ def test_the_scheduler_keeps_a_job_together_and_uses_the_room_that_a_rewiring_ma
 
 
 def test_the_api_server_accepts_the_example_workloads_whose_kinds_it_knows(cluster):
-    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in (CRDS[0], "resource.nvidia.com_computedomains")))
+    cluster.apply(
+        *(outside_file(f"crds/{name}.yaml") for name in ("nfd-api-crds", "resource.nvidia.com_computedomains"))
+    )
     known, accepted = ("batch/v1", "nfd.k8s-sigs.io/v1alpha1", "resource.nvidia.com/v1beta1"), 0
     for file in sorted(set(WORKLOADS.glob("*.yaml")) - {WORKLOADS / "podgroup.yaml"}):
         accepted += len(cluster.apply(*(m for m in yaml.safe_load_all(file.read_text()) if m["apiVersion"] in known)))

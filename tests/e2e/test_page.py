@@ -6,7 +6,7 @@ import shlex
 import signal
 
 import yaml
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 from tests.support.models import file_sink, model, model_config
 from tests.support.page import (  # noqa: F401
@@ -20,7 +20,7 @@ from tests.support.page import (  # noqa: F401
     page_fixture,
     seen_as,
 )
-from tests.support.program import DATA, TOPOCAST, Server, save, topocast
+from tests.support.program import DATA, TOPOCAST, Server, eventually, save, topocast
 from tests.support.slurm import fake_scontrol  # noqa: F401
 
 DOMAIN_ANNOTATION = "accelerator.topology.test/domain"
@@ -120,6 +120,17 @@ def test_a_degraded_discovery_and_a_failing_state_store_are_in_the_verdict(page,
     expect(entry(page, "The state store is failing")).to_contain_text("a restart would lose changes")
 
 
+def pause_in_a_second(page):
+    """False if this machine took longer than that to ask."""
+    try:
+        page.clock.pause_at(page.evaluate("Date.now() / 1000") + 1)
+    except Error as error:
+        if "past" not in error.message:
+            raise
+        return False
+    return True
+
+
 def test_a_hung_or_stopped_server_and_a_refused_token_make_the_whole_page_stale(page, serve, tmp_path):
     save(tmp_path / "model.yaml", model("n[1-4]"))
     save(tmp_path / "token", TOKEN)
@@ -131,7 +142,7 @@ def test_a_hung_or_stopped_server_and_a_refused_token_make_the_whole_page_stale(
     # The browser's clock stands still but for these 15 s, so the bound holds however slow this machine is.
     server.process.send_signal(signal.SIGSTOP)
     try:
-        page.clock.pause_at(page.evaluate("Date.now() / 1000") + 1)
+        eventually(lambda: pause_in_a_second(page))
         page.clock.run_for(14_000)
         expect(page.locator("#stale")).to_contain_text(re.compile(f"stale since {CLOCK}.*no answer"))
         page.clock.resume()

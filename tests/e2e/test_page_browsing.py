@@ -182,6 +182,8 @@ def test_a_slow_or_failed_request_never_leaves_a_wrong_or_broken_detail(page, si
     with page.expect_request("**/v1/node?name=gpu017*"):
         page.fill("#search", "gpu017")
     expect(page.locator("#detail .body")).to_have_text("Loading…")
+    # Playwright calls a route's handler only during one of its own calls.
+    eventually(lambda: page.title() and waiting)
     waiting[0].fulfill(status=502, content_type="text/html", body="<h1>Bad gateway</h1>")
     expect(page.locator("#detail")).to_contain_text("could not be loaded: an unexpected reply, 502")
     page.unroute("**/v1/node?*")

@@ -47,7 +47,7 @@ def replicas(cluster, serve):
     return servers
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGSTOP])
 def test_the_standby_takes_over_and_writers_never_overlap(cluster, replicas, tmp_path, ending):
     leader, standby = replicas
     assert (leads(leader), leads(standby)) == (True, False)

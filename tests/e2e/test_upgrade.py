@@ -197,6 +197,7 @@ def members(cluster):
     return sorted(one["selector"]["exactMatch"]["name"] for one in listed), counts
 
 
+@pytest.mark.usefixtures("scheduler_crds")
 @pytest.mark.parametrize("case", ["0.1.0/kubernetes", "0.2.0/kubernetes", "0.2.0/kubernetes-upgraded"])
 def test_on_kubernetes_only_old_marks_are_rewritten_and_what_they_mark_is_still_owned(saved, cluster, tmp_path, case):
     old = saved(case)

@@ -18,6 +18,7 @@ from tests.support.program import eventually
 WRITES = ("create", "update", "patch", "delete", "deletecollection")
 MERGE_PATCH = "application/merge-patch+json"
 _RBAC = "rbac.authorization.k8s.io"
+_CRDS = ("apiextensions.k8s.io/v1", "customresourcedefinitions", "")
 # The API server's own roles and bindings carry this label, and clean-up spares whatever does.
 _BUILT_IN = "kubernetes.io/bootstrapping"
 
@@ -57,6 +58,7 @@ class Cluster:
         self._tls = ssl.create_default_context(cafile=self.plane.certificate)
         self._idle, self._lock, self._resources = [], threading.Lock(), {}
         self._users, self._kubelet, self._clean_since = itertools.cycle(USERS), None, 0
+        self._crds = ()
 
     def __enter__(self):
         try:
@@ -121,23 +123,32 @@ class Cluster:
             self._kubelet.close()
             self._kubelet = None
 
-    def reset(self):
-        """Delete whatever was created, as the audit log tells it, and move on to a new user."""
+    def reset(self, crds=()):
+        """Delete whatever was created, as the audit log tells it, and move on to a new user.
+
+        The cluster then has the CRDs in the files `crds`. They stay while test after test asks for the same, since
+        the API server delays every create by 2 s while its CRD is new.
+        """
         self._stop_extras()
         if "apiserver" not in self.plane.daemons:
             self.start_apiserver()
         created = [e for e in self.audit(self._clean_since, user=None, code=201) if "/" not in e.resource]
         collections = {(e.api_version, e.resource, e.namespace) for e in created}
+        is_new = crds != self._crds or bool(self.writes(user=None, resource=_CRDS[1]))
+        if is_new:
+            collections.add(_CRDS)
         # CRDs go last: deleting them as a collection leaves their objects stored, to reappear with the CRD.
-        for version, resource, namespace in sorted(collections, key=lambda c: c[1] == "customresourcedefinitions"):
+        for version, resource, namespace in sorted(collections, key=lambda c: c == _CRDS):
             if resource not in ("namespaces", "subjectaccessreviews"):
                 self._empty(_prefix(version) + (f"/namespaces/{namespace}" if namespace else "") + f"/{resource}")
         for name in {e.name for e in created if e.resource == "namespaces"}:
             # No controller runs, so the finalizer is ours to remove.
             self.call("DELETE", f"/api/v1/namespaces/{name}")
             self.call("PUT", f"/api/v1/namespaces/{name}/finalize", {"metadata": {"name": name}, "spec": {}})
-        if any(e.resource == "customresourcedefinitions" for e in created):
+        if is_new:
             eventually(lambda: not self.items("/apis/apiextensions.k8s.io/v1/customresourcedefinitions"))
+            self.apply(*crds)
+            self._crds = crds
         self._clean_since = self.mark()
         self.user = self.new_user()
         self.kubeconfig = self.kubeconfig_for(self.user)

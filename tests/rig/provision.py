@@ -13,6 +13,7 @@ ORIGINAL_ENVIRONMENT = dict(os.environ)
 CACHE = Path(os.environ.get("TOPOCAST_RIG") or Path.home() / ".cache" / "topocast-rig")
 # Other people's files: CRDs in crds/, real captures in fabrics/public/.
 OUTSIDE_FILES = Path(os.environ.get("TOPOCAST_TEST_FILES") or Path(__file__).parents[3] / "shared")
+NO_OUTSIDE_FILES = "it reads files that are not part of this project: see CONTRIBUTING.md for TOPOCAST_TEST_FILES"
 
 
 def unavailable(what, how):

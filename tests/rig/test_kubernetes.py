@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.program import ROOT, eventually
+from tests.support.program import ROOT, eventually, free_port, save
 
 CRD = """
 apiVersion: apiextensions.k8s.io/v1
@@ -34,6 +34,30 @@ def test_reset_leaves_nothing_behind(cluster):
     eventually(lambda: not cluster.allowed(reader, "get", "nodes"))
     cluster.apply(CRD)
     assert cluster.items("/apis/example.com/v1/racks") == []
+
+
+def test_crds_stay_only_while_they_are_asked_for_and_untouched(cluster, tmp_path):
+    crds, path = (
+        (save(tmp_path / "crd.yaml", CRD),),
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/racks.example.com",
+    )
+    cluster.reset(crds)
+    first = cluster.find(path)
+    cluster.apply({"apiVersion": "example.com/v1", "kind": "Rack", "metadata": {"name": "r"}})
+    cluster.reset(crds)
+    assert (cluster.find(path), cluster.items("/apis/example.com/v1/racks")) == (first, [])
+    cluster.request("PATCH", path, {"metadata": {"labels": {"edited": "yes"}}})
+    cluster.reset(crds)
+    assert "labels" not in cluster.find(path)["metadata"]
+    cluster.reset()
+    assert not cluster.find(path)
+
+
+def test_two_processes_never_get_the_same_port():
+    ours = [free_port() for _ in range(3)]
+    script = "from tests.support.program import free_port; print(free_port())"
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)) not in ours
+    assert len(set(ours)) == 3
 
 
 def test_the_audit_log_shows_only_this_tests_user(cluster):

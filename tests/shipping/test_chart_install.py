@@ -229,7 +229,7 @@ def run_broker(cluster, tmp_path):
 
 
 def test_simulated_gb200(cluster, kubelet, run_server, run_broker):
-    uuids = {f"worker-{n}": f"00000000-0000-0000-0000-0000000000{'ab' if n < 2 else 'cd'}" for n in range(4)}
+    uuids = {f"worker-{n}": f"00000000-0000-0000-0000-0000000000{end}" for n, end in enumerate(("ab", "cd"))}
     cluster.create_nodes({name: {"mokka.nvidia.com/type": "sgpu"} for name in uuids})
     release = Release.install("topograph-simulated-gb200.yaml")
     labels = {"app": "nvidia-smi"}

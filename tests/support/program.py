@@ -1,14 +1,18 @@
 """Drives the installed program as a user would."""
 
+import fcntl
 import gc
 import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -16,6 +20,7 @@ import yaml
 TOPOCAST = str(Path(sys.executable).parent / "topocast")
 DATA = Path(__file__).parents[1] / "data"
 ROOT = Path(__file__).parents[2]
+_ports = iter(range(20_000, 32_000))
 
 
 def topocast(*arguments, stdin=None, env=None, cwd=None, timeout=120):
@@ -64,9 +69,22 @@ def eventually(check, timeout=45, interval=0.05):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free while its server starts or restarts.
+
+    The kernel gives none below 32768 to a client or to `bind(0)`, and a lock keeps other test processes off it.
+    """
+    for port in _ports:
+        with suppress(OSError), socket.socket() as probe:
+            fcntl.lockf(_port_locks(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("no port is free")
+
+
+@cache
+def _port_locks():
+    """A file with one byte for each port. Its locks last as long as this process."""
+    return os.open(Path(tempfile.gettempdir(), f"topocast-test-ports-{os.getuid()}"), os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def save(path, content):

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import yaml
 
+from tests.rig.fixtures import SCHEDULER_CRDS
 from tests.rig.kubernetes import Cluster
+from tests.rig.provision import outside_file
 from tests.support.fabrics import Layout, guid
 from tests.support.kube import CLIQUE
 from tests.support.models import file_sink, model, model_config
@@ -18,7 +20,6 @@ from tests.support.saved_states import (
     RECORDED_IN,
     REQUEST,
     STATES,
-    install_schedulers,
     restore_objects,
     unpack,
 )
@@ -176,8 +177,7 @@ def kubernetes(run):
         ],
     }
 
-    with Cluster() as cluster:
-        install_schedulers(cluster)
+    with _cluster() as cluster:
         for name, rack in {"n1": 1, "n2": 1, "n3": 1, "n4": 2, "n5": 2}.items():
             cluster.create_node(name, _rack(rack))
             cluster.create_pod(f"slurmd-{name}", name, "slurm", {"app": "slurmd"}, spec={"hostname": name})
@@ -186,9 +186,17 @@ def kubernetes(run):
 
 def kubernetes_upgraded(run):
     config, _ = unpack("0.1.0/kubernetes", RECORDED_IN)
-    with Cluster() as cluster:
+    with _cluster() as cluster:
         restore_objects(cluster, RECORDED_IN)
         _move_a_node(run, cluster, config, "n4", 1)
+
+
+@contextmanager
+def _cluster():
+    with Cluster() as cluster:
+        cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in SCHEDULER_CRDS))
+        cluster.create_namespace("nfd")
+        yield cluster
 
 
 def _rack(number):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import yaml
 
-from tests.rig.provision import outside_file
 from tests.support.program import DATA
 
 STATES = DATA / "state"
@@ -16,7 +15,6 @@ REQUEST = {
     "provider": {"name": "test", "params": {"modelFileName": "model.yaml"}},
     "engine": {"name": "slurm", "params": {"plugin": "topology/block"}},
 }
-CRDS = ["nfd-api-crds", "kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes"]
 COLLECTIONS = [
     "/api/v1/nodes",
     "/api/v1/namespaces/slurm/pods",
@@ -29,11 +27,6 @@ COLLECTIONS = [
     "/apis/kai.scheduler/v1alpha1/topologies",
     "/apis/topology.volcano.sh/v1alpha1/hypernodes",
 ]
-
-
-def install_schedulers(cluster):
-    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in CRDS))
-    cluster.create_namespace("nfd")
 
 
 def _names_from(folder):
@@ -56,8 +49,7 @@ def unpack(case, folder):
 
 
 def restore_objects(cluster, folder):
-    """Put an unpacked case's objects in the cluster. Returns them."""
-    install_schedulers(cluster)
+    """Put an unpacked case's objects in a cluster that has the schedulers' CRDs. Returns them."""
     objects = [json.loads(line) for line in (folder / "objects.jsonl").read_text().splitlines()]
     for one in objects:
         cluster.restore(one)
