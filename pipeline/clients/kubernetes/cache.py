@@ -113,8 +113,10 @@ class Cache(Generic[R, T]):
         return f"{metadata.namespace}/{metadata.name}" if spans else metadata.name
 
     def _set(self, key: str, new: T | None) -> None:
-        if (old := self.items.get(key)) == new:
-            return
+        if (old := self.items.get(key)) != new:
+            self._change(key, old, new)
+
+    def _change(self, key: str, old: T | None, new: T | None) -> None:
         if new is None:
             del self.items[key]
         else:

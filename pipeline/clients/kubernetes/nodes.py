@@ -60,8 +60,11 @@ class _Capacity(Struct, frozen=True, gc=False):
     amd: str = field(name="amd.com/gpu", default="0")
 
 
+_NO_GPUS = _Capacity()
+
+
 class _Status(Struct, frozen=True, gc=False):
-    capacity: _Capacity = _Capacity()
+    capacity: _Capacity = _NO_GPUS
     conditions: list[Condition] | None = None
 
 
@@ -91,7 +94,7 @@ class NodeCache(SnapshotCache[_Node, KubeNode]):
             is_ready(found.status.conditions, default=True),
             metadata.deletion_timestamp is not None,
             # With dynamic resource allocation, GPUs are no part of the capacity.
-            found.status.capacity != _Capacity() or tags.labels.get("nvidia.com/gpu.present") == "true",
+            found.status.capacity != _NO_GPUS or tags.labels.get("nvidia.com/gpu.present") == "true",
             found.spec.unschedulable,
         )
 
@@ -106,10 +109,10 @@ class NodeCache(SnapshotCache[_Node, KubeNode]):
             tags = self._tags[metadata.name] = _Tags(digest, labels, annotations)
         return tags
 
-    def _set(self, key: str, new: KubeNode | None) -> None:
+    def _change(self, key: str, old: KubeNode | None, new: KubeNode | None) -> None:
         if new is None:
             self._tags.pop(key, None)
-        super()._set(key, new)
+        super()._change(key, old, new)
 
     async def patch(self, name: str, uid: str, labels: Edits, annotations: Edits) -> None:
         """Edit that very Node. One that was deleted meanwhile, or replaced by another of its name, is left alone."""

@@ -36,12 +36,10 @@ class SnapshotCache(Cache[R, T]):
             copy.source, copy.changes, copy.latest = self.items, self._changes, tuple(self._latest)
         return copy
 
-    def _set(self, key: str, new: T | None) -> None:
-        old = self.items.get(key)
-        super()._set(key, new)
-        if self.items.get(key) is not old:
-            self._changes += 1
-            self._latest.appendleft(key)
+    def _change(self, key: str, old: T | None, new: T | None) -> None:
+        self._changes += 1
+        self._latest.appendleft(key)
+        super()._change(key, old, new)
 
 
 def changed_keys(old: Mapping[str, T], new: Mapping[str, T]) -> list[str]:
