@@ -120,6 +120,14 @@ def test_the_manuals_session_and_batch_script_run_and_other_jobs_get_a_clear_mes
             assert topocast("capacity", *origin).stdout.startswith("Slurm: 12 nodes, 11 healthy, 5 free\n")
 
 
+def test_a_line_break_in_the_name_of_a_job_forges_no_row_of_the_real_squeue(ask, start_slurm):
+    name = "x\n99|99|RUNNING|root|gpu[01,05]|None|forged"
+    with start_slurm() as slurm:
+        job = submit(slurm, "-J", name, "-N2")
+        eventually(lambda: slurm.run("squeue", "-h", "-t", "R,CF", "-o", "%i").stdout.split() == [job], interval=0.2)
+        assert [(one["job"], one["name"]) for one in ask.json("spread")["jobs"]] == [(job, name)]
+
+
 def healthy_nodes(server):
     found = re.findall(r'topocast_domain_healthy_nodes\{domain="(.*)"\} (.*)', server.call("/metrics")[1])
     return {domain: float(count) for domain, count in found}

@@ -9,7 +9,7 @@ import os
 import selectors
 import sqlite3
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import anyio
 import looptime
@@ -37,9 +37,6 @@ class Threads:
     def __init__(self, patch):
         self.quiet_file, self._edit, self._last_poll = None, anyio.Event(), None
         patch.setattr(anyio.to_thread, "run_sync", self._run)
-        # Its thread never returns. Files are polled as well, as they must be on NFS.
-        with suppress(ImportError):
-            patch.setattr("watchfiles.awatch", _no_events)
 
     def edited(self):
         self._edit.set()
@@ -53,10 +50,6 @@ class Threads:
                 with anyio.move_on_after(60):
                     await self._edit.wait()
         return function(*arguments)
-
-
-async def _no_events(*_, **__):
-    yield await anyio.sleep_forever()
 
 
 class Clock:
