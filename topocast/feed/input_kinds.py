@@ -10,7 +10,7 @@ from stages.discovery.providers.fabrics.infiniband.formats import format_of
 
 Kind = Literal["request", "model", "snapshot", "capture", "topology", "aws", "lldp"]
 
-_SNIFFED_LENGTH = 1 << 18
+_SNIFFED_BYTES = 1 << 18
 _LINES = re.MULTILINE | re.IGNORECASE
 
 _MODEL = re.compile(r"^(?:switches|blocks) *:", _LINES).search
@@ -46,7 +46,7 @@ _REFUSALS = {
 
 def kind_of(data: bytes, name: str) -> Kind:
     """Raises `InputError` for a file of no kind that is read."""
-    head = decode_text(data, name)[:_SNIFFED_LENGTH].replace("\xa0", " ")
+    head = decode_text(data[:_SNIFFED_BYTES], name).replace("\xa0", " ")
     if _SNAPSHOT(head):
         return "snapshot"
     if _RECORD(head) or format_of(head, name):

@@ -15,7 +15,7 @@ from stages.normalize.inspection.plans.workbooks import is_workbook
 
 MAX_PLAN_BYTES = 256 << 20
 
-_HEAD_LENGTH = 1 << 16
+_HEAD_BYTES = 1 << 16
 _GUID = re.compile(r"[0-9a-fA-F]{16}").search
 
 
@@ -34,11 +34,10 @@ def read_plans(files: Iterable[tuple[str, bytes]], names: Mapping[int, str]) -> 
 def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
     if is_workbook(data):
         return Plan(read_workbook(data, name))
-    text = decode_text(data, name)
-    if is_graph(head := text[:_HEAD_LENGTH]):
-        return Plan(read_dot(text, name))
+    if is_graph(head := decode_text(data[:_HEAD_BYTES], name)):
+        return Plan(read_dot(decode_text(data, name), name))
     if delimiter := delimiter_of(head):
-        return Plan(read_csv(text, name, delimiter))
+        return Plan(read_csv(decode_text(data, name), name, delimiter))
     if not head.strip():
         raise InputError(f"{name} is empty")
     try:

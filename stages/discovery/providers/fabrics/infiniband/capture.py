@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from pipeline.errors import InputError
-from pipeline.reading.encoding import decode_text
+from pipeline.reading.encoding import as_utf8
 from pipeline.supervision import compute
 from pipeline.text import counted, one_line, quoted
 from stages.discovery.providers.fabrics.infiniband.formats import format_of, read_format
@@ -145,8 +145,8 @@ def _last_host(data: bytes) -> str:
 
 
 def _plain(data: bytes, name: str) -> bytes:
-    """UTF-8 without a terminal's escapes, in which every line ends with a line feed."""
-    data = decode_text(data, name).encode()
+    """UTF-8 without a terminal's escapes, in which every line ends with a line feed. Usually `data` itself."""
+    data = as_utf8(data, name)
     if not data.isascii():
         for typeset, plain in TYPESET.items():
             data = data.replace(typeset.encode(), plain.encode())
