@@ -1,6 +1,6 @@
 """Provider `dsx`: the topology API of NVIDIA DSX."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -57,19 +57,6 @@ class _Listing(Wire, frozen=True):
     next_page_token: str | None = None
 
 
-async def _records(get: Callable[[str], Awaitable[_Listing]]) -> list[Record]:
-    async def fetch(token: str) -> Page[dict[str, _Switch]]:
-        listing = await get(token)
-        return Page(listing.switches or [], listing.next_page_token)
-
-    entries = await all_pages("DSX", fetch, status=422)
-    switches = [named for entry in entries for named in entry.items()]
-    return records_under(
-        ((child, name) for name, switch in switches for child in switch.switches or () if child),
-        ((node.node_id, name, node.accelerated_network_id) for name, switch in switches for node in switch.nodes or ()),
-    )
-
-
 def _oauth(api: Api, client: _Credentials) -> Auth:
     async def log_in() -> Token:
         url = client.token_url or await token_endpoint(replace(api, url=client.issuer_url))
@@ -96,7 +83,13 @@ class DsxProvider(CloudProvider[DsxParams]):
             self._api = self._api.using(bearer(client.token) if client.token else _oauth(self._api, client))
 
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        size = self.page_size
-        return await _records(
-            lambda token: self._api.get(self._path, _Listing, self.bad, query={"page_size": size, "page_token": token})
+        async def page(token: str) -> Page[dict[str, _Switch]]:
+            query = {"page_size": str(self.page_size), "page_token": token}
+            listing = await self._api.get(self._path, _Listing, self.bad, query=query)
+            return Page(listing.switches or [], listing.next_page_token)
+
+        switches = [named for entry in await all_pages("DSX", page, status=422) for named in entry.items()]
+        return records_under(
+            ((child, name) for name, switch in switches for child in switch.switches or () if child),
+            ((node.node_id, name, node.accelerated_network_id) for name, one in switches for node in one.nodes or ()),
         )

@@ -1,8 +1,8 @@
 """Provider `firebird`: Firebird's topology API."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-from pipeline.clients.http import BadRecords, Entry, Login, Page, Token, all_pages, check_url
+from pipeline.clients.http import Entry, Login, Page, Token, all_pages, check_url
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.clouds.base import CloudProvider, RestCloudParams
 from stages.discovery.providers.records import Record, listed_once
@@ -44,15 +44,6 @@ class _Listing(Wire, frozen=True, rename="camel"):
     next_page_token: str | None = None
 
 
-async def _records(get: Callable[[str], Awaitable[_Listing]], bad: BadRecords) -> list[Record]:
-    async def fetch(token: str) -> Page[_Node]:
-        listing = await get(token)
-        return Page(listing.nodes or [], listing.next_page_token)
-
-    nodes = await all_pages("Firebird", fetch)
-    return [*listed_once("Firebird", [(node.node_id, node.record()) for node in nodes], bad).values()]
-
-
 class FirebirdProvider(CloudProvider[FirebirdParams]):
     endpoint_params = ("apiUrl", *TLS_PARAMS)
     regional = False
@@ -76,10 +67,10 @@ class FirebirdProvider(CloudProvider[FirebirdParams]):
         self._api = api.using(Login(context.clients, (api.url, client), log_in))
 
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
-        size = self.page_size
-        return await _records(
-            lambda token: self._api.get(
-                "topology/nodes", _Listing, self.bad, query={"pageSize": size, "pageToken": token}
-            ),
-            self.bad,
-        )
+        async def page(token: str) -> Page[_Node]:
+            query = {"pageSize": str(self.page_size), "pageToken": token}
+            listing = await self._api.get("topology/nodes", _Listing, self.bad, query=query)
+            return Page(listing.nodes or [], listing.next_page_token)
+
+        nodes = await all_pages("Firebird", page)
+        return listed_once("Firebird", [(node.node_id, node.record()) for node in nodes], self.bad).values()

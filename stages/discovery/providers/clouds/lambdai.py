@@ -1,7 +1,7 @@
 """Provider `lambdai`: Lambda's topology API."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -82,14 +82,6 @@ class _Exchanged(Wire, frozen=True):
     data: _Key
 
 
-async def _records(get: Callable[[str], Awaitable[_Listing]]) -> list[Record]:
-    async def fetch(token: str) -> Page[_Instance]:
-        listing = await get(token)
-        return Page(listing.data or [], listing.page_token)
-
-    return [instance.record() for instance in await all_pages("Lambda", fetch)]
-
-
 async def _exchange(api: Api, identity: str, path: Path) -> Token:
     # Read each time, since the kubelet rotates it.
     jwt = decode_text(await read_file(path, _MAX_JWT_BYTES), str(path)).strip()
@@ -128,8 +120,10 @@ class LambdaiProvider(CloudProvider[LambdaiParams]):
 
     async def fetch(self, region: str, instances: Mapping[str, str]) -> Iterable[Record]:
         query = {"workspace_id": self._workspace, "region": region, "page_size": str(self.page_size)}
-        return await _records(
-            lambda token: self._api.get(
-                "api/v1/topology/instance", _Listing, self.bad, query=query | {"page_token": token}
-            )
-        )
+
+        async def page(token: str) -> Page[_Instance]:
+            paged = query | {"page_token": token}
+            listing = await self._api.get("api/v1/topology/instance", _Listing, self.bad, query=paged)
+            return Page(listing.data or [], listing.page_token)
+
+        return [instance.record() for instance in await all_pages("Lambda", page)]
