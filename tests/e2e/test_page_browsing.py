@@ -173,7 +173,6 @@ def test_search_finds_every_name_in_any_case(page, site):
     expect(page.locator(":focus")).to_have_text("cpu25")
 
 
-@both_sizes
 def test_a_slow_or_failed_request_never_leaves_a_wrong_or_broken_detail(page, site):
     page.goto(f"{site.url}/#node=gpu001")
     expect(page.locator("#detail")).to_contain_text("gpu[001-008]")

@@ -61,9 +61,12 @@ def audit(page, name):
     if page.viewport_size == SIZES["phone"]:
         # The same test's run at desktop size has audited this state at both sizes.
         return
+    # Loading axe-core costs about as much as running it, so a page gets it once.
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(Axe().axe_script)
     for size, scheme in (("desktop", "light"), ("phone", "dark")):
         with seen_as(page, size, scheme):
-            found = Axe().run(page).response["violations"]
+            found = page.evaluate("axe.run({resultTypes: ['violations']}).then(found => found.violations)")
             serious = [one for one in found if one["impact"] in ("serious", "critical")]
             assert [(one["id"], node["html"], node["failureSummary"]) for one in serious for node in one["nodes"]] == []
             assert page.locator("html, #detail").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
