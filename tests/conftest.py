@@ -66,6 +66,8 @@ def isolated_environment(monkeypatch, tmp_path_factory):
     variables = {
         "HOME": str(tmp_path_factory.mktemp("home")),
         "PYTHONPATH": str(Path(sitecustomize.__file__).parent),
+        # No test reaches a public host, and parsing the system's authorities is a tenth of a server's start.
+        "SSL_CERT_FILE": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{NOWHERE}",
         "NO_GCE_CHECK": "true",

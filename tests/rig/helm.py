@@ -1,5 +1,6 @@
 """Renders and installs the chart with the real helm, and runs its containers' commands on this machine."""
 
+import os
 import subprocess
 
 import yaml
@@ -20,7 +21,9 @@ def helm(*arguments, values=()):
     inline = next((yaml.safe_dump(given) for given in values if isinstance(given, dict)), "")
     files = [f"--values={'-' if isinstance(given, dict) else CHART / 'examples' / given}" for given in values]
     command = [program("helm"), *map(str, arguments), *files]
-    done = subprocess.run(command, input=inline, capture_output=True, text=True, check=False)
+    # It ends at once, and collecting its garbage would take a third of its time.
+    env = os.environ | {"GOGC": "off"}
+    done = subprocess.run(command, input=inline, env=env, capture_output=True, text=True, check=False)
     if done.returncode:
         raise HelmError(done.stderr)
     return done.stdout
