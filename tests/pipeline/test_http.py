@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from pipeline.clients import open_clients
 from pipeline.clients.access import FileAccess
 from pipeline.clients.http import Api, Login, Page, Tls, Token, all_pages, basic, bearer, said
-from pipeline.clients.http.transport import _proxy_for
+from pipeline.clients.http.transport import proxy_for
 from pipeline.errors import Failure, InputError, UpstreamError
 from pipeline.secrets import MAX_PASSING_SECRETS, protect
 from tests.support.cloud import serving
@@ -190,8 +190,8 @@ def test_the_environment_chooses_the_proxy(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:9")
     monkeypatch.setenv("NO_PROXY", ".inside.example, 192.0.2.0/25")
     urls = ["https://api.example", "https://api.inside.example:8443", "https://localhost", "http://api.example"]
-    assert [_proxy_for(url) for url in urls] == ["http://127.0.0.1:9", None, None, None]
-    assert [_proxy_for(f"https://192.0.2.{host}:8443") for host in (7, 200)] == [None, "http://127.0.0.1:9"]
+    assert [proxy_for(url) for url in urls] == ["http://127.0.0.1:9", None, None, None]
+    assert [proxy_for(f"https://192.0.2.{host}:8443") for host in (7, 200)] == [None, "http://127.0.0.1:9"]
 
 
 async def test_a_request_goes_through_the_proxy(monkeypatch):
