@@ -18,14 +18,15 @@ from msgspec.structs import replace
 from bench.cluster import SIX_SINKS
 from pipeline import supervision
 from pipeline.clients import Clients, open_clients
-from pipeline.model.facet import FABRIC, Facet
+from pipeline.model.facet import FABRIC
 from pipeline.model.topology import Topology
-from pipeline.runtime.messages import Answer, Candidate, Listing, Reading, Run, Scope
-from pipeline.runtime.state import StateStore
+from pipeline.runtime.messages import Answer, Listing, Reading, Run, Scan, Scope
 from pipeline.runtime.status import Board
+from pipeline.state.store import StateStore
 from pipeline.telemetry.tracing import SpanRef
 from stages.diff import Differ
 from stages.diff.guard import Rules
+from stages.diff.journal import Journal
 from stages.normalize.reading import reading_of
 from topocast.config.loading import Config
 from topocast.config.settings import Settings, SinkSettings
@@ -67,19 +68,18 @@ async def _normalize(answer: Answer) -> Reading:
 
 
 def _with_a_move(reading: Reading) -> Reading:
-    fabric = reading.facets[FABRIC]
-    assert isinstance(fabric, Facet)
+    fabric = (seen := reading.facets[FABRIC]).facet
     name, path = next(iter(fabric.values.items()))
     moved = replace(fabric, values={**fabric.values, name: ("new", *path[1:])})
-    return replace(reading, facets={**reading.facets, FABRIC: moved})
+    return replace(reading, started=2, facets={**reading.facets, FABRIC: replace(seen, facet=moved)})
 
 
 async def _diff(*readings: Reading) -> Topology:
     """Publishes and saves a revision for each."""
     board = Board()
-    differ = Differ(Rules(), board, StateStore().memory("feed", "bench"))
+    differ = Differ(Rules(), board, Journal(StateStore(), "bench"))
     for reading in readings:
-        await differ.judge(Candidate(_RUN, Listing([_SCOPE]), {_SCOPE.provider: reading}))
+        await differ.judge(Scan(_RUN, Listing([_SCOPE]), {_SCOPE.provider: reading}))
     assert board.revision == len(readings), board.discovery.error
     return board.topology
 

@@ -61,7 +61,7 @@ class Failure(Struct, frozen=True):
     @classmethod
     def of(cls, error: TopocastError) -> "Failure":
         is_empty = isinstance(error, NothingFoundError)
-        # Guarantee 9: servers echo secrets in their errors.
+        # Servers echo secrets in their errors.
         message = redact(str(error))
         return cls(message, error.status, error.transient, error.retried, is_empty)
 

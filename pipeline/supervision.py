@@ -27,7 +27,6 @@ def backoff(failures: int, *, first: float = 2.0, longest: float = 30.0) -> floa
 async def attempt(work: Callable[[], Awaitable[T]], *, what: str, timeout: float | None = None) -> T | Failure:
     """Run `work` under a deadline. Whatever goes wrong, a bug too, comes back as a `Failure`."""
     try:
-        # Guarantee 8: every wait has a deadline.
         with anyio.move_on_after(timeout):
             return await work()
     except Exception as raised:

@@ -35,7 +35,7 @@ class _Burst(Struct, frozen=True):
         links = (*self.links, trigger.span)[:MAX_LINKS] if trigger.span else self.links
         # A flood may have filled the channel, and a trigger that was dropped may have been for any provider.
         providers = self.providers | {trigger.provider if self.triggers < TRIGGER_BUFFER - 1 else ""}
-        # Guarantee 3: no trigger pushes a batch past its bound.
+        # No trigger pushes a batch past its bound.
         due = min(now + quiet, latest)
         return _Burst(self.began_ns, latest, due, self.triggers + 1, reasons, links, providers)
 
@@ -84,7 +84,7 @@ async def _hand_over(burst: _Burst, outbox: MemoryObjectSendStream[Batch]) -> No
     span = Span("topocast.debounce", links=burst.links, attributes=attributes, start_ns=burst.began_ns)
     batch = Batch(burst.reasons, burst.triggers, span.ref, burst.providers)
     try:
-        # Guarantee 3: a due batch leaves before the next trigger can cancel it.
+        # A due batch leaves before the next trigger can cancel it.
         outbox.send_nowait(batch)
     except anyio.WouldBlock:
         await outbox.send(batch)

@@ -6,14 +6,17 @@ from random import Random
 from statistics import median
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from bench.figures import Figure, bounded, count
 from bench.programs import MB, TOPOCAST, Server, run, serving, until
 from bench.sizes import Size
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import DOMAIN_LABEL, Node, Topology
-from pipeline.runtime.history import History, Record
-from pipeline.runtime.messages import Snapshot
+from pipeline.state.document import State
+from pipeline.state.history import History
+from pipeline.state.record import Record
 
 _NODE = "gpu000007"
 
@@ -60,8 +63,10 @@ async def _fill(path: Path, revisions: int) -> int:
     """Returns how many of them changed `_NODE`."""
     history, chance, changed = History(path), Random(0), 1
     nodes = {f"gpu{number:06d}": _node(number, number // 18) for number in range(revisions)}
-    first = Snapshot(1, Topology(nodes), published=time.time(), trace_id="0" * 32, cause="the pipeline started")
-    await history.add(await anyio.to_thread.run_sync(Record.of, None, first))
+    first = Snapshot(
+        1, topology=Topology(nodes), published=time.time(), trace_id="0" * 32, cause="the pipeline started"
+    )
+    history.add(await anyio.to_thread.run_sync(Record.of, None, first))
     for revision in range(2, revisions + 1):
         start = chance.randrange(revisions - 18)
         moved = {
@@ -69,7 +74,12 @@ async def _fill(path: Path, revisions: int) -> int:
         }
         # Only the nodes that differ go into a record, so the others need not be copied for it.
         before = replace(first, revision=revision - 1, topology=Topology({name: nodes[name] for name in moved}))
-        await history.add(Record.of(before, replace(first, revision=revision, topology=Topology(moved))))
+        history.add(Record.of(before, replace(first, revision=revision, topology=Topology(moved))))
+        if revision % 100 == 0:
+            await history.flush()
         nodes |= moved
         changed += _NODE in moved
+    await history.flush()
+    # A history without its state would need attention.
+    path.with_suffix("").write_bytes(msgspec.json.encode(State()))
     return changed

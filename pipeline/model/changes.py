@@ -1,13 +1,14 @@
 """What differs between two topologies."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations, islice
 
 from msgspec import Struct
 
 from pipeline.mappings import differing
 from pipeline.model.facet import Value
+from pipeline.model.matching import match_groups
 from pipeline.model.topology import Node, Topology
 from pipeline.text import counted, one_line
 
@@ -16,6 +17,10 @@ class Move(Struct, frozen=True, gc=False):
     node: str
     before: Node
     after: Node
+
+    @property
+    def is_loss(self) -> bool:
+        return bool((self.before.path and not self.after.path) or (self.before.domain and not self.after.domain))
 
     def __str__(self) -> str:
         return f"{self.node}: {place_of(self.before)} -> {place_of(self.after)}"
@@ -30,6 +35,13 @@ class Changes(Struct, frozen=True):
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.moved)
+
+    def nodes(self) -> list[str]:
+        return [*(move.node for move in self.moved), *self.removed, *self.added]
+
+    def lost(self) -> list[str]:
+        """The nodes that lose their path or their domain."""
+        return sorted([*self.removed, *(move.node for move in self.moved if move.is_loss)])
 
     def __str__(self) -> str:
         counts = {"added": self.added, "removed": self.removed, "moved": self.moved}
@@ -116,30 +128,13 @@ def _left_their_groups(counts: Mapping[_Pair, int]) -> set[_Pair]:
         shared: Counter[tuple[str, str]] = Counter()
         for pair, names in groups.items():
             shared[names] += counts[pair]
-        matched = _matched(shared)
+        matched = match_groups(shared).items()
         if leaving := {pair for pair in staying if groups[pair] not in matched}:
             # One side may have a switch more on the way, which changes no node's company.
             distinct: dict[frozenset[_Pair], int] = {}
             olds, news = (_company(staying, side, distinct) for side in (0, 1))
             staying -= {pair for pair in leaving if not tier or olds[pair] != news[pair]}
     return {pair for pair in counts if any(pair)} - staying
-
-
-def _matched(shared: Mapping[tuple[str, str], int]) -> set[tuple[str, str]]:
-    """Old and new groups one to one, so that many nodes stay. Equal names match unless that moves more nodes."""
-
-    def in_turn(candidates: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
-        olds, news, chosen = set(), set(), set()
-        for old, new in candidates:
-            if old not in olds and new not in news:
-                olds.add(old)
-                news.add(new)
-                chosen.add((old, new))
-        return chosen
-
-    by_size = sorted(shared, key=lambda names: (-shared[names], names[0] != names[1], names))
-    by_name = sorted(by_size, key=lambda names: names[0] != names[1])
-    return max(in_turn(by_name), in_turn(by_size), key=lambda chosen: sum(map(shared.__getitem__, chosen)))
 
 
 def _company(pairs: set[_Pair], side: int, distinct: dict[frozenset[_Pair], int]) -> dict[_Pair, set[int]]:

@@ -1,14 +1,13 @@
 """One of the two things that are known of a node: its path through the fabric, or its accelerator domain."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.mappings import without
-from pipeline.model.cabled_fabric import CabledFabric
-from pipeline.model.problems import Problem
+from pipeline.mappings import missing, only, without
 
 FacetName = Literal["fabric", "domains"]
 FABRIC: Final = "fabric"
@@ -22,32 +21,32 @@ Value = tuple[str, ...]
 
 
 class Facet(Struct, frozen=True):
-    """The same form serves for one provider's answer, for what is remembered of it, and for all providers together."""
+    """A table of one facet: what a provider saw, what is published, or what waits to be."""
 
     values: Mapping[str, Value] = {}
-    # Why a node has no value, and what to do about it.
-    reasons: Mapping[str, str] = {}
-    problems: Sequence[Problem] = ()
-    # Why the answer may be incomplete. Empty when it is complete.
-    partial: str = ""
-    # Nodes for which having no value is the provider's answer, and not a failure to see them.
-    answered: Collection[str] = ()
-    # Nodes that could not be asked.
-    silent: frozenset[str] = frozenset()
-    # Nodes left out on purpose. They lose their value even while they are down.
-    excluded: frozenset[str] = frozenset()
-    # Nodes whose remembered value, if they have one, is better than the one given here.
-    provisional: frozenset[str] = frozenset()
 
     # Only the fabric has these. `Topology` explains them.
     switch_names: Mapping[str, str] = {}
     groups: Mapping[str, tuple[str, ...]] = {}
     links: Mapping[str, Sequence[str]] = {}
     descriptions: Mapping[str, str] = {}
-    cabled: tuple[CabledFabric, ...] = ()
 
     def switches(self) -> set[str]:
         return set[str]().union(*set(self.values.values()))
 
     def without(self, names: Collection[str]) -> "Facet":
         return self if (values := without(self.values, names)) is self.values else replace(self, values=values)
+
+    def only(self, names: Mapping[str, object]) -> "Facet":
+        """These nodes, and nothing about the switches of the others."""
+        if (rest := self.without(missing(self.values, names))) is self:
+            return self
+        switches = rest.switches()
+        groups = only(self.groups, switches)
+        descriptions = only(self.descriptions, switches.union(*groups.values()))
+        return Facet(rest.values, only(self.switch_names, switches), groups, only(self.links, names), descriptions)
+
+    def moves_to(self, new: "Facet") -> Counter[tuple[Value, Value]]:
+        """How many nodes have the first value here, and the second in `new`."""
+        pairs = Counter(zip(self.values.values(), map(new.values.get, self.values), strict=True))
+        return Counter({(was, now): nodes for (was, now), nodes in pairs.items() if now})

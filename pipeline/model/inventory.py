@@ -50,7 +50,7 @@ class Inventory(Struct, frozen=True):
     ) -> "Inventory":
         """`skipped` gives the reason for each node that has no identity."""
         unplaced = {name: Unplaced(reason) for name, reason in (skipped or {}).items()}
-        # Guarantee 2: a bad name costs only its own node.
+        # A bad name costs only its own node.
         if not all(map(is_host_name, members)):
             for name, identity in members.items():
                 if not is_host_name(name):

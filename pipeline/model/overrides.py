@@ -32,6 +32,10 @@ class Correction(Struct, frozen=True):
     def excluded(self) -> bool:
         return any(override.exclude for override in self.overrides)
 
+    def exclusion(self) -> str:
+        override = self.overrides[0]
+        return f"{override.name} excludes it" + (f": {override.why}" if override.why else "")
+
 
 def excluded_nodes(overrides: Sequence[Override]) -> frozenset[str]:
     """A later entry wins, so one that places a node ends its exclusion."""

@@ -133,6 +133,12 @@ class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
         tables = zip(FACETS, (unknown.paths, unknown.domains), strict=True)
         return [kind for kind, names in tables if name in names or (not is_listed and kind in unknown.of_unlisted)]
 
+    def needs_place(self, name: str) -> bool:
+        """Whether it is up and has GPUs, and the operator has not excluded it."""
+        roster, correction = self.roster, self.corrections.get(name)
+        is_excluded = correction is not None and correction.excluded
+        return bool(roster and name in roster.with_gpus and name not in roster.down and not is_excluded)
+
     def facets(self) -> dict[FacetName, Facet]:
         paths: dict[str, Value] = {}
         domains: dict[str, Value] = {}

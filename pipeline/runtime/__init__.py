@@ -1,1 +1,1 @@
-"""What the actors run on: their messages, the contracts of components, the saved state and the status board."""
+"""What the actors run on: their messages, the contracts of components and the status board."""

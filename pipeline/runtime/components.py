@@ -17,7 +17,7 @@ from pipeline.model.findings import Findings
 from pipeline.model.inventory import Identity, Inventory, NodeKeys
 from pipeline.model.topology import Topology
 from pipeline.reading.params import Params
-from pipeline.runtime.state import Memory
+from pipeline.state.store import Memory
 
 if TYPE_CHECKING:
     from pipeline.clients.kubernetes.nodes import KubeNode

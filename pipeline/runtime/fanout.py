@@ -1,6 +1,6 @@
 """One writer, many readers, none of which can hold up another."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
@@ -15,6 +15,7 @@ class Fanout(Generic[T]):
 
     def __init__(self) -> None:
         self._mailboxes: dict[MemoryObjectSendStream[T], MemoryObjectReceiveStream[T]] = {}
+        self._bells: list[Callable[[T], None]] = []
         self._closed = False
 
     def __len__(self) -> int:
@@ -24,10 +25,16 @@ class Fanout(Generic[T]):
         """How many mailboxes are full."""
         return sum(slot.statistics().current_buffer_used for slot in self._mailboxes)
 
+    def on_publish(self, bell: Callable[[T], None]) -> None:
+        """For a reader that must know at once of an item, even while it is too busy to take it."""
+        self._bells.append(bell)
+
     def publish(self, item: T) -> None:
+        for bell in self._bells:
+            bell(item)
         for slot, mailbox in self._mailboxes.items():
             if slot.statistics().current_buffer_used:
-                # Guarantee 2: a slow reader holds up no other.
+                # A slow reader holds up no other.
                 mailbox.receive_nowait()
             with suppress(anyio.ClosedResourceError):
                 slot.send_nowait(item)

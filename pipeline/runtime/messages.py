@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from pipeline.errors import Failure
-from pipeline.model.changes import Changes
-from pipeline.model.facet import FACETS, Facet, FacetName
+from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
+from pipeline.model.observation import Observation
 from pipeline.model.overrides import Override
+from pipeline.model.revision import Hold, Snapshot
 from pipeline.model.roster import Roster
 from pipeline.model.topology import Topology
 from pipeline.telemetry.tracing import SpanRef
@@ -62,6 +64,9 @@ class Scope(Struct, frozen=True):
     # Whether it is the config's or a request's `provider`. Only there is a model published as written.
     is_lone: bool = True
 
+    def covers(self, name: str) -> bool:
+        return self.nodes is None or name in self.nodes
+
 
 class Listing(Struct, frozen=True):
     """The cluster's nodes as a discovery began: whom each provider speaks for, and whom each override selects."""
@@ -70,6 +75,12 @@ class Listing(Struct, frozen=True):
     # `None` if the providers list the nodes themselves.
     roster: Roster | None = None
     overrides: Sequence[Override] = ()
+    # False for a request's, which says nothing about the nodes that its roster lacks.
+    is_whole: bool = True
+
+    @property
+    def down(self) -> frozenset[str]:
+        return self.roster.down if self.roster else frozenset()
 
 
 class Answer(Struct, frozen=True):
@@ -81,13 +92,8 @@ class Answer(Struct, frozen=True):
     # The nodes that it was asked about, and the roster that they came from.
     inventory: Inventory | None = None
     roster: Roster | None = None
-
-
-class Observation(Struct, frozen=True):
-    run: Run
-    listing: Listing | Failure
-    # By provider ID, the latest answer of each, whether it is new in this run or not.
-    answers: Mapping[str, Answer] = {}
+    # When it came, in seconds since the epoch.
+    at: float = 0.0
 
 
 class Reading(Struct, frozen=True):
@@ -95,7 +101,7 @@ class Reading(Struct, frozen=True):
 
     started: int
     # A facet that the provider does not look for is absent.
-    facets: Mapping[FacetName, Facet | Failure]
+    facets: Mapping[FacetName, Observation]
     inventory: Inventory | None = None
     roster: Roster | None = None
     labels: Mapping[str, Mapping[str, str]] = {}
@@ -107,35 +113,23 @@ class Reading(Struct, frozen=True):
     # What to report if finding no node turns out to be a fault.
     if_empty: Failure | None = None
 
+    @property
+    def failure(self) -> Failure | None:
+        """Set if no facet is of any use."""
+        failures = [seen.failure for seen in self.facets.values() if seen.failure]
+        return Failure.joined(failures) if failures and len(failures) == len(self.facets) else None
 
-class Candidate(Struct, frozen=True):
+
+A = TypeVar("A", Answer, Reading)
+
+
+class Scan(Struct, Generic[A], frozen=True):
+    """One discovery's result, before and after it is normalized."""
+
     run: Run
     listing: Listing | Failure
-    readings: Mapping[str, Reading] = {}
-
-
-class Snapshot(Struct, frozen=True):
-    revision: int
-    topology: Topology
-    changes: Changes = Changes()
-    # Seconds since the epoch.
-    published: float = 0.0
-    trace_id: str = ""
-    cause: str = ""
-    # False for one from the saved state, until a provider has answered in this process. It may be far out of date.
-    confirmed: bool = True
-
-
-class Hold(Struct, frozen=True):
-    """A change that the guard keeps back."""
-
-    id: str
-    # The nodes that would lose their path or their domain.
-    lost: tuple[str, ...]
-    # All that accepting it would publish.
-    changes: Changes
-    cause: str = ""
-    since: float = 0.0
+    # By provider ID, the latest answer of each, whether it is new in this run or not.
+    answers: Mapping[str, A] = {}
 
 
 class Outcome(Struct, frozen=True):
@@ -147,12 +141,14 @@ class Outcome(Struct, frozen=True):
     # Why a request cannot be answered from the snapshot: every provider failed, or a change is held.
     failure: Failure | None = None
     hold: Hold | None = None
+    # Whether the hold is that failure.
+    is_held: bool = False
     # Why part of the topology was carried forward.
     degraded: str = ""
     # If no node could be placed and a cloud said so, the topology that answers a request for text.
     all_unplaced: Topology | None = None
     # For the guard of a target that a request writes.
-    candidate: Candidate | None = None
+    scan: Scan[Reading] | None = None
 
     def topology(self, *, guarded: bool) -> Topology | Failure:
         """What a request gets. It is `guarded` if it writes, or joins the config's feed."""
@@ -175,3 +171,5 @@ class SinkResult(Struct, frozen=True):
     run: Run
     # What a request is answered with.
     output: str | Failure
+    # If it failed: whether another try follows that a request for this sink alone should wait for.
+    retrying: bool = False

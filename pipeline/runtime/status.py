@@ -1,4 +1,4 @@
-"""How each stage of a feed is doing. A stage writes its own record and calls `Board.touch`."""
+"""How each stage of a feed is doing. A stage writes its own record, raises its conditions and calls `Board.touch`."""
 
 import time
 from collections import deque
@@ -6,12 +6,16 @@ from typing import Literal
 
 from msgspec import Struct
 
+from pipeline.conditions import Condition, Conditions
 from pipeline.model.changes import Changes
+from pipeline.model.revision import Hold, Revision, Snapshot
 from pipeline.model.topology import Topology
 from pipeline.runtime.fanout import Fanout
-from pipeline.runtime.messages import Hold, Snapshot
 
 RECENT_CHANGES = 20
+# The owner of the conditions that a discovery's outcome raises.
+DIFF = "diff"
+STARTING = Condition("starting", "", "no discovery has ended since the server started")
 
 State = Literal["pending", "ok", "failing", "degraded", "held"]
 
@@ -64,26 +68,15 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     contested: Contest | None = None
 
 
-class Revision(Struct, frozen=True):
-    """A published snapshot, without its topology."""
-
-    revision: int
-    changes: Changes
-    published: float
-    trace_id: str
-    cause: str = ""
-
-
 class Board:
     def __init__(self) -> None:
         self.updates: Fanout[None] = Fanout()
         self.reset()
 
     def reset(self) -> None:
+        self.conditions = Conditions()
         self.sources: dict[str, Health] = {}
         self.discovery = DiscoveryHealth()
-        # For each provider that is being asked: since when, and the seconds that it usually takes.
-        self.discovering: dict[str, tuple[float, float]] = {}
         self.sinks: dict[str, SinkHealth] = {}
         self.snapshot: Snapshot | None = None
         # What the last discovery saw, kept only while nothing is published: its reasons say why.
@@ -91,9 +84,21 @@ class Board:
         # How many nodes the last inventory had.
         self.nodes = 0
         self.hold: Hold | None = None
-        # The ID that accepts the loss of the nodes which are up and unseen.
-        self.unseen_change: str | None = None
+        # What a thaw would publish.
+        self.waiting = Changes()
         self.recent: deque[Revision] = deque(maxlen=RECENT_CHANGES)
+
+    def restart(self, *, has_sinks: bool, has_providers: bool) -> None:
+        """For a new config. What the old one's discoveries found stands until the new one's replace it."""
+        self.sources, self.sinks = {}, {}
+        self.conditions.keep_only([DIFF, STARTING.kind] if has_sinks else [])
+        if not has_sinks:
+            # Nothing discovers until a request comes, so nothing would ever end the old config's failure or hold.
+            self.discovery, self.hold = DiscoveryHealth(), None
+        elif self.discovery.state == "pending":
+            self.conditions.set(STARTING.kind, STARTING)
+        if not has_providers:
+            self.snapshot, self.unpublished, self.nodes = None, Topology(), 0
 
     @property
     def revision(self) -> int:

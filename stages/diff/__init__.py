@@ -11,24 +11,23 @@ from anyio.abc import ObjectReceiveStream
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError
+from pipeline.model.changes import Changes
 from pipeline.model.problems import Problem
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Topology
 from pipeline.runtime.fanout import Fanout
-from pipeline.runtime.freeze import Freezer
-from pipeline.runtime.history import History
-from pipeline.runtime.messages import Candidate, Listing, Outcome, Run, Snapshot
-from pipeline.runtime.state import Memory
-from pipeline.runtime.status import Board
+from pipeline.runtime.messages import Listing, Outcome, Reading, Run, Scan
+from pipeline.runtime.status import DIFF, Board
+from pipeline.state.document import Freeze
 from pipeline.supervision import attempt, compute
 from pipeline.telemetry.stage import stage_span
 from pipeline.telemetry.tracing import Span, SpanRef
-from stages.diff.assemble import Assembled
-from stages.diff.decide import Decision, Offer, decide, held_change, unseen_change
+from stages.diff.conditions import conditions_of
 from stages.diff.guard import Rules
-from stages.diff.knowledge import Knowledge, absorb, with_unlisted
-from stages.diff.publisher import Publisher
-from stages.diff.report import outcome_of, report, report_snapshot, trace, why_held
-from stages.diff.rollback import rolled_back
+from stages.diff.journal import Journal
+from stages.diff.ledger import Ledger
+from stages.diff.report import outcome_of, report, report_hold, report_snapshot, trace
+from stages.diff.step import step
 
 # A timer that fired a little early would find a change not quite settled.
 _SETTLE_MARGIN = 0.05
@@ -41,195 +40,166 @@ class Rescans(Protocol):
 
 
 class Inspector(Protocol):
-    async def inspect(self, topology: Topology, candidate: Candidate, *, remembers: bool) -> Sequence[Problem]:
-        """All the problems of a topology that is about to be published. The same candidate may come twice."""
+    async def inspect(self, topology: Topology, *, remembers: bool) -> Sequence[Problem]:
+        """All the problems of a topology. The same cables may come twice."""
 
 
 class Differ:
-    """With no `memory`, each discovery stands alone. With `keeps_unlisted`, a roster speaks only of its own nodes."""
+    """A discovery, an acceptance and a thaw all take the same step. With no `journal`, each discovery stands alone."""
 
     def __init__(
         self,
         rules: Rules,
         board: Board,
-        memory: Memory | None = None,
+        journal: Journal | None = None,
         *,
-        history: History | None = None,
-        freezer: Freezer | None = None,
         rescans: Rescans | None = None,
         inspector: Inspector | None = None,
-        keeps_unlisted: bool = False,
     ) -> None:
         self.outcomes: Fanout[Outcome] = Fanout()
-        self._rules, self._board, self._remembers = rules, board, memory is not None
-        self._rescans, self._inspector, self._keeps_unlisted = rescans, inspector, keeps_unlisted
-        self._lock, self._freezer = anyio.Lock(), freezer or Freezer()
-        self._publisher = Publisher(memory, history)
-        self._knowledge, self._hold = self._publisher.restore()
-        # The latest discovery that listed the nodes, and what the operator may accept after it, by ID.
-        self._candidate: Candidate | None = None
-        self._offers: dict[str, Offer] = {}
-        self._outcome = Outcome(Run(0, SpanRef("")), None)
-        if snapshot := self._publisher.snapshot:
-            # A rollback is the operator's word, and needs no discovery to confirm it.
-            if self._freezer.freeze and self._freezer.freeze.rollback == snapshot.revision:
-                self._publisher.snapshot = replace(snapshot, confirmed=True)
-            board.snapshot = self._publisher.snapshot
-        board.hold, board.discovery.change = self._hold, self._hold.id if self._hold else None
-        if self._hold:
-            board.discovery.set("held", why_held(self._hold).message)
+        self._rules, self._board, self._journal = rules, board, journal
+        self._rescans, self._inspector, self._lock = rescans, inspector, anyio.Lock()
+        self._ledger = journal.ledger if journal else Ledger()
+        # The latest scan that listed the nodes.
+        self._scan: Scan[Reading] | None = None
+        self._outcome = Outcome(Run(0, SpanRef("")), journal.snapshot if journal else None, hold=self._ledger.hold)
+        board.snapshot = self._outcome.snapshot or board.snapshot
+        self.tell()
 
-    async def run(self, inbox: ObjectReceiveStream[Candidate]) -> None:
+    async def run(self, inbox: ObjectReceiveStream[Scan[Reading]]) -> None:
+        if self._outcome.snapshot and self._outcome.snapshot.confirmed:
+            # A rollback that a reload or a restart came between may not be written yet.
+            self.outcomes.publish(self._outcome)
         async with inbox:
-            async for candidate in inbox:
-                await self.judge(candidate)
-                del candidate
+            async for scan in inbox:
+                await self.judge(scan)
+                del scan
 
-    async def judge(self, candidate: Candidate) -> Outcome:
+    async def judge(self, scan: Scan[Reading]) -> Outcome:
         async with self._lock:
-            before = self._publisher.snapshot
-            with stage_span("diff", candidate.run.span) as span:
-                outcome = await attempt(partial(self._judge, candidate), what="diff")
-                if isinstance(outcome, Failure):
-                    outcome = Outcome(candidate.run, self._publisher.snapshot, outcome, self._hold)
-                trace(span, before, outcome)
+            before, now = self._ledger, time.time()
+            outcome = await self._advance(scan, "; ".join(scan.run.reasons))
             self._board.discovery.runs += 1
-            self._announce(before, outcome)
+            if self._rescans and outcome.scan:
+                _schedule_rescans(self._rescans, before, self._ledger, self._rules, now)
             return outcome
 
     async def accept(self, change: str) -> bool:
         """Publish the change with that ID. False if it is not one that is on offer."""
         async with self._lock:
-            if not (offer := self._offers.get(change)) or not (candidate := self._candidate):
+            if not self._scan or not self._ledger.offers(change):
                 return False
-            if freeze := self._freezer.freeze:
-                raise InputError(f"{freeze}; run topocast thaw first", status=409)
-            before, cause = self._publisher.snapshot, f"change {change} was accepted"
+            if self._freeze:
+                raise InputError(f"{self._freeze}; run topocast thaw first", status=409)
+            accepted = self._ledger.accepted
             # The operator's client may hang up, and half of a publication would be worse than either end.
-            with anyio.CancelScope(shield=True), stage_span("diff", candidate.run.span, {"topocast.accepted": change}):
-                outcome = await self._conclude(offer.decision, candidate, cause, is_accepted=True)
-            self._announce(before, outcome)
-            return True
+            with anyio.CancelScope(shield=True):
+                await self._again(self._scan, f"change {change} was accepted", accept=change)
+            return self._ledger.accepted > accepted
 
     async def resume(self) -> None:
         """After a freeze, publish what the latest discovery found, and have every sink look again."""
         async with self._lock:
-            if not (candidate := self._candidate) or not self._outcome.candidate:
-                self.outcomes.publish(replace(self._outcome, snapshot=self._publisher.snapshot))
-                return
-            before = self._publisher.snapshot
-            with stage_span("diff", candidate.run.span) as span:
-                outcome = await self._conclude(await self._decide(self._knowledge), candidate, "writing was thawed")
-                trace(span, before, outcome)
-            self._announce(before, outcome)
+            if self._scan:
+                await self._again(self._scan, "writing was thawed")
+            elif journal := self._journal:
+                await journal.publish(self._ledger, cause="", trace_id="")
+                self._outcome = replace(self._outcome, snapshot=journal.snapshot)
+                report_snapshot(self._board, journal.snapshot)
+                self.outcomes.publish(self._outcome)
 
     async def roll_back(self, earlier: Snapshot) -> Snapshot:
-        """Call this while frozen. What the feed knows stays as it is, so that a thaw publishes the truth again."""
+        """Call this while frozen. The ledger stays as it is, so that a thaw publishes the truth again."""
+        journal = self._journal
+        assert journal
         async with self._lock:
-            before, cause = self._publisher.snapshot, f"rollback to revision {earlier.revision}"
-            roster = self._knowledge.listing.roster if self._candidate else None
-            span = Span("topocast.rollback", attributes={"topocast.reason": cause})
-
-            def make() -> Snapshot:
-                topology = rolled_back(earlier.topology, before.topology if before else Topology(), roster)
-                return self._publisher.next(topology, cause=cause, trace_id=span.ref.trace_id, is_forced=True)
-
-            snapshot = await compute(make, size=len(earlier.topology.nodes))
-            await self._publisher.publish(snapshot, Assembled(snapshot.topology))
-            await self._publisher.save(self._knowledge, self._hold)
-            await self._freezer.exempt(snapshot.revision)
+            before = journal.snapshot
+            span = Span("topocast.rollback", attributes={"topocast.reason": f"rollback to revision {earlier.revision}"})
+            snapshot = await journal.roll_back(earlier, trace_id=span.ref.trace_id)
+            self._board.waiting = journal.waiting
             self._outcome = replace(self._outcome, run=replace(self._outcome.run, span=span.ref), snapshot=snapshot)
             trace(span, before, replace(self._outcome, failure=None))
             span.end()
-            report_snapshot(self._board, before, snapshot)
+            report_snapshot(self._board, snapshot)
+            self.tell()
             self.outcomes.publish(self._outcome)
             return snapshot
 
     async def follow(self, snapshot: Snapshot) -> None:
         """Take over a snapshot that another differ has guarded, to judge later discoveries by."""
+        journal = self._journal
+        assert journal
         async with self._lock:
-            own = self._publisher.snapshot
-            if not own or own.topology.nodes is not snapshot.topology.nodes or self._hold:
-                follow = partial(self._publisher.follow, snapshot)
-                self._knowledge = await compute(follow, size=len(snapshot.topology.nodes))
-                self._offers, self._hold, self._board.hold = {}, None, None
-                await self._publisher.save(self._knowledge, None)
+            if self._ledger.hold or self._ledger.topology.nodes is not snapshot.topology.nodes:
+                await journal.follow(snapshot)
+                self._ledger, self._outcome = journal.ledger, Outcome(self._outcome.run, snapshot)
+                self.tell()
 
-    def _announce(self, before: Snapshot | None, outcome: Outcome) -> None:
-        unseen = next((change for change in self._offers if not outcome.hold or change != outcome.hold.id), None)
+    def tell(self) -> None:
+        """Bring the board up to date with the hold and the freeze."""
+        report_hold(self._board, self._ledger.hold, self._freeze)
+        self._board.conditions.set(DIFF, *conditions_of(self._board, self._ledger.unseen_loss, self._freeze))
+
+    @property
+    def _freeze(self) -> Freeze | None:
+        return self._journal.freezer.freeze if self._journal else None
+
+    async def _again(self, scan: Scan[Reading], cause: str, *, accept: str = "") -> None:
+        """The same scan once more. If a later one could not list the nodes, discovery is still failing after it."""
+        later = self._outcome
+        await self._advance(scan, cause, accept=accept)
+        if later.failure and not later.scan:
+            await self._advance(Scan(later.run, later.failure), cause)
+
+    async def _advance(self, scan: Scan[Reading], cause: str, *, accept: str = "") -> Outcome:
+        before = self._outcome.snapshot if self._journal else None
+        with stage_span("diff", scan.run.span, {"topocast.accepted": accept} if accept else {}) as span:
+            outcome = await attempt(partial(self._step, scan, cause, accept), what="diff")
+            if isinstance(outcome, Failure):
+                outcome = Outcome(scan.run, self._outcome.snapshot, outcome, self._ledger.hold)
+            trace(span, before, outcome)
         self._outcome = outcome
-        report(self._board, self._knowledge, self._publisher.assembled.topology, before, outcome, unseen_change=unseen)
+        report(self._board, self._ledger, outcome)
+        self.tell()
         self.outcomes.publish(outcome)
+        return outcome
 
-    async def _judge(self, candidate: Candidate) -> Outcome | Failure:
-        if not isinstance(listing := candidate.listing, Listing):
+    async def _step(self, scan: Scan[Reading], cause: str, accept: str) -> Outcome | Failure:
+        if not isinstance(listing := scan.listing, Listing):
             return listing
-        if not self._remembers:
-            self._knowledge, self._publisher = Knowledge(), Publisher(None, None)
-        before, now = self._knowledge, time.time()
-        sizes = (len(reading.inventory.members) for reading in candidate.readings.values() if reading.inventory)
-        step = partial(absorb, before, listing, candidate.readings, now=now, max_loss=self._rules.max_loss)
-        knowledge = await compute(step, size=len(before.identities) + sum(sizes))
-        if not self._keeps_unlisted:
-            self._knowledge = knowledge
-        outcome = await self._conclude(await self._decide(knowledge, now), candidate, "; ".join(candidate.run.reasons))
-        self._schedule_rescans(before, now)
-        return outcome
+        journal, now = self._journal, time.time()
+        before = self._ledger if journal else Ledger()
+        listed = sum(len(one.inventory.members) for one in scan.answers.values() if one.inventory)
+        work = partial(step, before, listing, scan.answers, rules=self._rules, now=now, accept=accept)
+        ledger = await compute(partial(work, is_frozen=bool(self._freeze)), size=len(before.identities) + listed)
+        ledger = await self._inspected(ledger)
+        trace_id, topology = scan.run.span.trace_id, ledger.topology
+        if journal:
+            await journal.publish(ledger, cause=cause, trace_id=trace_id)
+            snapshot, self._board.waiting = journal.snapshot, journal.waiting
+        else:
+            is_ready = ledger.is_confirmed and topology.nodes
+            snapshot = Snapshot(1, published=now, trace_id=trace_id, topology=topology) if is_ready else None
+        self._ledger, self._scan = ledger, scan
+        return outcome_of(scan, ledger, snapshot, self._freeze)
 
-    async def _decide(self, knowledge: Knowledge, now: float | None = None) -> Decision:
-        step = partial(decide, knowledge, self._publisher.assembled, rules=self._rules, now=now or time.time())
-        return await compute(step, size=len(knowledge.identities))
-
-    async def _conclude(
-        self, decision: Decision, candidate: Candidate, cause: str, *, is_accepted: bool = False
-    ) -> Outcome:
-        decision = await self._inspected(decision, candidate)
-        publisher, knowledge, topology = self._publisher, decision.knowledge, decision.assembled.topology
-        now, previous = time.time(), publisher.snapshot
-
-        def weigh() -> tuple[Offer | None, Offer | None, Snapshot]:
-            held = held_change(decision, rules=self._rules, now=now) if self._remembers else None
-            unseen = unseen_change(decision, rules=self._rules, now=now) if self._remembers and not held else None
-            return held, unseen, publisher.next(topology, cause=cause, trace_id=candidate.run.span.trace_id)
-
-        held, unseen, snapshot = await compute(weigh, size=len(topology.nodes) if self._remembers else 0)
-        since = self._hold.since if self._hold else now
-        self._candidate, self._hold = candidate, replace(held.hold, since=since) if held else None
-        self._offers = {offer.hold.id: offer for offer in (held, unseen) if offer}
-        # While a revision waits for a thaw, the guard goes on comparing with what it let through before the freeze.
-        is_waiting = bool(self._freezer.freeze) and (not previous or previous.revision != snapshot.revision)
-        if not is_waiting:
-            self._knowledge = with_unlisted(knowledge, self._knowledge) if self._keeps_unlisted else knowledge
-        if not is_waiting and (knowledge.is_confirmed or is_accepted) and (previous or topology.nodes):
-            await publisher.publish(replace(snapshot, confirmed=knowledge.is_confirmed), decision.assembled)
-        elif not previous:
-            publisher.assembled = decision.assembled
-        await publisher.save(self._knowledge, self._hold)
-        outcome = outcome_of(candidate, knowledge, publisher.snapshot, topology, self._hold)
-        if is_waiting and not previous and topology.nodes:
-            return replace(outcome, failure=Failure(f"nothing is published yet, and {self._freezer.freeze}", 409))
-        return outcome
-
-    async def _inspected(self, decision: Decision, candidate: Candidate) -> Decision:
+    async def _inspected(self, ledger: Ledger) -> Ledger:
         if not self._inspector:
-            return decision
-        found = decision.assembled.topology
-        problems = await self._inspector.inspect(found, candidate, remembers=self._remembers)
-        topology = replace(found, problems=problems)
-        topology.reuse_places(found, ())
-        return replace(decision, assembled=replace(decision.assembled, topology=topology))
+            return ledger
+        problems = await self._inspector.inspect(ledger.topology, remembers=self._journal is not None)
+        topology = replace(ledger.topology, problems=problems)
+        topology.reuse_places(ledger.topology, ())
+        return replace(ledger, topology=topology)
 
-    def _schedule_rescans(self, before: Knowledge, now: float) -> None:
-        if not self._rescans:
-            return
-        for name, memory in self._knowledge.providers.items():
-            if name in before.providers and memory.latest is before.providers[name].latest:
-                continue
-            facets = memory.facets.values()
-            if any(known.suspect or (known.failure and known.failure.is_empty_answer) for known in facets):
-                self._rescans.retry(name, urgent=True)
-            elif not memory.failure and (self._hold or any(known.failure or known.facet.partial for known in facets)):
-                self._rescans.retry(name, urgent=False)
-        due = min(guarded.next_look(self._rules, now) for guarded in self._knowledge.guarded.values())
-        if math.isfinite(due):
-            self._rescans.rescan_within(due - now + _SETTLE_MARGIN)
+
+def _schedule_rescans(rescans: Rescans, before: Ledger, after: Ledger, rules: Rules, now: float) -> None:
+    for name, reading in after.latest.items():
+        if name in before.latest and reading.started == before.latest[name].started:
+            continue
+        failures = [seen.failure for seen in reading.facets.values() if seen.failure]
+        if any(one.is_empty_answer for one in failures) or any(share.suspect for _, share in after.shares_of(name)):
+            rescans.retry(name, urgent=True)
+        elif not reading.failure and (after.hold or failures or any(one.partial for one in reading.facets.values())):
+            rescans.retry(name, urgent=False)
+    if math.isfinite(due := min(rules.next_look(tables, now) for tables in after.tables.values())):
+        rescans.rescan_within(due - now + _SETTLE_MARGIN)

@@ -1,61 +1,50 @@
-"""Zips the two facets into the one topology that sinks read. Pure."""
+"""Zips the two published tables and the overrides into the one topology that sinks read. Pure."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import repeat
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from pipeline.mappings import differing, missing
-from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Value
+from pipeline.mappings import differing, missing, without
+from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName, Value
 from pipeline.model.inventory import LOCAL_REGION, Identity
+from pipeline.model.observation import Observation
+from pipeline.model.overrides import Correction
 from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, Unknown, Unplaced
 from pipeline.secrets import redact
-from stages.diff.knowledge import NO_REASON, Knowledge
-from stages.diff.overrides import Corrected
+from stages.diff.intake import NO_REASON
+from stages.diff.ledger import Columns, Ledger
+from stages.diff.overrides import Corrected, apply_overrides, winners_of
 
 T = TypeVar("T")
 
 _NO_LABELS: Mapping[str, str] = {}
 
 
-class Columns(Struct, frozen=True):
-    """The tables that nodes are made of. Only a node whose row has changed is made again."""
-
-    identities: Mapping[str, Identity]
-    paths: Mapping[str, Value]
-    domains: Mapping[str, Value]
-    labels: Mapping[str, Mapping[str, str]]
-    # A model's labels are published as written, except on the nodes whose domain is overridden.
-    verbatim: bool
-    overridden: frozenset[str]
-
-
-class Assembled(Struct, frozen=True):
-    topology: Topology = Topology()
-    # `None` for a topology that was not made here, such as a saved one.
-    columns: Columns | None = None
-
-
-def assemble(
-    previous: Assembled, knowledge: Knowledge, corrected: Corrected, listed: Mapping[str, object], evidence: Topology
-) -> Assembled:
-    """`evidence` gives the fields `unknown`, `unseen` and `placed_by`."""
-    old, fabric, domains = previous.topology, corrected.facets[FABRIC], corrected.facets[DOMAINS]
-    readings = [reading for memory in knowledge.providers.values() if (reading := memory.believed or memory.latest)]
-    tables = [reading.labels for reading in reversed(readings) if reading.labels]
+def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[FacetName, frozenset[str]]) -> Ledger:
+    """`unknown` has the nodes whose provider has not answered."""
+    old, listing, tables = ledger.topology, ledger.listing, ledger.tables
+    winners = winners_of(listing.overrides, listed)
+    found = Corrected({kind: tables[kind].published for kind in FACETS}, unknown)
+    corrected = apply_overrides(listing.overrides, winners, found, listed)
+    providers = [scope.provider for scope in listing.scopes]
+    readings = [one for name in providers if (one := ledger.believed.get(name) or ledger.latest.get(name))]
+    fabric, seen = corrected.facets[FABRIC], _believed(ledger)
     columns = Columns(
-        knowledge.identities,
+        ledger.identities,
         fabric.values,
-        domains.values,
-        tables[0] if len(tables) == 1 else {name: labels for table in tables for name, labels in table.items()},
+        corrected.facets[DOMAINS].values,
+        _first_wins([reading.labels for reading in readings if reading.labels]),
         verbatim=any(reading.verbatim for reading in readings),
         overridden=frozenset(corrected.corrections),
     )
-    nodes, changed = _nodes(previous, columns, set(evidence.unseen).union(*corrected.unknown.values()))
-    unplaced = _unplaced(missing(listed, nodes), knowledge, corrected, evidence.unknown, old)
-    is_whole = all(memory.believed for memory in knowledge.providers.values())
+    unseen = {name: at for kind in FACETS for name, at in without(tables[kind].unseen, winners[kind]).items()}
+    nodes, changed = _nodes(ledger, columns, set(unseen).union(*corrected.unknown.values()))
+    awaited = _unknown(ledger, corrected.unknown)
+    unplaced = _unplaced(missing(listed, nodes), ledger, corrected.corrections, awaited)
+    is_whole = len(ledger.believed) == len(providers)
     topology = Topology(
         nodes,
         old.unplaced if unplaced == old.unplaced else unplaced,
@@ -64,31 +53,48 @@ def assemble(
         requested=readings[0].requested if readings else old.requested,
         groups=fabric.groups,
         links=fabric.links,
-        problems=(*fabric.problems, *domains.problems, *corrected.notes),
+        problems=(*(problem for one in seen for problem in one.problems), *corrected.notes),
         descriptions=fabric.descriptions,
-        unknown=evidence.unknown,
-        unseen=evidence.unseen,
+        unknown=awaited,
+        unseen=unseen,
         corrections=corrected.corrections,
-        roster=knowledge.listing.roster,
-        placed_by=evidence.placed_by,
-        cabled=fabric.cabled,
+        roster=listing.roster,
+        placed_by={kind: [(name, one.nodes) for name, one in tables[kind].shares.items()] for kind in FACETS},
+        cabled=tuple(cabled for one in seen for cabled in one.cabled),
     )
     topology.reuse_places(old, changed)
-    return Assembled(topology, columns)
+    return replace(ledger, topology=topology, columns=columns)
 
 
-def _nodes(previous: Assembled, now: Columns, remembered: set[str]) -> tuple[Mapping[str, Node], Collection[str]]:
+def _believed(ledger: Ledger) -> list[Observation]:
+    return [share.believed for kind in FACETS for share in ledger.tables[kind].shares.values() if share.believed]
+
+
+def _first_wins(tables: Sequence[Mapping[str, T]]) -> Mapping[str, T]:
+    return tables[0] if len(tables) == 1 else {name: row for table in reversed(tables) for name, row in table.items()}
+
+
+def _unknown(ledger: Ledger, names: Mapping[FacetName, frozenset[str]]) -> Unknown:
+    awaited = {
+        kind: tuple(name for name, share in ledger.tables[kind].shares.items() if not share.believed) for kind in FACETS
+    }
+    of_unlisted = frozenset(kind for kind in FACETS if awaited[kind] and not ledger.listing.roster)
+    providers: dict[str, tuple[str, ...]] = {one: awaited[one] for one in FACETS if names[one] or one in of_unlisted}
+    return Unknown(names[FABRIC], names[DOMAINS], of_unlisted, providers)
+
+
+def _nodes(previous: Ledger, now: Columns, remembered: set[str]) -> tuple[Mapping[str, Node], Collection[str]]:
     """The placed nodes, and the names of those that differ from the previous ones."""
     old, before = previous.topology.nodes, previous.columns
     if not before or before.verbatim != now.verbatim:
         others = {*missing(now.paths, now.identities), *missing(now.domains, now.identities)}
-        nodes = _made([*now.identities, *sorted(others)], now, old, remembered)
+        nodes = make_nodes([*now.identities, *sorted(others)], now, old, remembered)
         changed = differing(old, nodes) if old else ()
         return nodes if changed or not old else old, changed if old else nodes
     names = set(before.overridden ^ now.overridden)
     for table in ("identities", "paths", "domains", "labels"):
         names.update(differing(getattr(before, table), getattr(now, table)))
-    made = _made(sorted(names), now, old, remembered)
+    made = make_nodes(sorted(names), now, old, remembered)
     if not (changed := [name for name in sorted(names) if made.get(name) != old.get(name)]):
         return old, ()
     nodes = dict(old)
@@ -106,7 +112,7 @@ def _column(by_name: Mapping[str, T], names: list[str], default: T) -> Iterable[
     return by_name.values() if in_step else map(by_name.get, names, repeat(default))
 
 
-def _made(names: list[str], columns: Columns, old: Mapping[str, Node], remembered: set[str]) -> dict[str, Node]:
+def make_nodes(names: list[str], columns: Columns, old: Mapping[str, Node], remembered: set[str]) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     shared_labels: dict[tuple[int, Value], Mapping[str, str]] = {}
     identities: Mapping[str, Identity | None] = columns.identities
@@ -136,35 +142,32 @@ def _made(names: list[str], columns: Columns, old: Mapping[str, Node], remembere
 
 
 def _unplaced(
-    names: Sequence[str], knowledge: Knowledge, corrected: Corrected, unknown: Unknown, old: Topology
+    names: Sequence[str], ledger: Ledger, corrections: Mapping[str, Correction], unknown: Unknown
 ) -> dict[str, Unplaced]:
-    scopes, masked = knowledge.listing.scopes, cache(redact)
-    inventories = [inventory for memory in knowledge.providers.values() if (inventory := memory.inventory)]
+    scopes, old, masked, seen = ledger.listing.scopes, ledger.topology, cache(redact), _believed(ledger)
+    inventories = [inventory for scope in scopes if (inventory := ledger.inventory_of(scope.provider))]
     failures = [
-        (scope, known.failure.message)
+        (scope, one.failure.message)
         for scope in scopes
-        for known in knowledge.providers[scope.provider].facets.values()
-        if known.failure
+        if scope.provider in ledger.latest
+        for one in ledger.latest[scope.provider].facets.values()
+        if one.failure
     ]
 
     def reason_for(name: str) -> str:
-        if (correction := corrected.corrections.get(name)) and correction.excluded:
-            override = correction.overrides[0]
-            return f"{override.name} excludes it" + (f": {override.why}" if override.why else "")
-        if all(scope.nodes is not None and name not in scope.nodes for scope in scopes):
+        if (correction := corrections.get(name)) and correction.excluded:
+            return correction.exclusion()
+        if not any(scope.covers(name) for scope in scopes):
             return "no provider covers it; add it to the nodes or nodeSelector of one, or exclude it"
-        # Guarantee 10: the provider's own reason is passed on.
-        reasons = [corrected.facets[kind].reasons.get(name) for kind in FACETS]
-        reasons += [message for scope, message in failures if scope.nodes is None or name in scope.nodes]
-        is_unknown = name in unknown.paths or name in unknown.domains
-        return (
-            masked("; ".join(dict.fromkeys(filter(None, reasons)))) or (is_unknown and unknown.explain()) or NO_REASON
-        )
+        reasons = [*(one.reasons.get(name) for one in seen), *(why for scope, why in failures if scope.covers(name))]
+        awaited = unknown.explain() if name in unknown.paths or name in unknown.domains else ""
+        return masked("; ".join(dict.fromkeys(filter(None, reasons)))) or awaited or NO_REASON
 
-    unplaced = {}
-    for name in names:
-        identity = knowledge.identities.get(name)
-        skipped = None if identity else next((one.skipped[name] for one in inventories if name in one.skipped), None)
+    def unplaced(name: str) -> Unplaced:
+        identity = ledger.identities.get(name)
+        if not identity and (skipped := next((one.skipped[name] for one in inventories if name in one.skipped), None)):
+            return skipped
         known = identity or old.nodes.get(name) or old.unplaced.get(name) or Identity("", "")
-        unplaced[name] = skipped or Unplaced(reason_for(name), known.instance, known.region)
-    return unplaced
+        return Unplaced(reason_for(name), known.instance, known.region)
+
+    return {name: unplaced(name) for name in names}

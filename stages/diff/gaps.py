@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pipeline.mappings import only
 from pipeline.model.facet import Facet, SwitchPath
-from stages.diff.forest import Forest
+from pipeline.model.switch_tree import SwitchTree
 
 
 def place_in_known_groups(old: Facet, seen: Facet) -> Facet:
@@ -30,7 +30,7 @@ class _Placer:
         self._old, self._seen = old, seen
         self.groups = dict(seen.groups)
         paths = sorted(set(old.values.values()))
-        self._forest = Forest(paths)
+        self._tree = SwitchTree(paths)
         # Kept apart, since a scan with gaps can take a leaf for a spine, and a spine can have nodes.
         self._leaf_of = self._by_switch(path[0] for path in paths)
         self._upper_of = self._by_switch(group for path in paths for group in path[1:])
@@ -51,7 +51,7 @@ class _Placer:
         leaf = _commonest(links, self._leaf_of) or _commonest(switches, self._leaf_of)
         if was and name in self._seen.links and not self._has_moved(name, was[0], links):
             return was
-        return self._forest.graft((leaf,)) if leaf else self._join(path)
+        return self._tree.graft((leaf,)) if leaf else self._join(path)
 
     def _has_moved(self, name: str, home: str, links: Sequence[str]) -> bool:
         """Whether it has, whatever the switches that did not answer would say."""
@@ -76,7 +76,7 @@ class _Placer:
         """The path of a new leaf: its own, up to the first group that is known."""
         if path not in self._joined:
             leaf = path[0]
-            while leaf in self._forest:
+            while leaf in self._tree:
                 leaf += "-hosts"
             if leaf != path[0] and path[0] in self.groups:
                 self.groups[leaf] = self.groups[path[0]]
@@ -86,7 +86,7 @@ class _Placer:
                 if (known := self._known_above(group))
                 or (group not in self._old.groups and not _commonest(self.groups.get(group, (group,)), self._leaf_of))
             ]
-            self._joined[path] = self._forest.graft((leaf, *above))
+            self._joined[path] = self._tree.graft((leaf, *above))
         return self._joined[path]
 
 

@@ -6,11 +6,10 @@ from itertools import count
 from msgspec.structs import replace
 
 from pipeline.model.facet import Facet
-from stages.diff.forest import path_pairs
+from pipeline.model.matching import Shared, majorities, match_groups, shared_by_tier
 
 
 def keep_names(old: Facet, new: Facet) -> Facet:
-    # Guarantee 7: a group keeps its name.
     renamed = _renames(old, new) if old.groups and new.groups else {}
     if not renamed:
         return new
@@ -28,11 +27,15 @@ def _renames(old: Facet, new: Facet) -> dict[str, str]:
     # A lone switch under its own ID bears the provider's name, not ours, and keeps it.
     chosen = {group: group for group, switches in new.groups.items() if switches == (group,) == old.groups.get(group)}
     taken = set(chosen)
-    for was, now in (*_matched_by_nodes(old, new), *_matched_by_switches(old, new)):
-        ours = old.groups[was] != (was,) or len(new.groups[now]) > 1
-        if ours and now not in chosen and was not in taken:
-            chosen[now] = was
-            taken.add(was)
+    for shared in (_shared_nodes(old, new), _shared_switches(old, new)):
+        candidates = {
+            (was, now): members
+            for (was, now), members in shared.items()
+            if was not in taken and now not in chosen and (old.groups[was] != (was,) or len(new.groups[now]) > 1)
+        }
+        matched = match_groups(candidates, is_namesake=lambda was, now: was in new.groups[now])
+        chosen |= {now: was for was, now in matched.items()}
+        taken.update(matched)
     for group in sorted(new.groups.keys() - chosen.keys()):
         spares = (name for name in new.groups[group] if name not in new.groups and name not in old.groups)
         numbered = (f"{group}-{number}" for number in count(2))
@@ -42,25 +45,19 @@ def _renames(old: Facet, new: Facet) -> dict[str, str]:
     return {group: name for group, name in chosen.items() if group != name}
 
 
-def _matched_by_nodes(old: Facet, new: Facet) -> list[tuple[str, str]]:
-    """Each old group with a new one of its tier that has at least half of its remaining nodes. Largest first."""
-    shared: Counter[tuple[str, str]] = Counter()
-    remaining: Counter[str] = Counter()
-    for (before, after), nodes in path_pairs(old, new).items():
-        for was, now in zip(before, after, strict=False):
-            if was in old.groups and now in new.groups:
-                shared[was, now] += nodes
-                remaining[was] += nodes
-    matched = [pair for pair, nodes in shared.items() if nodes * 2 >= remaining[pair[0]]]
-    return sorted(matched, key=lambda pair: (-shared[pair], pair[0] not in new.groups[pair[1]], pair))
+def _shared_nodes(old: Facet, new: Facet) -> Shared:
+    """Each old group with a new one of its tier that has at least half of its remaining nodes."""
+    shared = shared_by_tier(old.moves_to(new))
+    of_groups = {(was, now): nodes for (was, now), nodes in shared.items() if was in old.groups and now in new.groups}
+    return majorities(of_groups, with_ties=True)
 
 
-def _matched_by_switches(old: Facet, new: Facet) -> list[tuple[str, str]]:
+def _shared_switches(old: Facet, new: Facet) -> Shared:
     """Where no node is left to go by, each old leaf group with the new one that has most of its switches."""
     leaves = [{path[0] for path in set(side.values.values())} & side.groups.keys() for side in (old, new)]
     owner = {switch: group for group in sorted(leaves[1]) for switch in new.groups[group]}
     shared = Counter((was, owner[switch]) for was in leaves[0] for switch in old.groups[was] if switch in owner)
-    return sorted(pair for pair, switches in shared.items() if switches * 2 > len(old.groups[pair[0]]))
+    return {pair: switches for pair, switches in shared.items() if switches * 2 > len(old.groups[pair[0]])}
 
 
 def _display_names(shown: dict[str, str], old: Facet, inherited: set[str]) -> dict[str, str]:

@@ -10,9 +10,9 @@ from pipeline.mappings import without
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName, SwitchPath, Value
 from pipeline.model.overrides import Correction, Override
 from pipeline.model.problems import Problem
+from pipeline.model.switch_tree import SwitchTree
 from pipeline.model.topology import is_host_name
 from pipeline.text import one_line, some
-from stages.diff.forest import Forest
 
 # By facet, the override that has the last word on each node.
 Winners = Mapping[FacetName, Mapping[str, Override]]
@@ -76,7 +76,7 @@ def _apply(
     values = dict(without(found.values, winners))
     spelt = {override: value for override in dict.fromkeys(winners.values()) if (value := _given(override, kind)[0])}
     if kind == FABRIC and spelt:
-        spelt = _joined_paths(spelt, found, Forest(values.values()), faults)
+        spelt = _joined_paths(spelt, found, SwitchTree(values.values()), faults)
     still_unknown = set(unknown.difference(winners))
     for name, override in winners.items():
         source = _source_of(name, kind, winners)
@@ -96,8 +96,8 @@ def _apply(
             values[name] = value
     if kind == FABRIC:
         # A path that was found may pass a switch to which an override has since given another parent.
-        forest = Forest(spelt.values())
-        grafted = {path: forest.graft(path) for path in sorted({values[name] for name in winners if name in values})}
+        tree = SwitchTree(spelt.values())
+        grafted = {path: tree.graft(path) for path in sorted({values[name] for name in winners if name in values})}
         values |= {name: grafted[values[name]] for name in winners if name in values}
     return replace(found, values=values), frozenset(still_unknown)
 
@@ -112,15 +112,15 @@ def _source_of(name: str, kind: FacetName, winners: Mapping[str, Override]) -> s
 
 
 def _joined_paths(
-    spelt: Mapping[Override, SwitchPath], found: Facet, others: Forest, faults: dict[str, str]
+    spelt: Mapping[Override, SwitchPath], found: Facet, others: SwitchTree, faults: dict[str, str]
 ) -> dict[Override, SwitchPath]:
     """A switch that other nodes are under keeps its parent, since no scheduler can use one with two."""
-    ids, discovered = _ids_by_name(found), Forest(found.values.values())
+    ids, discovered = _ids_by_name(found), SwitchTree(found.values.values())
     paths = {}
     # Longest first, so that a path which ends early goes on as a longer one through its last switch does.
     for override, names in sorted(spelt.items(), key=lambda item: -len(item[1])):
         written = tuple(dict.fromkeys(ids.get(name, name) for name in names))
-        above = discovered.graft(written[-1:])[1:] if written[-1] in discovered else ()
+        above = discovered.to_root(written[-1:])[1:]
         paths[override] = path = others.graft(written if set(above) & set(written) else written + above)
         if path[: len(written)] != written:
             faults[override.name] = f"other nodes share its switches under other parents, so its path is {some(path)}"

@@ -2,97 +2,103 @@
 
 from pipeline.errors import Failure
 from pipeline.model.changes import Changes
+from pipeline.model.revision import Hold, Snapshot
 from pipeline.model.topology import Topology
-from pipeline.runtime.messages import Candidate, Hold, Outcome, Snapshot
-from pipeline.runtime.status import Board, Health, Revision
+from pipeline.runtime.messages import Outcome, Reading, Scan
+from pipeline.runtime.status import STARTING, Board, Health
+from pipeline.state.document import Freeze
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.tracing import Span
-from stages.diff.knowledge import Knowledge, ProviderMemory
+from stages.diff.ledger import Ledger
 
 MAX_LOGGED = 20
 
 
-def outcome_of(
-    candidate: Candidate, knowledge: Knowledge, snapshot: Snapshot | None, seen: Topology, hold: Hold | None
-) -> Outcome:
-    """`seen` is the topology of this discovery, which `snapshot` holds unless it could not be published."""
-    memories = knowledge.providers
+def outcome_of(scan: Scan[Reading], ledger: Ledger, snapshot: Snapshot | None, freeze: Freeze | None) -> Outcome:
+    seen, providers = ledger.topology, len(ledger.listing.scopes)
 
     def attributed(name: str, message: str) -> str:
-        return f"{name}: {message}" if len(memories) > 1 else message
+        return f"{name}: {message}" if providers > 1 else message
 
     failures = [
         Failure(attributed(name, one.message), one.status, one.transient, one.retried)
-        for name, memory in memories.items()
-        if (one := memory.failure)
+        for name, reading in ledger.latest.items()
+        if (one := reading.failure)
     ]
-    degraded = "; ".join(attributed(name, gaps) for name, memory in memories.items() if (gaps := _gaps(memory)))
-    failure = None
-    if len(failures) == len(memories) or (failures and not (snapshot and snapshot.confirmed)):
-        failure = Failure.joined(failures)
-    elif hold:
-        failure = why_held(hold)
-    elif not snapshot:
-        empty = (memory.latest.if_empty for memory in memories.values() if memory.latest)
-        failure = next(filter(None, empty), Failure("there are no nodes to place"))
-    readings = candidate.readings.values()
+    has_failed = len(failures) == providers or bool(failures and not (snapshot and snapshot.confirmed))
+    failure = Failure.joined(failures) if has_failed else _why_not_published(ledger, snapshot, freeze)
+    degraded = "; ".join(attributed(name, gaps) for name in ledger.latest if (gaps := _gaps(name, ledger)))
     # A cloud that can place none of the nodes has still answered a request for text.
-    is_answer = not seen.nodes and seen.no_topology and seen.unplaced and not any(one.from_file for one in readings)
-    return Outcome(candidate.run, snapshot, failure, hold, degraded, seen if is_answer else None, candidate)
+    from_cloud = seen.no_topology and not any(one.from_file for one in scan.answers.values())
+    all_unplaced = seen if from_cloud and seen.unplaced and not seen.nodes else None
+    is_held = ledger.hold is not None and not has_failed
+    return Outcome(scan.run, snapshot, failure, ledger.hold, is_held, degraded, all_unplaced, scan)
 
 
-def why_held(hold: Hold) -> Failure:
-    message = f"change {hold.id} is held: {hold.cause}. If that is real, run: topocast accept {hold.id} --server URL"
-    return Failure(message, status=409)
+def _why_not_published(ledger: Ledger, snapshot: Snapshot | None, freeze: Freeze | None) -> Failure | None:
+    if ledger.hold:
+        return _why_held(ledger.hold, freeze)
+    if snapshot:
+        return None
+    if freeze and ledger.topology.nodes:
+        return Failure(f"nothing is published yet, and {freeze}", 409)
+    return next(filter(None, (one.if_empty for one in ledger.latest.values())), Failure("there are no nodes to place"))
 
 
-def _gaps(memory: ProviderMemory) -> str:
-    """Why part of this provider's answer was carried forward."""
-    if failure := memory.failure:
-        return failure.message
-    return "; ".join(
-        f"{kind} failed: {known.failure.message}" if known.failure else f"{kind} partial: {known.facet.partial}"
-        for kind, known in memory.facets.items()
-        if known.failure or (known.facet.partial and known.confirmed and not known.suspect)
+def _why_held(hold: Hold, freeze: Freeze | None) -> Failure:
+    advice = (
+        "Writing is frozen, so it waits" if freeze else f"If that is real, run: topocast accept {hold.id} --server URL"
     )
+    return Failure(f"change {hold.id} is held: {hold.cause}. {advice}", status=409)
 
 
-def report(
-    board: Board,
-    knowledge: Knowledge,
-    seen: Topology,
-    before: Snapshot | None,
-    outcome: Outcome,
-    *,
-    unseen_change: str | None,
-) -> None:
-    health, trace_id = board.discovery, outcome.run.span.trace_id
-    last_error = health.error
+def _gaps(provider: str, ledger: Ledger) -> str:
+    """Why part of this provider's answer was carried forward."""
+    reading, shares = ledger.latest[provider], dict(ledger.shares_of(provider))
+    if failure := reading.failure:
+        return failure.message
+    gaps: dict[str, str] = {}
+    for kind, seen in reading.facets.items():
+        if seen.failure:
+            gaps[kind] = f"{kind} failed: {seen.failure.message}"
+        elif seen.partial and not shares[kind].suspect:
+            gaps.setdefault(seen.partial, f"{kind} partial: {seen.partial}")
+    return "; ".join(gaps.values())
+
+
+def report(board: Board, ledger: Ledger, outcome: Outcome) -> None:
+    health, seen, last_error = board.discovery, ledger.topology, board.discovery.error
     if outcome.failure:
-        is_held = outcome.hold and outcome.failure == why_held(outcome.hold)
-        health.set("held" if is_held else "failing", outcome.failure.message)
+        health.set("held" if outcome.is_held else "failing", outcome.failure.message)
     else:
         health.set("degraded" if outcome.degraded else "ok", outcome.degraded or None)
     # A one-off command reports its own failure.
     if health.error and health.error != last_error and (health.state == "degraded" or log.is_serving):
-        log.warning(f"discovery is {health.state}", error=health.error, trace_id=trace_id)
-    _report_providers(board, knowledge, outcome)
-    health.change = outcome.hold.id if outcome.hold else None
-    board.hold, board.unseen_change = outcome.hold, unseen_change
+        log.warning(f"discovery is {health.state}", error=health.error, trace_id=outcome.run.span.trace_id)
+    _report_providers(board, ledger, outcome)
+    board.conditions.clear(STARTING.kind)
     board.unpublished = Topology() if outcome.snapshot or seen.nodes else seen
-    report_snapshot(board, before, outcome.snapshot)
-    roster = knowledge.listing.roster if outcome.failure and knowledge.listing.scopes else None
+    report_snapshot(board, outcome.snapshot)
+    roster = ledger.listing.roster if outcome.failure and ledger.latest else None
     listed = len(board.topology.nodes) + len(board.topology.unplaced)
     board.nodes = len(roster.machines) - len(roster.unselected) if roster else listed
 
 
-def report_snapshot(board: Board, before: Snapshot | None, snapshot: Snapshot | None) -> None:
-    board.snapshot = snapshot
-    # A feed with no memory tracks no changes, and publishes nothing.
-    if snapshot and (before.revision < snapshot.revision if before else snapshot.changes):
-        board.recent.append(
-            Revision(snapshot.revision, snapshot.changes, snapshot.published, snapshot.trace_id, snapshot.cause)
-        )
+def report_hold(board: Board, hold: Hold | None, freeze: Freeze | None) -> None:
+    board.hold, board.discovery.change = hold, hold.id if hold else None
+    if (
+        hold
+        and board.discovery.state != "failing"
+        and (why := _why_held(hold, freeze).message) != board.discovery.error
+    ):
+        board.discovery.set("held", why)
+
+
+def report_snapshot(board: Board, snapshot: Snapshot | None) -> None:
+    before, board.snapshot = board.snapshot, snapshot
+    # A feed with no memory gives no cause, since it publishes nothing.
+    if snapshot and snapshot.cause and (not before or before.revision < snapshot.revision):
+        board.recent.append(snapshot.without_topology())
         _log_revision(snapshot, before.topology if before else Topology())
     board.touch()
 
@@ -109,23 +115,23 @@ def trace(span: Span, before: Snapshot | None, outcome: Outcome) -> None:
             span.note(f"topocast.{verb}.nodes", [*map(str, nodes[:MAX_LOGGED])])
 
 
-def _report_providers(board: Board, knowledge: Knowledge, outcome: Outcome) -> None:
-    if not outcome.candidate:
+def _report_providers(board: Board, ledger: Ledger, outcome: Outcome) -> None:
+    if not outcome.scan:
         # The nodes could not be listed, so no provider was asked.
         for health in board.discovery.providers.values():
             health.set("failing", board.discovery.error)
         return
     healths = board.discovery.providers = {
-        name: board.discovery.providers.get(name) or Health() for name in knowledge.providers
+        scope.provider: board.discovery.providers.get(scope.provider) or Health() for scope in ledger.listing.scopes
     }
-    for name, memory in knowledge.providers.items():
-        suspects = [known.suspect.why for known in memory.facets.values() if known.suspect]
-        if gaps := _gaps(memory):
-            healths[name].set("failing" if memory.failure else "degraded", gaps)
-        elif suspects:
-            healths[name].set("held", f"its scan is suspect: {suspects[0]}")
-        elif memory.latest:
-            healths[name].set("ok")
+    for name, health in healths.items():
+        doubts = [share.doubt for _, share in ledger.shares_of(name) if share.suspect]
+        if name in ledger.latest and (gaps := _gaps(name, ledger)):
+            health.set("failing" if ledger.latest[name].failure else "degraded", gaps)
+        elif doubts:
+            health.set("held", f"its scan is suspect: {doubts[0]}")
+        elif name in ledger.latest:
+            health.set("ok")
 
 
 def _log_revision(snapshot: Snapshot, old: Topology) -> None:

@@ -1,40 +1,101 @@
-"""The topology that a rollback publishes. Pure."""
+"""The topologies that stand while writing is frozen. Pure."""
+
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from pipeline.mappings import only
+from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName
 from pipeline.model.roster import Roster
-from pipeline.model.topology import Topology
-from stages.diff.forest import Forest
+from pipeline.model.topology import Node, Topology, Unknown, Unplaced
+from stages.diff.assemble import make_nodes
+from stages.diff.keeping import keeping
+from stages.diff.ledger import Columns, Ledger
+from stages.diff.overrides import Corrected, apply_overrides, winners_of
 
 
-def rolled_back(earlier: Topology, present: Topology, roster: Roster | None) -> Topology:
-    """`earlier`, except for the nodes that have come, gone or become another machine since."""
-    then = earlier.roster.machines if earlier.roster else {}
-    now = (roster or present.roster or Roster()).machines
+def with_evidence(published: Topology, fresh: Topology) -> Topology:
+    """`published` with what is known now: a freeze stops writes, and hides no fault."""
+    corrected = [name for name in fresh.corrections if published.nodes.get(name) == fresh.nodes.get(name)]
+    machines = published.roster.machines if published.roster else {}
+    topology = replace(
+        published,
+        links=fresh.links,
+        problems=fresh.problems,
+        descriptions={**published.descriptions, **fresh.descriptions},
+        unseen=fresh.unseen,
+        corrections={**published.corrections, **only(fresh.corrections, corrected)},
+        # The places are still those of the machines that were listed then.
+        roster=fresh.roster and replace(fresh.roster, machines={**fresh.roster.machines, **machines}),
+        placed_by=fresh.placed_by,
+        cabled=fresh.cabled,
+    )
+    topology.reuse_places(published, ())
+    return topology
 
-    def is_same_machine(name: str) -> bool:
-        if roster and name not in roster.machines:
-            return False
-        today = present.nodes.get(name) or present.unplaced.get(name)
-        has_other_id = today and today.instance not in ("", earlier.nodes[name].instance)
-        return not has_other_id and (not then.get(name) or not now.get(name) or then[name] == now[name])
 
-    nodes = {name: node for name, node in earlier.nodes.items() if is_same_machine(name)}
-    forest = Forest(node.path for node in nodes.values())
-    later = sorted(present.nodes.keys() - nodes.keys())
-    nodes |= {name: replace(present.nodes[name], path=forest.graft(present.nodes[name].path)) for name in later}
-    switches = {switch for node in nodes.values() for switch in node.path}
-    return Topology(
-        nodes,
-        {name: node for name, node in present.unplaced.items() if name not in nodes},
-        only({**present.switch_names, **earlier.switch_names}, sorted(switches)),
-        earlier.no_topology,
-        present.requested,
-        only({**present.groups, **earlier.groups}, sorted(switches)),
-        present.links,
-        present.problems,
-        present.descriptions,
-        roster=roster or present.roster,
-        cabled=present.cabled,
+def rolled_back(earlier: Topology, present: Topology, ledger: Ledger) -> Topology:
+    """`earlier` with today's overrides, except for what it could not know.
+
+    That is the nodes that have come, gone or become another machine since, and a facet whose provider had not answered.
+    """
+    roster, overrides = ledger.listing.roster, ledger.listing.overrides
+    same = {name: node for name, node in earlier.nodes.items() if _is_same_machine(name, earlier, present, roster)}
+    facets = _facets(replace(earlier, nodes=same), present)
+    listed: dict[str, Node | Unplaced] = {**present.unplaced, **present.nodes, **same}
+    found = Corrected(facets, dict.fromkeys(FACETS, frozenset()))
+    corrected = apply_overrides(overrides, winners_of(overrides, listed), found, listed)
+    fabric, domains = corrected.facets[FABRIC], corrected.facets[DOMAINS]
+    # A node's labels go with its domain.
+    sources = {**present.nodes, **same}
+    sources |= {name: node for name, node in present.nodes.items() if node.domain and not sources[name].domain}
+    sources |= {name: node for name, node in same.items() if name not in domains.values}
+    labels = {name: sources[name].labels for name in corrected.corrections if name in sources}
+    columns = Columns(only(ledger.identities, present.unplaced), fabric.values, domains.values, labels)
+    nodes = make_nodes(list(listed), columns, sources, set())
+    unplaced = {name: node for name, node in present.unplaced.items() if name not in nodes}
+    for name in corrected.corrections.keys() - nodes.keys():
+        if corrected.corrections[name].excluded:
+            unplaced[name] = Unplaced(corrected.corrections[name].exclusion(), listed[name].instance)
+    return replace(
+        present,
+        nodes=nodes,
+        unplaced=unplaced,
+        switch_names=only(fabric.switch_names, sorted(fabric.switches())),
+        no_topology=earlier.no_topology,
+        groups=only(fabric.groups, sorted(fabric.switches())),
+        unknown=_still_unknown(earlier.unknown, present.unknown, corrected.facets),
+        corrections={**corrected.corrections, **ledger.topology.corrections},
+    )
+
+
+def _is_same_machine(name: str, earlier: Topology, present: Topology, roster: Roster | None) -> bool:
+    if roster and name not in roster.machines:
+        return False
+    today = present.nodes.get(name) or present.unplaced.get(name)
+    if today and today.instance not in ("", earlier.nodes[name].instance):
+        return False
+    then, now = ((one or Roster()).machines.get(name) for one in (earlier.roster, roster or present.roster))
+    return not then or not now or then == now
+
+
+def _facets(earlier: Topology, present: Topology) -> dict[FacetName, Facet]:
+    facets, today = earlier.facets(), present.facets()
+    for kind in FACETS:
+        spoken_for = facets[kind].values if kind in earlier.unknown.providers else earlier.nodes
+        staying = today[kind].without(spoken_for)
+        facets[kind] = keeping(kind, facets[kind], staying, absent=staying.values)
+    return facets
+
+
+def _still_unknown(then: Unknown, now: Unknown, facets: Mapping[FacetName, Facet]) -> Unknown:
+    """What is unknown now stays so, unless the earlier revision knew it. Sinks must not take it for none."""
+    known = {kind: facets[kind].values for kind in FACETS}
+    awaited = {kind: now.providers[kind] for kind in FACETS if kind in now.providers}
+    providers = {str(kind): names for kind, names in awaited.items() if kind in then.providers or not known[kind]}
+    return Unknown(
+        now.paths.difference(known[FABRIC]) if FABRIC in providers else frozenset(),
+        now.domains.difference(known[DOMAINS]) if DOMAINS in providers else frozenset(),
+        now.of_unlisted.intersection(providers),
+        providers,
     )

@@ -5,17 +5,21 @@ from collections.abc import Collection
 
 from pipeline.mappings import missing
 from pipeline.model.facet import FABRIC, Facet, FacetName, SwitchPath
+from pipeline.model.observation import Observation
 from pipeline.text import counted
-from stages.diff.forest import path_pairs
 
 _Pairs = Counter[tuple[SwitchPath, SwitchPath]]
+# Allowing more nodes to be lost is no reason to believe a fabric without spines, in which two leaves part half.
+_MOST_PARTED = 0.25
 
 
-def why_suspect(kind: FacetName, known: Facet, seen: Facet, *, down: Collection[str], max_loss: float) -> str:
-    """Empty if `seen` is believable. A `max_loss` of 1 turns the guard off."""
-    if not known.values or max_loss >= 1:
+def why_suspect(kind: FacetName, known: Facet, scan: Observation, *, down: Collection[str], max_loss: float) -> str:
+    """Empty if `scan` is believable."""
+    if not known.values:
         return ""
-    missed = sum(name not in down for name in missing(known.values, seen.values))
+    seen = scan.facet
+    absent = missing(known.values, seen.values)
+    missed = sum(name not in down and name not in scan.down and name not in scan.answered for name in absent)
     if missed * 2 > len(known.values) and (new := len(missing(seen.values, known.values))) * 2 > len(seen.values):
         return (
             f"it misses {missed:,} of {counted(len(known.values), 'known node')} and shows {new:,} new ones, "
@@ -23,9 +27,10 @@ def why_suspect(kind: FacetName, known: Facet, seen: Facet, *, down: Collection[
         )
     if kind != FABRIC or known.values == seen.values:
         return ""
-    pairs = path_pairs(known, seen)
+    pairs = known.moves_to(seen)
     # A partial scan often lacks its spines, and it regroups no switches anyway.
-    if not seen.partial and (parted := _parted_from_their_root(pairs)) > max_loss * len(known.values):
+    parted = 0 if scan.partial else _parted_from_their_root(pairs)
+    if parted > min(max_loss, _MOST_PARTED) * len(known.values):
         return f"it separates {counted(parted, 'node')} from the top switch that they shared, so it may lack the spines"
     if not seen.links:
         return ""

@@ -8,8 +8,10 @@ from functools import partial
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
+from pipeline.conditions import PLAN, Condition
 from pipeline.errors import Failure
-from pipeline.runtime.messages import Answer, Batch, Listing, Observation, Run, tick
+from pipeline.reading.duration import format_duration
+from pipeline.runtime.messages import Answer, Batch, Listing, Run, Scan, tick
 from pipeline.runtime.status import Board
 from pipeline.supervision import JOB_ATTEMPTS, attempt, backoff
 from pipeline.telemetry.logs import log
@@ -41,6 +43,13 @@ class _Schedule:
         if self.is_retrying or persistent:
             self.ask_within(backoff(self.attempts) if failure.transient else RETRY_PERMANENT_AFTER)
 
+    def if_slow(self) -> Condition:
+        """What to say if the answer that is now asked for takes too long."""
+        name, usual = self.entry.id, self.usual_seconds
+        usually = f"; it usually takes {format_duration(round(usual, 1) or 0.1)}" if usual else ""
+        message = f"{name}: the provider has not answered yet{usually}"
+        return Condition("discovery-slow", name, message, PLAN, after=max(5 * usual, 10.0 if usual else 60.0))
+
     def ask_within(self, seconds: float) -> None:
         self.due = min(self.due, anyio.current_time() + seconds)
 
@@ -53,7 +62,7 @@ class Discovery:
 
     def __init__(self, cluster: Cluster, board: Board, *, timeout: float, persistent: bool) -> None:
         self._cluster, self._timeout, self._persistent = cluster, timeout, persistent
-        self._discovering = board.discovering = {}
+        self._conditions = board.conditions
         self._schedules = {entry.id: _Schedule(entry) for entry in cluster.providers}
         self._pause = anyio.CancelScope()
         self._answers: dict[str, Answer] = {}
@@ -62,7 +71,7 @@ class Discovery:
         self._unsent: Run | None = None
         self._send_by = math.inf
 
-    async def run(self, inbox: ObjectReceiveStream[Batch], outbox: ObjectSendStream[Observation]) -> None:
+    async def run(self, inbox: ObjectReceiveStream[Batch], outbox: ObjectSendStream[Scan[Answer]]) -> None:
         schedules, batch = self._schedules.values(), None
         async with inbox, outbox, anyio.create_task_group() as tasks:
             while True:
@@ -71,9 +80,9 @@ class Discovery:
                 except anyio.EndOfStream:
                     tasks.cancel_scope.cancel()
                     return
-                if observation := self._observation():
-                    await outbox.send(observation)
-                    del observation
+                if scan := self._scan():
+                    await outbox.send(scan)
+                    del scan
                 now = anyio.current_time()
                 if batch and (due := [one for one in schedules if not one.is_running and one.due <= now]):
                     is_triggered = any(one.is_triggered for one in due)
@@ -112,7 +121,7 @@ class Discovery:
         is_waiting = any(schedule.is_running and not schedule.is_late for schedule in self._schedules.values())
         return self._send_by if is_waiting or not self._unsent else -math.inf
 
-    def _observation(self) -> Observation | None:
+    def _scan(self) -> Scan[Answer] | None:
         if not (run := self._unsent) or self._sending_time() > anyio.current_time():
             return None
         self._unsent, self._send_by = None, math.inf
@@ -122,7 +131,7 @@ class Discovery:
         if isinstance(listing, Listing):
             started = min(self._answers[name].started if name in self._answers else 0 for name in self._schedules)
         retrying = any(schedule.is_retrying for schedule in self._schedules.values())
-        return Observation(Run(started, run.span, retrying, run.began, run.reasons), listing, dict(self._answers))
+        return Scan(Run(started, run.span, retrying, run.began, run.reasons), listing, dict(self._answers))
 
     async def _discover(self, due: Sequence[_Schedule], batch: Batch) -> None:
         run = Run(tick(), batch.span, began=time.monotonic(), reasons=batch.reasons)
@@ -139,7 +148,7 @@ class Discovery:
 
         def ended(schedule: _Schedule, failure: Failure | None) -> None:
             schedule.is_running, schedule.is_late = False, failure is not None
-            del self._discovering[schedule.entry.id]
+            self._conditions.clear(schedule)
             if not failure:
                 took = time.monotonic() - run.began
                 schedule.usual_seconds = (took + (schedule.usual_seconds or took)) / 2
@@ -149,7 +158,8 @@ class Discovery:
             self._unsent, self._send_by = run, min(self._send_by, anyio.current_time() + SLOW_PROVIDER_SECONDS)
             self._pause.cancel()
 
-        self._discovering.update({schedule.entry.id: (time.time(), schedule.usual_seconds) for schedule in due})
+        for schedule in due:
+            self._conditions.set(schedule, schedule.if_slow())
         with stage_span("discovery", batch.span, {"topocast.provider": names}) as span:
             log.debug("discovering", provider=names, reasons=batch.reasons, triggers=batch.triggers)
             listing = await attempt(self._cluster.list, what=f"discovery by {names}", timeout=self._timeout)

@@ -1,5 +1,6 @@
 """What a feed discovers with: its list of nodes, its providers with whom each speaks for, and its overrides."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -74,7 +75,7 @@ class Cluster(Struct, frozen=True):
         findings = await attempt(discover, what=f"discovery by {entry.id}", timeout=timeout)
         if isinstance(findings, Findings):
             findings = _total_failure(findings, entry.facets) or findings
-        return Answer(started, findings, scope, inventory, roster)
+        return Answer(started, findings, scope, inventory, roster, time.time())
 
     @property
     def uses_kubernetes(self) -> bool:

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from pipeline.errors import Failure
 from pipeline.model.cabling import Cabling
-from pipeline.runtime.messages import Answer, Candidate, Listing, Observation, Reading
+from pipeline.runtime.messages import Answer, Listing, Reading, Scan
 from pipeline.supervision import attempt, compute
 from pipeline.telemetry.stage import stage_span
 from stages.normalize.reading import reading_of
 
 
-async def normalize(inbox: ObjectReceiveStream[Observation], outbox: ObjectSendStream[Candidate]) -> None:
+async def normalize(inbox: ObjectReceiveStream[Scan[Answer]], outbox: ObjectSendStream[Scan[Reading]]) -> None:
     readings: dict[str, Reading] = {}
     async with inbox, outbox:
-        async for observation in inbox:
-            with stage_span("normalize", observation.run.span) as span:
-                for name, answer in observation.answers.items():
+        async for scan in inbox:
+            with stage_span("normalize", scan.run.span) as span:
+                for name, answer in scan.answers.items():
                     if name in readings and readings[name].started == answer.started:
                         continue
                     step = partial(compute, partial(reading_of, answer), size=_size(answer))
@@ -27,19 +27,19 @@ async def normalize(inbox: ObjectReceiveStream[Observation], outbox: ObjectSendS
                         span.fail(reading)
                         reading = reading_of(replace(answer, findings=reading))
                     readings[name] = reading
-            await outbox.send(candidate_of(observation, dict(readings)))
+            await outbox.send(_normalized(scan, dict(readings)))
 
 
-def candidate_of(observation: Observation, readings: Mapping[str, Reading]) -> Candidate:
-    listing = observation.listing
+def _normalized(scan: Scan[Answer], readings: Mapping[str, Reading]) -> Scan[Reading]:
+    listing = scan.listing
     if isinstance(listing, Listing) and listing.scopes[0].is_lone:
-        [answer], [reading] = observation.answers.values(), readings.values()
+        [answer], [reading] = scan.answers.values(), readings.values()
         # As in Topograph, `nodes` does not limit a lone model. So while one fails, `nodes` says nothing either.
         if reading.requested is not None:
             listing = replace(listing, roster=None)
         elif isinstance(answer.findings, Failure) and answer.inventory and answer.inventory.fixed:
             listing = answer.findings
-    return Candidate(observation.run, listing, readings)
+    return Scan(scan.run, listing, readings)
 
 
 def _size(answer: Answer) -> int:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.model.facet import SwitchPath
 from pipeline.model.findings import Fabric
 from pipeline.model.problems import Problem
+from pipeline.model.switch_tree import SwitchTree
 from pipeline.model.topology import MAX_TIERS
 from pipeline.text import counted, one_line, some
 
@@ -15,16 +16,16 @@ from pipeline.text import counted, one_line, some
 def as_forest(fabric: Fabric) -> Fabric:
     """Where paths disagree, the one with more nodes stands, and the others' nodes get a reason instead."""
     counts = Counter(fabric.paths.values())
-    parents: dict[str, str] = {}
+    tree = SwitchTree()
     refusals: dict[SwitchPath, str] = {}
     ordered = sorted(counts, key=lambda path: (-counts[path], path))
     for path in ordered:
-        if reason := _conflict(path, parents):
+        if reason := _conflict(path, tree):
             refusals[path] = one_line(reason)
         else:
-            parents.update(pairwise(path))
+            tree.add(path)
     # A path that ends early goes on as the longer ones through its last switch do.
-    extended = {path: _to_root(path, parents) for path in ordered if path and path[-1] in parents}
+    extended = {path: tree.to_root(path) for path in ordered if path and tree.parent(path[-1]) is not None}
     if not refusals and not extended:
         return fabric
     refused: dict[str, list[str]] = {}
@@ -43,12 +44,12 @@ def as_forest(fabric: Fabric) -> Fabric:
     )
 
 
-def _conflict(path: SwitchPath, parents: dict[str, str]) -> str | None:
-    whole = _to_root(path, parents)
+def _conflict(path: SwitchPath, tree: SwitchTree) -> str | None:
+    whole = tree.to_root(path)
     for switch, parent in pairwise(path):
-        if parents.get(switch, parent) != parent:
+        if (other := tree.parent(switch)) not in (None, parent):
             return (
-                f"the provider puts switch {switch} under {parent} for this node and under {parents[switch]} "
+                f"the provider puts switch {switch} under {parent} for this node and under {other} "
                 "for others; correct the provider's data"
             )
     if len(set(whole)) != len(whole):
@@ -56,9 +57,3 @@ def _conflict(path: SwitchPath, parents: dict[str, str]) -> str | None:
     if len(whole) > MAX_TIERS:
         return f"the provider's path has more than {MAX_TIERS} tiers; shorten it with trimTiers"
     return None
-
-
-def _to_root(path: SwitchPath, parents: dict[str, str]) -> SwitchPath:
-    while path and path[-1] in parents and len(path) <= MAX_TIERS:
-        path += (parents[path[-1]],)
-    return path

@@ -10,6 +10,7 @@ from pipeline.model.cabling import Cabling
 from pipeline.model.facet import DOMAINS, FABRIC, Facet, FacetName, Value
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Inventory
+from pipeline.model.observation import Observation
 from pipeline.model.problems import Problem
 from pipeline.runtime.messages import Answer, Reading
 from pipeline.secrets import redact
@@ -19,7 +20,7 @@ from stages.normalize.forest import as_forest
 def reading_of(answer: Answer) -> Reading:
     findings, scope, given = answer.findings, answer.scope, answer.inventory
     if isinstance(findings, Failure) and not findings.is_empty_answer:
-        return Reading(answer.started, dict.fromkeys(scope.facets, findings), given, answer.roster)
+        return Reading(answer.started, dict.fromkeys(scope.facets, Observation(failure=findings)), given, answer.roster)
     if isinstance(findings, Failure):
         return replace(reading_of(replace(answer, findings=Findings.nothing(scope.facets))), if_empty=findings)
     _check_types(findings)
@@ -34,7 +35,7 @@ def reading_of(answer: Answer) -> Reading:
         inventory = replace(inventory, members={**inventory.members, **corrected})
     return Reading(
         answer.started,
-        _facets(findings, inventory, scope.facets, scope.provider),
+        _observations(answer, findings, inventory),
         inventory,
         answer.roster,
         findings.labels,
@@ -46,51 +47,57 @@ def reading_of(answer: Answer) -> Reading:
     )
 
 
-def _facets(
-    findings: Findings, inventory: Inventory, wanted: Collection[FacetName], provider: str
-) -> dict[FacetName, Facet | Failure]:
-    fabric, domains = findings.fabric, findings.domains
-    if isinstance(fabric, Cabling) and FABRIC in wanted:
+def _observations(answer: Answer, findings: Findings, inventory: Inventory) -> dict[FacetName, Observation]:
+    fabric, domains, scope = findings.fabric, findings.domains, answer.scope
+    if isinstance(fabric, Cabling) and FABRIC in scope.facets:
         from stages.normalize.tiers import build_tiers
 
         fabric = build_tiers(fabric, inventory.names)
     elif isinstance(fabric, Fabric):
         fabric = as_forest(fabric)
-    common = Facet(silent=findings.silent.union(inventory.skipped), excluded=frozenset(findings.excluded))
-    facets: dict[FacetName, Facet | Failure] = {}
+    common = Observation(
+        silent=findings.silent.union(inventory.skipped),
+        excluded=frozenset(findings.excluded),
+        down=answer.roster.down if answer.roster else frozenset(),
+        at=answer.at,
+    )
+    seen: dict[FacetName, Observation] = {}
     if isinstance(fabric, Fabric):
-        facets[FABRIC] = replace(
-            _facet(common, fabric, fabric.paths, inventory),
+        paths = _of_members(fabric.paths, inventory)
+        seen[FABRIC] = replace(
+            _with_notes(common, fabric),
+            facet=Facet(paths, fabric.switch_names, fabric.groups, fabric.links, fabric.descriptions),
             answered=fabric.answered,
             provisional=fabric.provisional,
-            switch_names=fabric.switch_names,
-            groups=fabric.groups,
-            links=fabric.links,
-            descriptions=fabric.descriptions,
-            cabled=(replace(fabric.cabled, provider=provider),) if fabric.cabled else (),
+            cabled=(replace(fabric.cabled, provider=scope.provider),) if fabric.cabled else (),
         )
     elif isinstance(fabric, Failure):
-        facets[FABRIC] = fabric
+        seen[FABRIC] = Observation(failure=fabric)
     if isinstance(domains, Domains):
-        answered = domains.answered
-        if answered is None:
-            answered = without(fabric.paths if isinstance(fabric, Fabric) else inventory.members, common.silent)
-        facets[DOMAINS] = replace(_facet(common, domains, _domain_values(domains), inventory), answered=answered)
+        if domains.answered is None:
+            domains = _as_far_as_seen(domains, fabric if isinstance(fabric, Fabric) else None, inventory, common.silent)
+        values = _of_members(_domain_values(domains), inventory)
+        seen[DOMAINS] = replace(_with_notes(common, domains), facet=Facet(values), answered=domains.answered or ())
     elif domains:
-        facets[DOMAINS] = domains
-    return {name: facet for name, facet in facets.items() if name in wanted}
+        seen[DOMAINS] = Observation(failure=domains)
+    return {kind: one for kind, one in seen.items() if kind in scope.facets}
 
 
-def _facet(common: Facet, found: Fabric | Domains, values: Mapping[str, Value], inventory: Inventory) -> Facet:
+def _as_far_as_seen(domains: Domains, fabric: Fabric | None, inventory: Inventory, silent: frozenset[str]) -> Domains:
+    """Domains that come with the fabric, and do not say whom they cover, have the same gaps."""
+    if not fabric:
+        return replace(domains, answered=without(inventory.members, silent))
+    return replace(domains, answered=without(fabric.paths, silent), partial=domains.partial or fabric.partial)
+
+
+def _with_notes(common: Observation, found: Fabric | Domains) -> Observation:
+    return replace(common, reasons=found.reasons, problems=found.problems, partial=redact(found.partial))
+
+
+def _of_members(values: Mapping[str, Value], inventory: Inventory) -> Mapping[str, Value]:
     if not all(values.values()):
         values = {name: value for name, value in values.items() if value}
-    return replace(
-        common,
-        values=without(values, missing(values, inventory.members)),
-        reasons=found.reasons,
-        problems=found.problems,
-        partial=redact(found.partial),
-    )
+    return without(values, missing(values, inventory.members))
 
 
 def _domain_values(found: Domains) -> dict[str, Value]:

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import Failure
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Change, Engine, Plan, Target
-from pipeline.runtime.messages import Snapshot
 from pipeline.secrets import redact
 from pipeline.supervision import attempt, in_thread
 from pipeline.telemetry.stage import stage_span
@@ -35,6 +35,10 @@ class Sink(Struct, frozen=True):
     @property
     def name(self) -> str:
         return self.engine.context.name
+
+    @property
+    def is_request(self) -> bool:
+        return self.engine.context.is_request
 
     async def deliver(
         self, topology: Topology, trace: SpanRef | None = None, *, confirmed: bool = True, apply: Apply | None = None
@@ -82,7 +86,6 @@ class Sink(Struct, frozen=True):
             plan = replace(await engine.plan_recovery(topology), pending=awaited)
         else:
             plan = await engine.plan(topology)
-        # Guarantee 4: an empty plan writes nothing.
         if plan.changes and not plan.wait and not self.dry_run:
             write = partial(engine.apply, plan.changes)
             if refusal := await (apply or _unhindered)(write):

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 
+from pipeline.conditions import PLAN, Condition
 from pipeline.errors import Failure
 from pipeline.runtime.components import Source
 from pipeline.runtime.messages import Trigger
@@ -54,6 +55,8 @@ async def run_source(
     def report(failure: Failure | None) -> None:
         if not failure or failure.message != health.error:
             health.set("failing" if failure else "ok", failure.message if failure else None)
+            message = f"{name}: changes may go unnoticed until the next rescan: {health.error}"
+            board.conditions.set(source, Condition("source-failing", name, message, PLAN) if failure else None)
             board.touch()
         if not failure:
             notify(f"source {name} is back and may have missed changes")

@@ -97,6 +97,18 @@ def test_plan_lists_exactly_the_writes_that_serve_then_makes(empty_cluster, clus
     assert said["volcano"].startswith(f"under {HYPERNODE.rpartition('/')[2]} (tier 1), topocast-switch-leaf2-")
 
 
+def test_neither_a_dry_run_nor_plan_leaves_anything_of_a_sink_in_the_state(empty_cluster, serve, tmp_path):
+    looking = {"name": "only-looking", "engine": "kueue", "params": {"name": "fabric"}, "dryRun": True}
+    server = serve(model_config(LABELS, looking, stateFile="state.json"), empty_cluster)
+    assert server.settled()["sinks"]["only-looking"]["changes"] == 1
+    server.stop()
+    saved = {path.name: path.read_bytes() for path in tmp_path.glob("state.json*")}
+    save(tmp_path / "model.yaml", model("n[1-2]", "n[3-6]"))
+    assert topocast("plan", "-c", server.config_path, "--exit-code", env=empty_cluster).returncode == 3
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("state.json*")} == saved
+    assert b"only-looking" not in saved["state.json"]
+
+
 def test_six_sinks_converge_follow_a_move_and_then_rest(six_sinks, cluster, tmp_path):
     for path in (KUEUE, KAI):
         levels = [level["nodeLabel"] for level in cluster.find(path)["spec"]["levels"]]

@@ -153,7 +153,6 @@ def test_a_requests_target_is_still_guarded(saved, tmp_path, version):
     assert (old.server.generate(REQUEST), old.targets()) == ((200, "OK\n"), old.targets_before)
 
 
-@pytest.mark.xfail(strict=True, reason="the revision that 0.1.0 saved is not put in the history")
 def test_the_first_change_after_an_upgrade_from_the_first_release_can_be_rolled_back(saved, tmp_path):
     old = saved("0.1.0/holding")
     save(tmp_path / "model.yaml", model("n[1-3,5]", "n[4,6-8]", "n[9-12]"))
@@ -227,7 +226,6 @@ def test_on_kubernetes_only_old_marks_are_rewritten_and_what_they_mark_is_still_
         eventually(lambda: cluster.labels("n5")[DOMAIN] == "nvl2")
 
 
-@pytest.mark.xfail(strict=True, reason="the state is saved only when it changes")
 def test_a_state_config_map_that_is_deleted_under_a_running_server_is_saved_again(cluster, serve, tmp_path):
     save(tmp_path / "model.yaml", model("n[1-4]", "n[5-8]"))
     server = serve(model_config(file_sink("tree", "slurm", "tree.conf"), stateConfigMap="state"))

@@ -3,9 +3,10 @@
 import random
 import time
 
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Node, Topology, Unplaced
-from pipeline.runtime.history import History, Record
-from pipeline.runtime.messages import Snapshot
+from pipeline.state.history import History
+from pipeline.state.record import Record
 
 
 def snapshots(count):
@@ -16,14 +17,17 @@ def snapshots(count):
         unplaced = {name: Unplaced("unseen") for name, leaf in leaves.items() if not leaf}
         topology = Topology(nodes, unplaced, {"a": f"name{revision // 3}"}, revision % 2 == 0)
         made.append(
-            Snapshot(revision, topology, published=time.time() - (count - revision) * 3600, cause=f"c{revision}")
+            Snapshot(
+                revision, topology=topology, published=time.time() - (count - revision) * 3600, cause=f"c{revision}"
+            )
         )
     return made
 
 
 async def filled(history, made):
     for previous, snapshot in zip([None, *made], made, strict=False):
-        await history.add(Record.of(previous, snapshot))
+        history.add(Record.of(previous, snapshot))
+    await history.flush()
     return history
 
 
@@ -41,10 +45,9 @@ def shown(snapshot):
 
 async def test_a_dump_keeps_the_newest_that_fit():
     made, other = snapshots(20), History()
-    dumped = (await filled(History(), made)).dump(1500)
-    other.load(dumped)
-    kept = [record.revision for record in await other.records()]
+    dumped = (await filled(History(), made)).database.dump(1500)
+    assert other.database.load(dumped)
+    kept = [record.revision async for record in other.records(limit=20)]
     assert (len(dumped) <= 1500, 2 < len(kept) < 20, kept) == (True, True, list(range(20, 20 - len(kept), -1)))
     assert shown(await other.snapshot_at(kept[-1], made[-1])) == shown(made[kept[-1] - 1])
-    other.load(dumped[:100])
-    assert await other.records() == []
+    assert (other.database.load(dumped[:100]), [one async for one in other.records(limit=20)]) == (False, [])

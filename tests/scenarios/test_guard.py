@@ -135,6 +135,19 @@ async def test_a_suspect_scan_is_held_whole_and_the_right_one_after_it_passes(si
     assert (view.state, view.revision) == ("ok", 1)
 
 
+@pytest.mark.parametrize(("answer", "reason"), SUSPECT)
+async def test_allowing_any_loss_lets_no_suspect_scan_through(site, answer, reason):
+    await site.start(scan(SOUND), guard={"maxLoss": 1})
+    view = await site.rescan(answer)
+    assert (view.state, view.revision) == ("held", 1)
+    assert reason in view.hold.reason
+
+
+async def test_allowing_any_loss_lets_a_plain_loss_through(site):
+    await site.start(WHOLE, guard={"maxLoss": 1})
+    assert (await site.rescan(lacking(NAMES[2:]))).placed == NAMES[:2]
+
+
 @pytest.mark.parametrize(
     "layout",
     [

@@ -13,8 +13,9 @@ from topocast.plugin import Domains, Fabric, Findings
 def answer(revision, chance):
     names = [f"n{number}" for number in chance.sample(range(8), 6)]
     paths = {name: (leaf,) for name in names if (leaf := chance.choice(["a", "a", "b", None]))}
-    paths |= {"anchor": ("a",), "mover": (f"leaf{revision}",)}
-    domains = {name: "d" for name in paths if name == "anchor" or chance.random() < 0.5}
+    # Enough nodes stay that no answer is taken for another cluster's.
+    paths |= {f"anchor{number}": ("a",) for number in range(8)} | {"mover": (f"leaf{revision}",)}
+    domains = {name: "d" for name in paths if name.startswith("anchor") or chance.random() < 0.5}
     fabric = Fabric(paths, {"a": f"name{revision // 3}"}, answered=names)
     return Findings(fabric, Domains(domains), listing([*names, *paths]), no_topology=revision % 2 == 0)
 

@@ -32,6 +32,10 @@ SINK_FAULTS = ["error", "bug", "hang", "slow"]
 SLOW_SECONDS = 25
 
 
+def core_of(places):
+    return {name: places.get(name) for name in CORE} if isinstance(places, dict) else places
+
+
 class World:
     current = None
 
@@ -54,6 +58,8 @@ class World:
         # For each node that has been replaced, the moment in the history at which that last happened.
         self.machines = {}
         self.is_frozen = False
+        # Where each rollback that may be in force puts the core nodes.
+        self.rollbacks = []
 
     def change(self, places):
         self.truth = {name: place for name, place in (self.truth | places).items() if place is not None}
@@ -77,6 +83,9 @@ class World:
             if anyio.current_time() > due + 0.01:
                 self.violations.append(f"no discovery by {due} for the trigger at {self.waiting_since}")
 
+    def is_rollback(self, places):
+        return core_of(places) in self.rollbacks
+
     def check_good(self, target, places):
         """Every fact was once true, absences too, and none is older than what the target was given before."""
         for name in CORE + SPARE:
@@ -91,6 +100,10 @@ class World:
                     self.violations.append(f"{target} was given {value} for {name}")
                 else:
                     self.floors[target, name, facet] = moment
+
+    def forget(self, target):
+        """What it is given next may be older than what it had."""
+        self.floors = {key: floor for key, floor in self.floors.items() if key[0] != target}
 
     def check_machine(self, name, machine, place):
         """Whatever is said of a machine was true of that machine, and not only of an earlier one of its name."""
@@ -166,7 +179,7 @@ class Copy(Engine[CopyParams, Overwrite]):
             World.current.check_machine(name, int(node.instance), places[name])
         if not self.params.target:
             World.current.check_good("an answer", places)
-            World.current.floors = {key: floor for key, floor in World.current.floors.items() if key[0] != "an answer"}
+            World.current.forget("an answer")
             return Plan()
         same = World.current.targets.get(self.params.target) == places
         return Plan([] if same else [Overwrite(self.params.target, places)])
@@ -174,12 +187,16 @@ class Copy(Engine[CopyParams, Overwrite]):
     async def apply(self, changes):
         world, (change,) = World.current, changes
         fault = world.sink_faults.get(change.target)
-        if world.is_frozen:
+        is_rollback = world.is_rollback(change.places)
+        if world.is_frozen and not is_rollback:
             world.violations.append(f"{change.target} was written during a freeze")
         await anyio.sleep({"hang": math.inf, "slow": SLOW_SECONDS}.get(fault, 0))
         if error := {"error": TopocastError("refused"), "bug": KeyError("bug")}.get(fault):
             raise error
-        world.check_good(change.target, change.places)
+        if is_rollback:
+            world.forget(change.target)
+        else:
+            world.check_good(change.target, change.places)
         world.targets[change.target] = change.places
 
     async def watch(self, wake):

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.clients import Clients
 from pipeline.reading.params import convert
-from pipeline.runtime.state import StateStore
+from pipeline.state.store import StateStore
 from topocast.config.loading import Config
 from topocast.config.settings import Settings, SinkSettings
 from topocast.feed.wiring import Wiring

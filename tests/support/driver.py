@@ -333,6 +333,16 @@ class Site(Outside):
                 yield parts
                 tasks.cancel_scope.cancel()
 
+    async def length_of(self, path):
+        """How long a reply is, none of which is kept."""
+        loop, length = asyncio.get_running_loop(), 0
+        loop.calls += 1
+        with closing(await self._send("GET", path)) as link:
+            while data := await loop.sock_recv(link, 1 << 16):
+                length += len(data)
+        loop.calls -= 1
+        return length
+
     async def _call(self, method, path, body=""):
         loop, received = asyncio.get_running_loop(), bytearray()
         loop.calls += 1

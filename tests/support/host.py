@@ -119,7 +119,7 @@ class _Database(sqlite3.Connection):
         try:
             return method(*arguments)
         except sqlite3.OperationalError as error:
-            if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY":
+            if self.disk.is_full and getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY":
                 raise _sqlite_error("database or disk is full", "SQLITE_FULL") from None
             raise
 

@@ -6,7 +6,7 @@ import json
 import msgspec
 from click.testing import CliRunner
 
-from pipeline.runtime.messages import Snapshot
+from pipeline.model.revision import Snapshot
 from topocast.cli import cli
 from topocast.reports.snapshot import Sight
 
@@ -14,7 +14,7 @@ from topocast.reports.snapshot import Sight
 class Asker:
     def __init__(self, folder, topology):
         self.path = folder / "snapshot.json"
-        self.path.write_bytes(msgspec.json.encode(Sight(Snapshot(1, topology)).document()))
+        self.path.write_bytes(msgspec.json.encode(Sight(Snapshot(1, topology=topology)).document()))
 
     def run(self, command, *options):
         try:

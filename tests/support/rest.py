@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from stages.diff.decide import decide
+from stages.diff.knowledge import Knowledge, absorb
 
 from pipeline.clients import open_clients
 from pipeline.errors import Failure
@@ -18,9 +20,7 @@ from pipeline.runtime.messages import Answer, Listing, Scope
 from pipeline.secrets import protect_credentials
 from pipeline.supervision import attempt
 from stages.diff.assemble import Assembled
-from stages.diff.decide import decide
 from stages.diff.guard import Rules
-from stages.diff.knowledge import Knowledge, absorb
 from stages.normalize.reading import reading_of
 from tests.support.components import make_provider
 

@@ -7,7 +7,7 @@ import pytest
 from pipeline.model.hostlist import expand
 from pipeline.model.topology import Node, Topology
 from pipeline.runtime.components import Plan
-from pipeline.runtime.state import StateStore
+from pipeline.state.store import StateStore
 from tests.support.components import make_sink
 from tests.support.program import save
 

@@ -4,10 +4,10 @@ import yaml
 
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.model.changes import compare
+from pipeline.model.revision import Snapshot
 from pipeline.model.roster import Roster
 from pipeline.model.topology import Topology, Unplaced
-from pipeline.runtime.messages import Snapshot
-from pipeline.runtime.status import Board, Revision
+from pipeline.runtime.status import Board
 from tests.support.kube import open_clients_fixture, wired  # noqa: F401
 from topocast.reports.attention import Attention
 from topocast.service import kubernetes_news
@@ -35,8 +35,8 @@ async def test_a_repeated_event_is_counted_and_a_long_one_keeps_its_command(clus
 
 def publish(board, topology):
     changes = compare(board.topology, topology)
-    board.snapshot = Snapshot(board.revision + 1, topology, changes)
-    board.recent.append(Revision(board.revision, changes, 0, ""))
+    board.snapshot = Snapshot(board.revision + 1, changes, topology=topology)
+    board.recent.append(board.snapshot.without_topology())
 
 
 async def test_a_storm_of_moves_is_counted_whole_and_told_in_part():

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.clients import Clients
 from pipeline.errors import InputError
-from pipeline.runtime.state import StateStore
+from pipeline.state.store import StateStore
 from topocast.config.loading import Config
 from topocast.config.settings import Settings
 from topocast.http.common import SERVICE

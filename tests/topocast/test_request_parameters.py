@@ -8,7 +8,7 @@ from msgspec import inspect
 from pipeline.clients import Clients
 from pipeline.errors import InputError
 from pipeline.reading.params import convert
-from pipeline.runtime.state import StateStore
+from pipeline.state.store import StateStore
 from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES
 from tests.support.program import ROOT

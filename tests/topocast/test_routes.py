@@ -5,7 +5,7 @@ import json
 from openapi_spec_validator import validate
 
 from pipeline.clients import Clients
-from pipeline.runtime.state import StateStore
+from pipeline.state.store import StateStore
 from topocast.config.loading import Config
 from topocast.config.settings import Settings
 from topocast.http.app import build_app

@@ -10,8 +10,8 @@ import pytest
 
 from pipeline.errors import InputError
 from pipeline.model.problems import Problem
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Node, Topology, Unplaced
-from pipeline.runtime.messages import Snapshot
 from tests.support.components import make_sink
 from topocast.reports.fabric_text import fabric_lines
 from topocast.reports.node import node_lines, report_on
@@ -33,7 +33,7 @@ def sight_of(text):
         problems=[Problem(text, text, ("a1",), (text,))],
         descriptions={text: text},
     )
-    return Sight(Snapshot(3, topology))
+    return Sight(Snapshot(3, topology=topology))
 
 
 @pytest.mark.parametrize(

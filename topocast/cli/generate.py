@@ -11,13 +11,14 @@ from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError
 from pipeline.model.findings import Fabric
 from pipeline.model.hostlist import compress
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, is_host_name
-from pipeline.runtime.messages import Snapshot
-from pipeline.runtime.status import Board
+from pipeline.runtime.messages import Outcome, Run
 from pipeline.telemetry.logs import log
+from pipeline.telemetry.tracing import Span
 from pipeline.text import counted, printable, quoted, some
 from stages.normalize.forest import as_forest
-from stages.sink import SinkActor
+from stages.sink import answer_request
 from topocast.cli.common import name_map_option, nodes_option, reported_errors, run_with_clients
 from topocast.config.loading import blamed_on
 from topocast.config.settings import Settings
@@ -69,13 +70,11 @@ async def _generate(source: Input, form: str | None, clients: Clients) -> str:
         )
     has_only_blocks = source.kind == "topology" and not any(place.path for place in topology.places)
     sink = sink or run.sink(_engine_for(form or ("block" if has_only_blocks else "tree"), topology))
-    if outcome:
-        plan = await SinkActor(sink, Board()).answer(sink, replace(outcome, snapshot=Snapshot(1, topology)))
-    else:
-        plan = await sink.deliver(topology)
-    if isinstance(plan, Failure):
-        raise plan.error()
-    return plan.output
+    outcome = outcome or Outcome(Run(0, Span("topocast.generate").ref), None)
+    output = await answer_request(sink, replace(outcome, snapshot=Snapshot(1, topology=topology)))
+    if isinstance(output, Failure):
+        raise output.error()
+    return output
 
 
 def _saved_topology(source: Input) -> Topology:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError, TopocastError
-from pipeline.model.changes import Changes, Move
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Change, Plan
 from pipeline.secrets import redact
@@ -115,10 +114,9 @@ def _lines(look: Look, plans: _Plans, summaries: list[Line]) -> Iterator[Line]:
 def _held_lines(verdict: Verdict) -> Iterator[Line]:
     if not (held := verdict.would_change):
         return
-    moves = tuple(Move(one.node, one.before.node(), one.after.node()) for one in held.moved)
-    changes = Changes(tuple(held.added), tuple(held.removed), moves)
+    changes = held.changes()
     yield [(f"Accepting change {verdict.change} would publish: {changes}.", "bold")]
-    yield from impact_lines(changes, Topology({move.node: move.after for move in moves}))
+    yield from impact_lines(changes, Topology({move.node: move.after for move in changes.moved}))
     yield "The plans below leave that out."
     yield ""
 

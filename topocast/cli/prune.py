@@ -53,8 +53,8 @@ def command(sink: str, config_path: Path | None, yes: bool, as_json: bool) -> No
 async def _prune(config: Config, sink: str, remove: bool, clients: Clients) -> Leftovers:
     store = config.state_store(clients, read_only=True)
     await store.load()
-    if store.error:
-        raise TopocastError(f"the state says what the sink owned, and cannot be read: {store.error}")
+    if store.trouble.error:
+        raise TopocastError(f"the state says what the sink owned, and cannot be read: {store.trouble.error}")
     kept = {
         (TOPOLOGIES[one.engine][0].group, convert(one.params, TopologyParams, "params", []).name)
         for one in config.settings.sinks

@@ -4,10 +4,11 @@ import sys
 
 import click
 
+from pipeline.state.history import MAX_REVISION
 from pipeline.text import one_line
 from topocast.cli.remote import Remote
 from topocast.cli.server import json_option, server_options
-from topocast.reports.history import MAX_REVISION, RollbackRequest, RolledBack
+from topocast.reports.history import RollbackRequest, RolledBack
 from topocast.reports.terminal import print_json, print_lines
 
 

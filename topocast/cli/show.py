@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
+from pipeline.state.document import CONFIG_FEED
 from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from pipeline.text import one_line
@@ -104,7 +104,7 @@ def _ask(remote: Remote, node: str | None) -> SnapshotDocument | NodeReport:
         return remote.call("/v1/node", NodeReport, name=node, feed=status.shown)
     for held in status.held:
         if held.feed != status.shown:
-            log.warning(f"change {held.change} is held for a request, and would remove {held.count:,} nodes")
+            log.warning(f"change {held.change} is held for a request, and would publish: {held.changes.summary()}")
     for name, sink in status.sinks.items():
         if sink.state == "failing":
             log.warning(f"sink {name} is failing, at revision {sink.revision}: {sink.error}")

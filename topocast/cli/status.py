@@ -4,13 +4,14 @@ import sys
 from collections.abc import Iterator
 
 import click
-import msgspec
 from msgspec.structs import replace
 
 from pipeline.runtime.status import Health
-from pipeline.text import clock_time, counted, one_line
+from pipeline.text import clock_time, counted, one_line, some
 from topocast.cli.remote import Remote
 from topocast.cli.server import json_option, server_options
+from topocast.reports.attention import Attention
+from topocast.reports.history import Frozen
 from topocast.reports.status import Status
 from topocast.reports.terminal import EXIT_CHANGES, Line, print_json, print_lines, table
 
@@ -23,9 +24,7 @@ _STYLES = {"ok": "", "failing": "red"}
 def command(remote: Remote, as_json: bool) -> None:
     """Say whether anything needs attention, and what to run next. Exits 3 if something does."""
     status = remote.call("/v1/status", Status)
-    if status.attention is msgspec.UNSET:
-        raise click.ClickException(f"{remote.url} is an older topocast; use topocast show --server")
-    status = replace(status, attention=[entry.reaching(remote.options) for entry in status.attention])
+    status = replace(status, attention=[_reaching(entry, status, remote) for entry in status.attention])
     if as_json:
         print_json(status)
     else:
@@ -34,13 +33,29 @@ def command(remote: Remote, as_json: bool) -> None:
         sys.exit(EXIT_CHANGES)
 
 
+def _reaching(entry: Attention, status: Status, remote: Remote) -> Attention:
+    """With the options that this command was given, in place of those that the server suggests."""
+    words = entry.command.removesuffix(status.command_options)
+    return entry if words == entry.command else replace(entry, command=f"{words}{remote.options}".strip())
+
+
+def _frozen_lines(frozen: Frozen) -> Iterator[Line]:
+    if frozen.rollback:
+        yield f"  Revision {frozen.rollback} is a rollback, which a thaw will undo."
+    if any(frozen.waiting.counts.values()):
+        yield f"  A thaw will publish: {frozen.waiting.summary()} ({some(frozen.waiting.changes().nodes())})."
+    if frozen.refused:
+        yield f"  It has refused {counted(frozen.refused, 'request')}, which must be sent again after the thaw."
+
+
 def _lines(status: Status) -> Iterator[Line]:
-    attention = status.attention or ()
+    attention = status.attention
     need = "needs" if len(attention) == 1 else "need"
     yield [(f"{counted(len(attention), 'thing')} {need} attention.", "red") if attention else ("All is well.", "green")]
     for entry in attention:
         yield ""
         yield [(f"{one_line(entry.kind)}: ", "yellow"), (one_line(entry.message), "")]
+        yield from _frozen_lines(status.frozen) if status.frozen and entry.kind == "frozen" else ()
         yield [(f"  since {clock_time(entry.since)}", "dim")]
         yield [("  next: ", "dim"), (one_line(entry.command), "cyan")]
     yield ""

@@ -13,9 +13,10 @@ from pipeline.clients.files import name_of, read_argument, read_bytes
 from pipeline.errors import InputError
 from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
 from pipeline.reading.params import convert
-from pipeline.runtime.history import History
-from pipeline.runtime.state import FileBackend, StateStore
 from pipeline.secrets import protect_credentials
+from pipeline.state.backend import FileBackend
+from pipeline.state.history import History
+from pipeline.state.store import StateStore
 from topocast.config.settings import Settings
 from topocast.config.state_lock import lock_state
 

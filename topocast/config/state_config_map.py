@@ -13,9 +13,11 @@ from msgspec import Struct
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, Stored
+from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 from pipeline.errors import TopocastError
-from pipeline.runtime.history import History
-from pipeline.runtime.state import MAX_STATE_BYTES, Server
+from pipeline.state.backend import MAX_STATE_BYTES, Backend, Server
+from pipeline.state.history import History
+from pipeline.supervision import attempt
 
 KEY = "state.json.gz"
 HISTORY_KEY = "history.msgpack"
@@ -23,6 +25,7 @@ SERVER_ANNOTATION = "topocast/server"
 SERVER_HEADER = "X-Topocast-Server"
 _CONFIG_MAP_BYTES = 1 << 20
 _SPARE_BYTES = 4096
+_REWATCH_SECONDS = 60.0
 
 
 class _ConfigMap(Struct, rename="camel"):
@@ -33,21 +36,23 @@ class _ConfigMap(Struct, rename="camel"):
     binary_data: dict[str, bytes] = {}
 
 
-class ConfigMapBackend:
+class ConfigMapBackend(Backend):
     def __init__(self, clients: Clients, name: str, history: History | None = None) -> None:
         self._clients, self._name, self._history = clients, name, history
         self._server: Server | None = None
+        # Whether it held a state when it was last read or written, and whether a watch shows that it still does.
+        self._has_state = self._is_watched = False
 
     def __str__(self) -> str:
         return f"ConfigMap {self._name}"
 
     async def read(self) -> bytes | None:
         found = await self._fetch()
-        if self._history:
-            await anyio.to_thread.run_sync(
-                self._history.load, found.binary_data.get(HISTORY_KEY, b"") if found else b""
-            )
+        dumped = found.binary_data.get(HISTORY_KEY, b"") if found else b""
+        if self._history and not await anyio.to_thread.run_sync(self._history.database.load, dumped):
+            self._history.trouble.lost(f"the history in {self} is damaged, and revisions are lost")
         stored = _take(found) if found else None
+        self._has_state = stored is not None
         if stored is None:
             return None
         try:
@@ -66,13 +71,38 @@ class ConfigMapBackend:
         if self._history:
             found.binary_data.pop(HISTORY_KEY, None)
             room = _CONFIG_MAP_BYTES - _SPARE_BYTES - sum(map(len, [*found.binary_data.values(), *found.data.values()]))
-            if dumped := await anyio.to_thread.run_sync(self._history.dump, room):
+            if dumped := await anyio.to_thread.run_sync(self._history.database.dump, room):
                 found.binary_data[HISTORY_KEY] = dumped
         if self._server:
             found.metadata.setdefault("annotations", {})[SERVER_ANNOTATION] = msgspec.json.encode(self._server).decode()
         await self._store(found)
+        self._has_state = True
 
-    async def claim(self, server: Server) -> None:
+    async def is_gone(self) -> bool:
+        if self._is_watched or not self._has_state:
+            return False
+        found = await self._fetch()
+        return not found or _take(found) is None
+
+    async def watch(self) -> None:
+        """Spares `is_gone` its request, so that a server at rest makes none."""
+        while True:
+            await attempt(self._follow, what=f"watching {self}")
+            self._is_watched = False
+            await anyio.sleep(_REWATCH_SECONDS)
+
+    async def _follow(self) -> None:
+        client = await kube_client(self._clients)
+        stream = ObjectStream(Scope(CONFIG_MAPS.within(client.namespace), fields=f"metadata.name={self._name}"), Stored)
+        self._is_watched = bool([found async for found in stream.list(client)])
+
+        def receive(_: Stored, is_deleted: bool) -> None:
+            self._is_watched = not is_deleted
+
+        while True:
+            await stream.watch(client, opened=lambda: None, receive=receive)
+
+    async def claim(self, server: Server) -> bool:
         """A ConfigMap has no lock, so the server that last wrote it is asked whether it is still running."""
         found = await self._fetch()
         with suppress(msgspec.DecodeError):
@@ -84,11 +114,12 @@ class ConfigMapBackend:
                     status=409,
                 )
         self._server = server
+        return not server.lease
 
     async def set_aside(self, data: bytes) -> str:
         aside = f"unreadable-{time.time_ns()}.json.gz"
         if (found := await self._fetch()) and (stored := _take(found)) is not None:
-            found.binary_data[aside] = stored
+            found.binary_data[aside], self._has_state = stored, False
             await self._store(found)
         return f"key {aside} of {self}"
 

@@ -14,8 +14,6 @@ from pipeline.model.changes import place_of
 from pipeline.model.topology import Node
 from pipeline.text import counted
 from topocast.demo.cluster import OUTPUTS
-from topocast.reports.attention import SERVER
-from topocast.service.attention import gather
 from topocast.service.service import Service
 
 _SHOWN_LINES = 8
@@ -53,10 +51,10 @@ class Narrator:
         for name, health in board.sinks.items():
             if health.state != "failing":
                 self._tell_of_file(name)
-        attention = list(gather(self._service))
+        attention = self._service.attention(f"--server {self._url}")
         for entry in attention:
             self.say(f"  needs attention: {entry.message}", "yellow")
-            self.say(f"    {entry.command.replace(SERVER, f'--server {self._url}')}", "dim")
+            self.say(f"    {entry.command}", "dim")
         if not attention:
             self.say("  all is well", "green")
 

@@ -7,7 +7,6 @@ import anyio
 
 from topocast.demo.cluster import OUTPUTS, RACKS, Cluster
 from topocast.demo.narrator import Narrator
-from topocast.service.control import roll_back, thaw
 from topocast.service.service import Service
 
 _MOVING_NODE = "gpu07"
@@ -38,7 +37,7 @@ class Story:
         await self._rescan()
 
         await self._announce(f"The operator undoes the move of {_MOVING_NODE}: topocast rollback {before}")
-        await roll_back(self._service, before)
+        await self._service.control.roll_back(before)
         self._narrator.tell()
 
         await self._announce(f"{_MOVING_NODE} is put back and the cable is replaced. Then: topocast thaw")
@@ -71,7 +70,7 @@ class Story:
         self._cluster.scan(seen)
         await self._settle(after_runs=runs)
         if then_thaw:
-            await thaw(self._service)
+            await self._service.control.thaw()
             await self._settle(after_runs=runs)
         self._narrator.tell()
 
@@ -88,6 +87,6 @@ class Story:
             sink.revision == board.revision
             or (sink.state == "failing" and (sink.updated or 0) >= (board.discovery.updated or 0))
             # Someone may freeze the demo from outside, and its sinks then wait.
-            or self._service.freezer.freeze
+            or self._service.control.freezer.freeze
             for sink in board.sinks.values()
         )

@@ -7,15 +7,13 @@ import anyio
 from anyio.abc import TaskStatus
 from msgspec.structs import asdict
 
-from pipeline.runtime.freeze import Freezer
-from pipeline.runtime.history import History
-from pipeline.runtime.messages import Batch, Candidate, Observation, Trigger
-from pipeline.runtime.state import Memory
+from pipeline.runtime.messages import Answer, Batch, Reading, Scan, Trigger
 from pipeline.runtime.status import Board, Health
 from pipeline.telemetry.tracing import LinkBudget, SpanRef
 from stages.debounce import TRIGGER_BUFFER, debounce
 from stages.diff import Differ
 from stages.diff.guard import Rules
+from stages.diff.journal import Journal
 from stages.discovery import Discovery
 from stages.normalize import normalize
 from stages.sink import SinkActor
@@ -29,16 +27,14 @@ def guard_rules(settings: Settings) -> Rules:
 
 
 class Feed:
-    """With a `memory`, each discovery is judged by the last good one. Without, each stands alone."""
+    """With a `journal`, each discovery is judged by the last good one. Without, each stands alone."""
 
     def __init__(
         self,
         blueprint: Blueprint,
         settings: Settings,
         board: Board | None = None,
-        memory: Memory | None = None,
-        history: History | None = None,
-        freezer: Freezer | None = None,
+        journal: Journal | None = None,
     ) -> None:
         self.blueprint, self._settings = blueprint, settings
         self.board, self.provider = board or Board(), blueprint.provider_names
@@ -52,24 +48,24 @@ class Feed:
         self.differ = Differ(
             guard_rules(settings),
             self.board,
-            memory,
-            history=history,
-            freezer=freezer,
+            journal,
             rescans=self._discovery,
             inspector=blueprint.inspector,
         )
         self.outcomes = self.differ.outcomes
-        self.sinks = [SinkActor(sink, self.board, freezer) for sink in blueprint.sinks]
+        self.sinks = [SinkActor(sink, self.board, journal.freezer if journal else None) for sink in blueprint.sinks]
+        for actor in self.sinks:
+            self.outcomes.on_publish(actor.report.expect)
         self._budget = LinkBudget()
         self._scope = anyio.CancelScope()
         self._triggers, self._to_debounce = anyio.create_memory_object_stream[Trigger](TRIGGER_BUFFER)
-        self._candidates, self._to_diff = anyio.create_memory_object_stream[Candidate](1)
+        self._readings, self._to_diff = anyio.create_memory_object_stream[Scan[Reading]](1)
 
     async def run(self, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         """Run until stopped. If a stage crashes, its error comes out here."""
         blueprint, settings = self.blueprint, self._settings
         batches, to_discovery = anyio.create_memory_object_stream[Batch](0)
-        observations, to_normalize = anyio.create_memory_object_stream[Observation](0)
+        answers, to_normalize = anyio.create_memory_object_stream[Scan[Answer]](0)
         stages = [
             *(
                 partial(
@@ -85,8 +81,8 @@ class Feed:
                 max_wait=settings.max_delay,
                 budget=self._budget,
             ),
-            partial(self._discovery.run, to_discovery, observations),
-            partial(normalize, to_normalize, self._candidates),
+            partial(self._discovery.run, to_discovery, answers),
+            partial(normalize, to_normalize, self._readings),
             partial(self.differ.run, self._to_diff),
         ]
         with self._scope, self._triggers, ExitStack() as stack:

@@ -15,7 +15,7 @@ from pipeline.errors import TopocastError
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
-from pipeline.runtime.state import Memory
+from pipeline.state.store import Memory
 from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from stages.normalize.inspection.comparison import ABSENCES, compare_devices

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
-from pipeline.runtime.messages import Candidate
-from pipeline.runtime.state import StateStore
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
-from stages.diff import Inspector
+from pipeline.state.document import CONFIG_FEED
+from pipeline.state.store import StateStore
 from topocast.config.loading import Config
 from topocast.feed.problem_list import Checked, ProblemList
 
@@ -18,13 +16,15 @@ if TYPE_CHECKING:
     from topocast.feed.cable_monitor import CableMonitor
 
 
-class _SiteInspector:
-    def __init__(self, config: Config | None, store: StateStore, *, is_configured: bool) -> None:
-        self._config = config
-        self._memory = store.memory("cabling", CONFIG_FEED) if config and is_configured else None
+class SiteInspector:
+    """`config` is `None` for a feed whose provider is not the config's."""
 
-    async def inspect(self, topology: Topology, candidate: Candidate, *, remembers: bool) -> Sequence[Problem]:
-        if remembers and self._memory:
+    def __init__(self, config: Config | None, store: StateStore) -> None:
+        self._config = config
+        self._memory = store.memory("cabling", CONFIG_FEED)
+
+    async def inspect(self, topology: Topology, *, remembers: bool) -> Sequence[Problem]:
+        if remembers:
             return await self._monitor.inspect(topology)
         return ProblemList(partial(self._check, topology)) if topology.cabled or self._config else topology.problems
 
@@ -38,10 +38,4 @@ class _SiteInspector:
     def _monitor(self) -> "CableMonitor":
         from topocast.feed.cable_monitor import CableMonitor, Site
 
-        assert self._memory
         return CableMonitor(Site(self._config), self._memory)
-
-
-def inspector_for(config: Config | None, store: StateStore, *, is_configured: bool = True) -> Inspector:
-    """`config` is `None` for a feed whose provider is not the config's. Only the config's own feed has a memory."""
-    return _SiteInspector(config, store, is_configured=is_configured)

@@ -9,10 +9,11 @@ from pipeline.clients import Clients
 from pipeline.errors import Failure
 from pipeline.model.topology import Topology, Unplaced
 from pipeline.runtime.messages import Outcome
-from pipeline.runtime.state import Memory, StateStore
 from pipeline.runtime.status import Board
 from pipeline.secrets import protect_credentials
+from pipeline.state.store import StateStore
 from pipeline.telemetry.logs import log
+from stages.diff.journal import Journal
 from stages.sink.delivery import Sink
 from topocast.config.loading import Config
 from topocast.config.providers import ProviderSettings
@@ -25,10 +26,10 @@ from topocast.feed.wiring import Wiring
 
 
 async def discover_once(
-    blueprint: Blueprint, settings: Settings, memory: Memory | None = None, board: Board | None = None
+    blueprint: Blueprint, settings: Settings, journal: Journal | None = None, board: Board | None = None
 ) -> Outcome:
-    """The first outcome of a feed, with no source or sink running. With `memory`, the guard and names apply."""
-    feed = Feed(replace(blueprint, sources={}, sinks=()), settings, board, memory)
+    """The first outcome of a feed, with no source or sink running. With `journal`, the guard and names apply."""
+    feed = Feed(replace(blueprint, sources={}, sinks=()), settings, board, journal)
     with feed.outcomes.subscribe() as mailbox:
         async with anyio.create_task_group() as tasks:
             await tasks.start(feed.run)
@@ -63,7 +64,7 @@ class InputRun:
         self._warn()
         kubernetes = bool(sink and sink.engine.uses_kubernetes)
         outcome = await discover_once(
-            self._wiring.request_feed([entry], request.nodes, kubernetes=kubernetes), Settings()
+            self._wiring.feed([entry], request.nodes, kubernetes=kubernetes, is_configured=False), Settings()
         )
         topology = outcome.topology(guarded=bool(sink and sink.targets))
         if isinstance(topology, Failure):

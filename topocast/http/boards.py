@@ -7,7 +7,7 @@ import anyio
 
 from pipeline.errors import InputError
 from pipeline.runtime.status import Board
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
+from pipeline.state.document import CONFIG_FEED
 from pipeline.supervision import compute
 from pipeline.text import quoted
 from stages.diff import Differ

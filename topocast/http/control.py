@@ -1,5 +1,7 @@
-"""History, freeze, thaw and rollback."""
+"""History, accept, freeze, thaw and rollback."""
 
+from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 from typing import TypeVar
 
@@ -11,28 +13,30 @@ from pipeline.reading.documents import load_json
 from pipeline.reading.duration import parse_duration
 from pipeline.reading.encoding import decode_text
 from pipeline.reading.params import convert
+from pipeline.state.document import CONFIG_FEED
+from pipeline.state.history import MAX_REVISION
+from pipeline.state.record import Record
 from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from pipeline.text import quoted
 from topocast.config.loading import blamed_on
 from topocast.http.common import SERVICE, as_json, read_body
 from topocast.reports.history import (
-    MAX_REVISION,
+    DEFAULT_LIMIT,
+    ChangeEvent,
     FreezeRequest,
     Frozen,
-    PastRevision,
-    Revisions,
     RollbackRequest,
     RolledBack,
     Thawed,
     parse_since,
 )
 from topocast.reports.snapshot import ChangeList
-from topocast.service.control import freeze, roll_back, thaw
+from topocast.reports.status import Accepted, AcceptRequest
 
 T = TypeVar("T")
 
-OPERATOR_PATHS = frozenset({"/v1/freeze", "/v1/thaw", "/v1/rollback"})
+OPERATOR_PATHS = frozenset({"/v1/accept", "/v1/freeze", "/v1/thaw", "/v1/rollback"})
 # With this, a standby tells the leader that it has checked the caller.
 PEER_KEY_HEADER = "X-Topocast-Peer-Key"
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP", "X-Topocast-Forwarded")
@@ -77,20 +81,40 @@ def whole_number(request: web.Request, name: str) -> int | None:
 
 
 @routes.get("/v1/history")
-async def history(request: web.Request) -> web.Response:
+async def history(request: web.Request) -> web.StreamResponse:
     node, since = request.query.get("node", "").strip(), request.query.get("since", "")
     before, limit, listed = (whole_number(request, name) for name in ("before", "limit", "listed"))
     with blamed_on("since"):
         oldest = parse_since(since) if since else 0
-    records = await request.app[SERVICE].store.history.records(
-        node=node.encode(errors="replace").decode(), since=oldest, before=before or 0, limit=limit or -1
+    node = node.encode(errors="replace").decode()
+    records = request.app[SERVICE].store.history.records(
+        before=before or 0, limit=limit or DEFAULT_LIMIT, node=node, since=oldest
     )
+    # One revision can move every node, so each is sent before the next is unpacked.
+    response, opening = web.StreamResponse(headers={"Content-Type": "application/json"}), b'{"revisions":['
+    with suppress(ConnectionError):
+        async for record in records:
+            text = await compute(partial(_encoded, record, node, listed), size=len(record.packed) // 10)
+            await response.prepare(request)
+            await response.write(opening + text)
+            opening = b","
+        await response.prepare(request)
+        await response.write_eof(opening.removesuffix(b",") + b"]}")
+    return response
 
-    def encode() -> bytes:
-        return msgspec.json.encode(Revisions([PastRevision.of(one, node=node, listed=listed) for one in records]))
 
-    body = await compute(encode, size=sum(len(record.packed) for record in records) // 10)
-    return web.Response(body=body, content_type="application/json")
+def _encoded(record: Record, node: str, listed: int | None) -> bytes:
+    return msgspec.json.encode(ChangeEvent.with_places(record, node=node, listed=listed))
+
+
+@routes.post("/v1/accept")
+async def accept(request: web.Request) -> web.Response:
+    require_operator(request)
+    service, asked = request.app[SERVICE], await small_body(request, AcceptRequest, '{"change": "ID"}')
+    change = asked.change.strip()
+    feed, revision = await service.control.accept(change)
+    log.info("a held change was accepted", change=change, feed=feed, client=request.remote)
+    return as_json(Accepted(change, feed, revision, feed != CONFIG_FEED or not service.config.settings.sinks))
 
 
 @routes.post("/v1/freeze")
@@ -101,16 +125,16 @@ async def freeze_writing(request: web.Request) -> web.Response:
         seconds = parse_duration(asked.duration) if asked.duration else None
         if seconds is not None and not 0 < seconds <= 3650 * 86400:
             raise InputError("must be more than zero, and at most ten years")
-    frozen = await freeze(request.app[SERVICE], seconds, asked.why)
+    frozen = await request.app[SERVICE].control.freeze(seconds, asked.why)
     log.warning("writing is frozen", why=asked.why or None, duration=asked.duration or None, client=request.remote)
-    return as_json(Frozen(frozen.until, frozen.why, frozen.since))
+    return as_json(Frozen.of(frozen, request.app[SERVICE].board.waiting))
 
 
 @routes.post("/v1/thaw")
 async def thaw_writing(request: web.Request) -> web.Response:
     require_operator(request)
     service = request.app[SERVICE]
-    ended = await thaw(service, client=request.remote)
+    ended = await service.control.thaw(client=request.remote)
     return as_json(Thawed(ended is not None, ended.refused if ended else 0, service.board.revision))
 
 
@@ -118,6 +142,6 @@ async def thaw_writing(request: web.Request) -> web.Response:
 async def rollback(request: web.Request) -> web.Response:
     require_operator(request)
     asked = await small_body(request, RollbackRequest, '{"revision": N}')
-    snapshot, unwritten = await roll_back(request.app[SERVICE], asked.revision)
+    snapshot, unwritten = await request.app[SERVICE].control.roll_back(asked.revision)
     log.warning("rolled back and frozen", to=asked.revision, revision=snapshot.revision, client=request.remote)
     return as_json(RolledBack(snapshot.revision, ChangeList.of(snapshot.changes), unwritten))

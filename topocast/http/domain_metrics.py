@@ -6,7 +6,7 @@ from collections.abc import Collection
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from pipeline.model.topology import Topology
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
+from pipeline.state.document import CONFIG_FEED
 from topocast.service.service import Service
 
 MAX_DOMAIN_SERIES = 1_000

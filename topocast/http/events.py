@@ -7,10 +7,10 @@ import msgspec
 from aiohttp import web
 
 from pipeline.errors import TopocastError
-from pipeline.runtime.status import Revision
+from pipeline.model.revision import Revision
 from topocast.http.boards import board_of, guards, shown_feed
 from topocast.http.common import SERVICE
-from topocast.reports.status import ChangeEvent
+from topocast.reports.history import ChangeEvent
 from topocast.service.service import Service
 
 MAX_SUBSCRIBERS = 128
@@ -93,5 +93,8 @@ class Reader:
         service, board = self._service, self._service.board
         healths = [service.config_health, board.discovery, *board.sources.values(), *board.sinks.values()]
         healths += [own.discovery for _, _, own, _ in guards(service)]
-        before, self._pulse = self._pulse, (board.revision, service.attention(), [health.updated for health in healths])
+        before, self._pulse = (
+            self._pulse,
+            (board.revision, service.conditions(), [health.updated for health in healths]),
+        )
         return b'event: status\ndata: {"revision":%d}\n\n' % board.revision if self._pulse != before else b""

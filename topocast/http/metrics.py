@@ -10,12 +10,12 @@ from prometheus_client import REGISTRY, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from pipeline.conditions import KINDS
 from pipeline.runtime.status import Board, SinkHealth
 from pipeline.telemetry import metrics
 from topocast import __version__
 from topocast.http.common import SERVICE, Handler
 from topocast.http.domain_metrics import domain_metrics
-from topocast.reports.attention import KINDS
 from topocast.service.service import Service
 
 MAX_MISSING_SERIES = 1_000
@@ -90,7 +90,7 @@ class _BoardCollector(Collector):
                 depths[queue,] = depths.get((queue,), 0) + depth
         yield _gauge("topocast_queue_depth", "Messages waiting in front of a stage.", ["queue"], depths)
         # A standby has nothing to say, and must not be taken for a healthy leader or for one that is starting.
-        kinds = Counter(entry.kind for entry in service.attention()) if service.is_leader else None
+        kinds = Counter(entry.kind for entry in service.conditions()) if service.is_leader else None
         entries: dict[tuple[str, ...], float] = {} if kinds is None else {(kind,): kinds[kind] for kind in KINDS}
         yield _gauge("topocast_attention", "Entries in the list of what needs a person.", ["kind"], entries)
         problems: Counter[tuple[str, ...]] = Counter((one.kind, one.severity) for one in board.topology.problems)

@@ -13,10 +13,10 @@ from topocast.feed.request import Request
 from topocast.http.common import as_json
 from topocast.http.guards import OPEN_PATHS
 from topocast.reports.check import CheckReport
-from topocast.reports.history import FreezeRequest, Frozen, Revisions, RollbackRequest, RolledBack, Thawed
+from topocast.reports.history import ChangeEvent, FreezeRequest, Frozen, Revisions, RollbackRequest, RolledBack, Thawed
 from topocast.reports.node import NodeReport
 from topocast.reports.snapshot import SnapshotDocument
-from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, SinkPlan, Status
+from topocast.reports.status import Accepted, AcceptRequest, SinkPlan, Status
 
 _SHAPES = (
     Request,
@@ -158,7 +158,7 @@ def _paths() -> dict[str, dict[str, Any]]:
             _parameter("node", "Only those that changed this node's place."),
             _parameter("since", "A duration such as `24h`, an ISO date, or seconds since the epoch."),
             _parameter("before", "Only those before this revision."),
-            _parameter("limit", "At most this many revisions."),
+            _parameter("limit", "At most this many revisions. The default is 200."),
             _parameter("listed", "At most this many nodes in each list of changes. The counts stay whole."),
         ),
         "/v1/freeze": _post(

@@ -13,7 +13,6 @@ from pipeline.telemetry.logs import log
 from topocast import __version__
 from topocast.config.loading import Config, apply_environment
 from topocast.http.app import listening
-from topocast.service.pacer import Pacer
 from topocast.service.process import notify_systemd
 from topocast.service.reload import follow_config, report_reload
 from topocast.service.service import Service
@@ -44,7 +43,7 @@ async def serve(config: Config) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = MAX_THREADS
     working: Config | None = None
     refusal: Failure | None = None
-    last_read, pacer = config, Pacer()
+    last_read = config
     with anyio.open_signal_receiver(signal.SIGHUP) as hangups:
         while True:
             apply_environment(config.settings)
@@ -55,7 +54,7 @@ async def serve(config: Config) -> None:
                     notify_systemd("READY=1")
                     if working:
                         report_reload(service, refusal)
-                    config = last_read = await follow_config(service, hangups, last_read, pacer)
+                    config = last_read = await follow_config(service, hangups, last_read)
                     working, refusal = service.config, None
             except ExceptionGroup as group:
                 # Only trying it shows whether a new address can be listened on.

@@ -1,4 +1,4 @@
-"""The probes, what the pipeline knows, and the one thing that an operator can tell it."""
+"""The probes, and what the pipeline knows."""
 
 import re
 import shlex
@@ -11,24 +11,22 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from pipeline.errors import Failure, InputError, TopocastError
+from pipeline.errors import Failure, InputError
 from pipeline.model.topology import Unplaced
 from pipeline.runtime.status import Board, Health
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
-from pipeline.telemetry.logs import log
+from pipeline.state.document import CONFIG_FEED
 from pipeline.text import quoted
 from topocast import __version__
 from topocast.http.boards import Latest, board_of, guards, running_feeds, shown_feed
-from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, as_json
-from topocast.http.control import small_body, whole_number
+from topocast.http.common import SERVICE, as_json
+from topocast.http.control import whole_number
 from topocast.http.domain_metrics import unhealthy_nodes
-from topocast.reports.history import Frozen
+from topocast.reports.history import MAX_LISTED, ChangeEvent, Frozen
 from topocast.reports.node import report_on
 from topocast.reports.snapshot import ChangeList, Sight
-from topocast.reports.status import Accepted, AcceptRequest, ChangeEvent, FeedStatus, HeldChange, SinkPlan, Status
+from topocast.reports.status import FeedStatus, HeldChange, SinkPlan, Status
 from topocast.service.service import Service
 
-MAX_LISTED = 20
 FORWARDED_HOST = "X-Forwarded-Host"
 _HOST = re.compile(r"[A-Za-z0-9_.:\[\]-]{1,300}").fullmatch
 
@@ -108,28 +106,21 @@ def _status_of(service: Service, unplaced: Mapping[str, str], unhealthy: list[st
         discovery=board.discovery,
         sinks=board.sinks,
         config=service.config_health,
-        state=Health(state="failing" if service.store.error else "ok", error=service.store.error),
+        state=Health(state="failing" if service.store.trouble.error else "ok", error=service.store.trouble.error),
         feeds={
             key: FeedStatus(provider, own.revision, own.nodes, own.discovery)
             for key, provider, own, _ in feeds
             if own is not board
         },
         held=[
-            HeldChange(
-                hold.id,
-                key,
-                len(hold.lost),
-                hold.lost[:MAX_LISTED],
-                hold.cause,
-                ChangeList.of(hold.changes, MAX_LISTED),
-            )
+            HeldChange(hold.id, key, hold.cause, ChangeList.of(hold.changes, MAX_LISTED))
             for key, _, own, _ in feeds
             if (hold := own.hold)
         ],
         shown=shown,
         recent=[ChangeEvent.of(revision, MAX_LISTED) for revision in reversed(board_of(service, shown).recent)],
         attention=service.attention(options),
-        frozen=Frozen(freeze.until, freeze.why, freeze.since) if (freeze := service.freezer.freeze) else None,
+        frozen=Frozen.of(freeze, board.waiting) if (freeze := service.control.freezer.freeze) else None,
         unhealthy=unhealthy,
         passive=not service.config.settings.sinks,
         command_options=options,
@@ -193,25 +184,6 @@ async def plan(request: web.Request) -> web.Response:
     if not (actor := next((one for one in (feed.sinks if feed else ()) if one.sink.name == name), None)):
         raise InputError(f"there is no sink {quoted(name)}; /v1/status lists them", status=404)
     async with request.app[REPLIES].one_report:
-        if isinstance(changes := await actor.sink.describe(actor.unwritten), Failure):
+        if isinstance(changes := await actor.sink.describe(actor.report.unwritten), Failure):
             raise changes.error()
     return as_json(SinkPlan(name, changes))
-
-
-@routes.post("/v1/accept")
-async def accept(request: web.Request) -> web.Response:
-    service, asked = request.app[SERVICE], await small_body(request, AcceptRequest, '{"change": "ID"}')
-    change, feeds = asked.change.strip(), guards(service)
-    with anyio.move_on_after(SLOW_CLIENT_SECONDS):
-        for key, _, board, differ in feeds:
-            if await differ.accept(change):
-                log.info("a held change was accepted", change=change, feed=key, client=request.remote)
-                return as_json(
-                    Accepted(change, key, board.revision, key != CONFIG_FEED or not service.config.settings.sinks)
-                )
-        if any(board.hold and board.hold.id == change for _, _, board, _ in feeds):
-            raise TopocastError("no discovery has listed the nodes since the start; try again shortly", status=503)
-        another = any(board.hold for _, _, board, _ in feeds)
-        instead = "another one is; look at it with topocast show --server URL" if another else "no change is"
-        raise InputError(f"the change {quoted(change)} is not held, and {instead}", status=409)
-    raise TopocastError(f"the change {quoted(change)} is not published yet; see /v1/status", status=503)

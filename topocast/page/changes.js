@@ -3,9 +3,9 @@
 import { href, link, linkTo } from "./address.js";
 import { element, grouped, having, keyed } from "./dom.js";
 import { matchingNodes } from "./matching.js";
-import { command, facts, lengthOf, moreButton, muted, nodeLink, nodeLinks, part, progress, rows, some, title } from "./parts.js";
+import { command, facts, lengthOf, moreButton, muted, nodeLink, part, progress, rows, some, title } from "./parts.js";
 import { urlOf } from "./server.js";
-import { age, clock, clockAndAge, counted, naturally, number, timeZone } from "./words.js";
+import { age, clock, clockAndAge, naturally, number, timeZone } from "./words.js";
 
 const RECENT = 5;
 const NAMED = 6;
@@ -38,8 +38,8 @@ function moveText({ from, to }, model) {
 function lines({ added, removed, moved }, places, model, node) {
   const at = (name, words) => (Object.hasOwn(places, name) ? `${words} ${placeText(places[name], model)}` : "");
   const entries = [
-    ...moved.map((move) => ({ name: move.node, verb: "moved", text: moveText(move, model) })),
     ...removed.map((name) => ({ name, verb: "removed", text: at(name, "was at") })),
+    ...moved.map((move) => ({ name: move.node, verb: "moved", text: moveText(move, model) })),
     ...added.map((name) => ({ name, verb: "added", text: at(name, "at") })),
   ].filter(({ name }) => !node || name === node);
   return [...grouped(entries, ({ verb, text }) => `${verb} ${text}`)].map(([key, alike]) =>
@@ -162,25 +162,19 @@ export function revisionDetail(view, value) {
   };
 }
 
-// The nodes that a hold lists as lost are not listed again as removed.
-export function besidesLosses(changes, count) {
-  return changes.counts.removed > count ? changes : { ...changes, removed: [], counts: { ...changes.counts, removed: 0 } };
-}
-
 export function heldDetail({ server, status, model }, id) {
   const held = status.held.find(({ change }) => change === id);
   if (!held) return { title: `Change ${id}`, body: [muted("This change is not held any more."), link("history", "", "All history")] };
   const reply = server.reply(urlOf("snapshot", { feed: held.feed }), id, { key: `held ${id}`, parse: (snapshot) => snapshot.discovery });
-  const { wouldLose = [], wouldChange } = reply.data ?? {};
+  const { wouldChange } = reply.data ?? {};
   return {
     title: `Held change ${id}`,
-    found: wouldChange && [...wouldLose, ...namesIn(wouldChange)],
+    found: wouldChange && namesIn(wouldChange),
     body: [
       element("p", `It is held because ${held.cause}.`),
-      command(`topocast accept ${id} ${status.commandOptions}`),
+      !status.frozen && command(`topocast accept ${id} ${status.commandOptions}`),
       progress(reply),
-      part(`${counted(held.count, "node")} would be lost`, nodeLinks(`lost ${id}`, wouldLose)),
-      wouldChange && part("Accepting it would also publish", wholly(`held ${id}`, besidesLosses(wouldChange, held.count), {}, model)),
+      wouldChange && part("Accepting it would publish", wholly(`held ${id}`, wouldChange, {}, model)),
     ],
   };
 }

@@ -15,7 +15,7 @@ import { Server, urlOf } from "./server.js";
 import { headline, staleNotice, verdictPanel } from "./verdict.js";
 import { refreshAges } from "./words.js";
 
-const NOTHING = new Model({ revision: 0, nodes: {}, domains: {}, problems: [], changes: { moved: [] }, discovery: { wouldLose: [] } });
+const NOTHING = new Model({ revision: 0, nodes: {}, domains: {}, problems: [], changes: { moved: [] }, discovery: {} });
 const [search, panel] = [byId("search"), byId("detail")];
 const picture = new Picture();
 const server = new Server(draw);

@@ -9,6 +9,12 @@ const branch = (id, parent) => ({ id, parent, below: new Map(), hosts: [], total
 // A managed switch describes itself as "MF0;leaf01:MQM9700/U1".
 const shortened = (description) => /^MF0;([^:]+):/.exec(description)?.[1] ?? description;
 
+// The nodes that lose their path or their domain.
+export function lostIn(changes) {
+  const isLoss = ({ from, to }) => (from.path.length && !to.path.length) || (from.domain && !to.domain);
+  return changes ? [...changes.removed, ...changes.moved.filter(isLoss).map((move) => move.node)] : [];
+}
+
 export class Model {
   constructor(snapshot) {
     this.snapshot = snapshot;

@@ -2,6 +2,7 @@
 
 import { href, link, linkTo } from "./address.js";
 import { element, grouped, keyed } from "./dom.js";
+import { lostIn } from "./model.js";
 import { muted, nodeLinks, progress, rows, some, swatch, title } from "./parts.js";
 import { clock, counted, number } from "./words.js";
 
@@ -12,7 +13,7 @@ export function marksOf({ model, status, isPast }) {
     overridden: [...model.overridden.keys()],
     unseen: model.unseen,
     unhealthy: isPast || status.shown !== "config" ? [] : status.unhealthy,
-    lost: discovery.wouldLose,
+    lost: lostIn(discovery.wouldChange),
     fault: [...model.faultyNodes],
     moved: changes.moved.map((move) => move.node),
   };

@@ -3,6 +3,7 @@
 import { link } from "./address.js";
 import { historyOf } from "./changes.js";
 import { element, grouped, keyed } from "./dom.js";
+import { lostIn } from "./model.js";
 import { facts, muted, nodeLinks, part, progress, rows, some } from "./parts.js";
 import { portText, problemRow } from "./problems.js";
 import { urlOf } from "./server.js";
@@ -40,7 +41,7 @@ function nodeReport(report, model, marks) {
     report.reason && notice(`It is unplaced: ${report.reason}`),
     report.unseenSince && notice("It has been unseen since ", clockAndAge(report.unseenSince), ", so this is its last known place."),
     marks.unhealthy.includes(name) && notice("It is unhealthy: the scheduler has it down, drained, cordoned or not ready."),
-    discovery.wouldLose.length && notice("It would be lost by the ", link("held", discovery.change, "held change"), "."),
+    lostIn(discovery.wouldChange).length && notice("It would be lost by the ", link("held", discovery.change, "held change"), "."),
     ["failing", "degraded"].includes(discovery.state) && notice(`Discovery is ${discovery.state}: ${discovery.error}`),
     problemsWhere(name, model, ({ message }) => messages.has(message)),
     part("Path, closest switch first", report.tiers.length && facts(...report.tiers.map((hop, tier) => [`tier ${tier}`, hopFacts(hop, model)]))),

@@ -1,13 +1,12 @@
 // The first thing on the page: whether anything needs a person, and whether the page itself can be believed.
 
 import { href, linkTo } from "./address.js";
-import { besidesLosses, briefly } from "./changes.js";
+import { briefly } from "./changes.js";
 import { element, having, keyed } from "./dom.js";
-import { command, muted, nodeLink } from "./parts.js";
+import { command, muted } from "./parts.js";
 import { planLink } from "./pipeline.js";
-import { clock, clockAndAge, counted, number } from "./words.js";
+import { clock, clockAndAge, counted } from "./words.js";
 
-const NAMED = 8;
 // For each kind: its heading, and where all that it concerns is listed.
 const KINDS = new Map(Object.entries({
   "cabling-fault": ["The cabling has a fault", "See every fault", "problems"],
@@ -18,7 +17,6 @@ const KINDS = new Map(Object.entries({
   "discovery-slow": ["Discovery is slow"],
   frozen: ["Writing is frozen"],
   held: ["A change is held"],
-  "history-failing": ["The history is failing"],
   "nodes-unplaced": ["GPU nodes have no place", "See every unplaced node", "nodes", "unplaced"],
   "nodes-unseen": ["Nodes are unseen", "See every unseen node", "nodes", "unseen"],
   "request-failed": ["A request failed"],
@@ -30,29 +28,25 @@ const KINDS = new Map(Object.entries({
   "sink-without-target": ["A sink has no target"],
   "source-failing": ["A source is failing"],
   starting: ["The server is starting"],
-  "state-failing": ["The state store is failing"],
+  "state-failing": ["The state or the history is failing"],
   "status-failing": ["The status ConfigMap is failing"],
 }));
 const isFailure = ({ kind }) => /-(failing|failed|refused|fault)$/.test(kind);
 
-function heldChange({ change, count, lost, changes }, model) {
+function heldChange({ change, changes }, { status, model }) {
   const whole = href("held", change);
-  return [
-    count > 0 && element("div.line", element("span.verb.removed", "lost"), element(
-      "div.names", lost.slice(0, NAMED).map(nodeLink), count > NAMED && linkTo(whole, `and ${number(count - NAMED)} more`))),
-    briefly(besidesLosses(changes, count), {}, model, whole),
-    element("p", linkTo(whole, "See the whole change"), ". If it is real, accept it:"),
-  ];
+  const next = status.frozen ? ". It waits until writing is thawed:" : ". If it is real, accept it:";
+  return [briefly(changes, {}, model, whole), element("p", linkTo(whole, "See the whole change"), next)];
 }
 
-function entryRow(entry, { status, model }) {
+function entryRow(entry, view) {
   const [heading, more, ...target] = KINDS.get(entry.kind) ?? [entry.kind];
-  const held = entry.kind === "held" && status.held.find(({ change }) => entry.message.includes(change));
-  return keyed(`${entry.kind} ${entry.message.split(":", 1)}`, element(
+  const held = entry.kind === "held" && view.status.held.find(({ change }) => change === entry.subject);
+  return keyed(`${entry.kind} ${entry.subject}`, element(
     `li.${isFailure(entry) ? "failing" : "degraded"}`,
     element("div.title", element("h3", heading), element("p", "since ", clockAndAge(entry.since))),
     element("p", entry.message, more && !entry.message.endsWith(".") && ".", more && [" ", linkTo(href(target[0], target[1], null), more)]),
-    held && heldChange(held, model),
+    held && heldChange(held, view),
     entry.command && command(entry.command),
   ));
 }

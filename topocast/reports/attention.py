@@ -1,37 +1,14 @@
 """The one list of what needs a person. The command, the page, the metric and Kubernetes all show it."""
 
+from shlex import quote
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
-from msgspec.structs import replace
 
-# Ends each command that talks to the server, until `reaching` puts the reader's own options in its place.
-SERVER = "--server URL"
+from pipeline.conditions import PLAN, Condition
 
-KINDS = (
-    "cabling-fault",
-    "config-refused",
-    "config-unknown-key",
-    "discovery-degraded",
-    "discovery-failing",
-    "discovery-slow",
-    "frozen",
-    "held",
-    "history-failing",
-    "nodes-unplaced",
-    "nodes-unseen",
-    "request-failed",
-    "sink-behind",
-    "sink-contested",
-    "sink-failing",
-    "sink-needs-action",
-    "sink-pending",
-    "sink-without-target",
-    "source-failing",
-    "starting",
-    "state-failing",
-    "status-failing",
-)
-# These come with every start and with many changes, and end by themselves. Only their lasting is a warning.
-PASSING_KINDS = frozenset({"starting", "sink-behind"})
+if TYPE_CHECKING:
+    from topocast.config.loading import Config
 
 
 class Attention(Struct, frozen=True):
@@ -41,8 +18,15 @@ class Attention(Struct, frozen=True):
     message: str
     since: float
     command: str = ""
+    # Tells it from others of its kind, such as a sink's name.
+    subject: str = ""
 
-    def reaching(self, options: str) -> "Attention":
-        """With `options` in place of the command's own `--server` and all that follows it."""
-        command, has_server, _ = self.command.partition(" --server ")
-        return replace(self, command=f"{command} {options}".strip()) if has_server else self
+    @classmethod
+    def of(cls, condition: Condition, config: "Config", options: str) -> "Attention":
+        """`options` is how the reader's commands reach the server."""
+        command = condition.command
+        # With no sinks there is nothing to plan, and `show` discovers just the same.
+        words = "show" if command == PLAN and not config.settings.sinks else command.words
+        options = f"-c {quote(str(config.path.absolute()))}" if command.reads_config else options
+        line = f"topocast {words} {options}".strip()
+        return cls(condition.kind, condition.message, condition.since, line, condition.subject)

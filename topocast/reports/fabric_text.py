@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from pipeline.model.changes import Changes
 from pipeline.model.problems import Problem
 from pipeline.model.topology import is_host_name
 from pipeline.text import clock_time, counted, one_line
@@ -37,15 +38,10 @@ def verdict_lines(verdict: Verdict, revision: int) -> Iterator[Line]:
     kept = f"What follows is revision {revision}, the last good one." if revision else "Nothing is published yet."
     if verdict.state == "held":
         yield [("HELD: ", "yellow"), (error, "")]
-        if verdict.would_lose:
-            yield f"Would lose their place: {_names(verdict.would_lose)}"
-        if changes := verdict.would_change:
-            moved = sorted({move.node for move in changes.moved}.difference(verdict.would_lose))
-            yield from (
-                f"Would {verb}: {_names(names)}"
-                for verb, names in (("move", moved), ("be added", changes.added))
-                if names
-            )
+        changes = verdict.would_change.changes() if verdict.would_change else Changes()
+        moved = [move.node for move in changes.moved if not move.is_loss]
+        told = {"lose their place": changes.lost(), "move": moved, "be added": changes.added}
+        yield from (f"Would {verb}: {_names(names)}" for verb, names in told.items() if names)
         yield kept
     elif verdict.state == "failing":
         yield [("DISCOVERY FAILED: ", "red"), (error, "")]

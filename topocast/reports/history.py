@@ -8,52 +8,59 @@ from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
-from pipeline.errors import InputError, TopocastError
+from pipeline.errors import InputError
 from pipeline.model.changes import Changes, place_of
+from pipeline.model.revision import Revision
 from pipeline.reading.duration import parse_duration
 from pipeline.reading.params import Params
-from pipeline.runtime.history import Record
-from pipeline.text import clock_time, counted, one_line, quoted
+from pipeline.state.document import Freeze
+from pipeline.state.history import MAX_REVISION
+from pipeline.state.record import Record
+from pipeline.text import clock_time, one_line, quoted
 from topocast.reports.snapshot import ChangeList, Place
 from topocast.reports.terminal import Line
 
-MAX_REVISION = 1 << 53
+DEFAULT_LIMIT = 200
+# A status names this many nodes of each kind of change.
+MAX_LISTED = 20
 # The text names this many nodes of each revision.
 _SHOWN_NODES = 10
 
 
-class PastRevision(Struct, frozen=True, rename="camel"):
-    """`places` says where each added node was put, and where each removed one had been."""
+class ChangeEvent(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """One revision. In the history, `places` says where each added node was put and each removed one had been."""
 
     revision: int
     published: float
     cause: str
     trace_id: str
     changes: ChangeList
-    places: Mapping[str, Place]
+    places: Mapping[str, Place] | None = None
 
     @classmethod
-    def of(cls, record: Record, *, node: str = "", listed: int | None = None) -> "PastRevision":
-        """With `node`, only its place is given. `listed` cuts each list of changes short."""
-        changes, places = Changes(), {}
-        # One damaged record must not hide the rest.
-        with suppress(TopocastError):
-            delta = record.delta()
-            changes = delta.changes()
-            for name in [node] if node else [*changes.added[:listed], *changes.removed[:listed]]:
-                before, after = delta.nodes.get(name, (None, None))
-                if not (before and after) and (only := before or after):
-                    places[name] = Place.of(only)
-        return cls(
-            record.revision, record.published, record.cause, record.trace_id, ChangeList.of(changes, listed), places
-        )
+    def of(cls, revision: Revision, listed: int | None) -> "ChangeEvent":
+        """`listed` cuts each list of changes short."""
+        changes = ChangeList.of(revision.changes, listed)
+        return cls(revision.revision, revision.published, revision.cause, revision.trace_id, changes)
+
+    @classmethod
+    def with_places(cls, record: Record, *, node: str, listed: int | None) -> "ChangeEvent":
+        """With `node`, only its place is given."""
+        delta, places = record.delta(), {}
+        told = cls.of(record.as_revision(delta), listed)
+        for name in [node] if node else [*told.changes.added, *told.changes.removed]:
+            before, after = delta.nodes.get(name, (None, None))
+            if not (before and after) and (only := before or after):
+                places[name] = Place.of(only)
+        return replace(told, places=places)
 
 
 class Revisions(Struct, frozen=True):
     """Newest first."""
 
-    revisions: Sequence[PastRevision]
+    revisions: Sequence[ChangeEvent]
 
 
 # A misspelt `for` would otherwise freeze for ever.
@@ -70,6 +77,17 @@ class Frozen(Struct, frozen=True):
     until: float | None
     why: str
     since: float
+    # What a thaw would publish.
+    waiting: ChangeList = ChangeList()
+    # How many requests it has refused. They must be sent again.
+    refused: int = 0
+    # The revision of the rollback that a thaw would undo. Null if there is none.
+    rollback: int | None = None
+
+    @classmethod
+    def of(cls, freeze: Freeze, waiting: Changes) -> "Frozen":
+        listed = ChangeList.of(waiting, MAX_LISTED)
+        return cls(freeze.until, freeze.why, freeze.since, listed, freeze.refused, freeze.rollback or None)
 
 
 class Thawed(Struct, frozen=True, rename="camel"):
@@ -111,11 +129,10 @@ def parse_since(text: str) -> float:
 
 def history_lines(history: Revisions, node: str | None) -> Iterator[Line]:
     for one in history.revisions:
-        changes = one.changes
-        told = [f"{counted(count, 'node')} {verb}" for verb, count in changes.counts.items() if count]
+        changes, places = one.changes, one.places or {}
         yield [
             (f"revision {one.revision}", "bold"),
-            (f"  {clock_time(one.published)}  {', '.join(told) or 'no node moved'}", ""),
+            (f"  {clock_time(one.published)}  {changes.summary()}", ""),
         ]
         yield [(f"  cause: {one_line(one.cause)}", "dim")]
         lines = [
@@ -124,8 +141,8 @@ def history_lines(history: Revisions, node: str | None) -> Iterator[Line]:
             if node in (None, move.node)
         ]
         for names, form, style in ((changes.removed, "- {}: was at {}", "red"), (changes.added, "+ {}: {}", "green")):
-            shown = (name for name in names if name in one.places)
-            lines += [("  " + form.format(name, place_of(one.places[name].node())), style) for name in shown]
+            shown = (name for name in names if name in places)
+            lines += [("  " + form.format(name, place_of(places[name].node())), style) for name in shown]
         yield from ([line] for line in lines[:_SHOWN_NODES])
         if not node and (more := sum(changes.counts.values()) - min(len(lines), _SHOWN_NODES)):
             yield f"  and {more:,} more; --json lists them all"

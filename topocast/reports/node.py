@@ -120,9 +120,7 @@ def _report(name: str, sight: Sight) -> NodeReport:
     return NodeReport(
         name=name,
         revision=sight.snapshot.revision,
-        discovery=replace(
-            sight.verdict, would_lose=[name] if name in sight.verdict.would_lose else [], would_change=None
-        ),
+        discovery=sight.verdict.about(name),
         instance=node.instance,
         region=node.region,
         path=node.path,

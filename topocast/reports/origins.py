@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError
-from pipeline.model.changes import Changes, Move
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Unplaced
-from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board
-from pipeline.runtime.stored_snapshot import CONFIG_FEED, FEED
+from pipeline.state.document import CONFIG_FEED
 from pipeline.telemetry.logs import log
+from stages.diff.journal import Journal
 from stages.sink.delivery import Sink
 from topocast.config.loading import Config, apply_environment, blamed_on, load_config_once
 from topocast.config.settings import Settings
@@ -45,7 +45,7 @@ async def look_at_input(source: Input, clients: Clients) -> Look:
     outcome, topology = await run.discover(*sinks)
     verdict = Verdict("degraded", outcome.degraded) if outcome.degraded else Verdict()
     # With no time or trace, the same input always gives the same bytes.
-    return Look(Sight(Snapshot(1, topology), verdict), sinks)
+    return Look(Sight(Snapshot(1, topology=topology), verdict), sinks)
 
 
 def saved_sight(source: Input) -> Sight:
@@ -59,9 +59,7 @@ def saved_sight(source: Input) -> Sight:
             nodes={name: topology.nodes[name] for name in wanted if name in topology.nodes},
             unplaced={name: topology.unplaced.get(name, absent) for name in wanted if name not in topology.nodes},
         )
-    moves = tuple(Move(moved.node, moved.before.node(), moved.after.node()) for moved in told.moved)
-    changes = Changes(tuple(told.added), tuple(told.removed), moves)
-    snapshot = Snapshot(saved.revision, topology, changes, saved.published or 0, saved.trace_id or "")
+    snapshot = Snapshot(saved.revision, told.changes(), saved.published or 0, saved.trace_id or "", topology=topology)
     return Sight(snapshot, saved.discovery)
 
 
@@ -75,17 +73,17 @@ async def look_at_config(config: Config, clients: Clients) -> Look:
     """Discover as `serve` would at its start. The saved state is read, and never written."""
     settings, store, board = config.settings, config.state_store(clients, read_only=True), Board()
     wiring = Wiring(config, clients, store)
-    blueprint = wiring.configured_feed()
+    blueprint = wiring.config_feed()
     for warning in wiring.unknown_keys:
         log.warning(f"{config.path}: {warning}")
     with blamed_on(config.path):
-        if not settings.provider_entries:
+        if not blueprint:
+            # This raises what a passive server passes over: a parameter that is left to requests.
+            wiring.own_providers()
             raise InputError("provider: is not set, so there is nothing to discover; name one")
-        # `feed` raises what `default_feed` passes over: a parameter that is left to requests.
-        blueprint = blueprint or wiring.default_feed() or wiring.feed()
         sinks = blueprint.sinks
         if not sinks and settings.engine:
             sinks = [wiring.request_sink(EngineRequest(settings.engine, settings.engine_params))]
     await store.load()
-    outcome = await discover_once(blueprint, settings, store.memory(FEED, CONFIG_FEED), board)
+    outcome = await discover_once(blueprint, settings, Journal(store, CONFIG_FEED), board)
     return Look(Sight.of(board), sinks, None if outcome.hold else outcome.failure)

@@ -7,15 +7,16 @@ from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.model.changes import Changes
+from pipeline.model.changes import Changes, Move
 from pipeline.model.problems import Problem
+from pipeline.model.revision import Snapshot
 from pipeline.model.topology import MAX_TIERS, Node, Topology, Unplaced
 from pipeline.reading.encoding import decode_text
-from pipeline.runtime.messages import Snapshot
 from pipeline.runtime.status import Board, State
-from pipeline.text import one_line
+from pipeline.text import counted, one_line
 from stages.normalize.inspection.rates import oversubscription
 
 # People note above a saved file when and why they saved it.
@@ -74,14 +75,21 @@ class ChangeList(Struct, frozen=True):
             {"added": len(changes.added), "removed": len(changes.removed), "moved": len(changes.moved)},
         )
 
+    def changes(self) -> Changes:
+        moves = tuple(Move(one.node, one.before.node(), one.after.node()) for one in self.moved)
+        return Changes(tuple(self.added), tuple(self.removed), moves)
+
+    def summary(self) -> str:
+        told = [f"{counted(count, 'node')} {verb}" for verb, count in self.counts.items() if count]
+        return ", ".join(told) or "no node moved"
+
 
 class Verdict(Struct, frozen=True, rename="camel"):
-    """How the latest discovery ended. While change `change` is held, `wouldLose` lists the nodes at stake."""
+    """How the latest discovery ended. `change` is the ID of the one that is held."""
 
     state: State = "ok"
     error: str | None = None
     change: str | None = None
-    would_lose: Sequence[str] = ()
     # All that accepting it would publish.
     would_change: ChangeList | None = None
 
@@ -90,7 +98,14 @@ class Verdict(Struct, frozen=True, rename="camel"):
         health = board.discovery
         if not (hold := board.hold):
             return cls(health.state, health.error)
-        return cls(health.state, health.error, health.change, hold.lost, ChangeList.of(hold.changes))
+        return cls(health.state, health.error, health.change, ChangeList.of(hold.changes))
+
+    def about(self, node: str) -> "Verdict":
+        if not (held := self.would_change):
+            return self
+        added, removed = ((node,) if node in names else () for names in (held.added, held.removed))
+        moved = tuple(move for move in held.changes().moved if move.node == node)
+        return replace(self, would_change=ChangeList.of(Changes(added, removed, moved)))
 
 
 class DomainSize(Struct, frozen=True):
@@ -142,7 +157,7 @@ class Sight(Struct, frozen=True):
 
     @classmethod
     def of(cls, board: Board) -> "Sight":
-        return cls(board.snapshot or Snapshot(0, board.unpublished), Verdict.of(board))
+        return cls(board.snapshot or Snapshot(0, topology=board.unpublished), Verdict.of(board))
 
     def document(self) -> SnapshotDocument:
         snapshot, topology = self.snapshot, self.snapshot.topology

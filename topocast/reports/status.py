@@ -2,44 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
 
 from pipeline.reading.params import Params
-from pipeline.runtime.status import DiscoveryHealth, Health, Revision, SinkHealth
+from pipeline.runtime.status import DiscoveryHealth, Health, SinkHealth
 from topocast.reports.attention import Attention
-from topocast.reports.history import Frozen
+from topocast.reports.history import ChangeEvent, Frozen
 from topocast.reports.snapshot import ChangeList
 
 
-class ChangeEvent(Struct, frozen=True, rename="camel"):
-    """One published revision."""
-
-    revision: int
-    published: float
-    trace_id: str
-    changes: ChangeList
-    cause: str = ""
-
-    @classmethod
-    def of(cls, revision: Revision, limit: int) -> "ChangeEvent":
-        return cls(
-            revision.revision,
-            revision.published,
-            revision.trace_id,
-            ChangeList.of(revision.changes, limit),
-            revision.cause,
-        )
-
-
 class HeldChange(Struct, frozen=True):
-    """A change that the loss guard keeps back: how many nodes would lose their place, and the first of them."""
+    """A change that the guard keeps back, and what accepting it would publish."""
 
     change: str
     feed: str
-    count: int
-    lost: Sequence[str]
-    cause: str = ""
-    changes: ChangeList = ChangeList()
+    cause: str
+    changes: ChangeList
 
 
 class FeedStatus(Struct, frozen=True):
@@ -69,7 +47,7 @@ class Status(Struct, frozen=True, kw_only=True, rename="camel"):
     held: Sequence[HeldChange]
     shown: str
     recent: Sequence[ChangeEvent]
-    attention: Sequence[Attention] | UnsetType = UNSET
+    attention: Sequence[Attention]
     frozen: Frozen | None = None
     # The placed nodes that the scheduler has down, drained, cordoned or not ready.
     unhealthy: Sequence[str] = ()

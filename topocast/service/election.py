@@ -77,6 +77,8 @@ class _Elector:
                     asked_at = anyio.current_time()
                     if renewed := await self._claim():
                         term.cancel_scope.deadline = asked_at + STOP_SECONDS
+                # Another replica has the lease already, so not even a last save may follow.
+                self._service.is_leader = False
                 term.cancel_scope.cancel()
         finally:
             self._service.is_leader = False

@@ -7,11 +7,13 @@ from typing import TypeVar
 from anyio.abc import TaskGroup
 
 from pipeline.errors import TopocastError
-from pipeline.runtime.freeze import Freezer
-from pipeline.runtime.state import REQUEST_PREFIX, StateStore
 from pipeline.runtime.status import Board
-from pipeline.runtime.stored_snapshot import CONFIG_FEED, FEED
+from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX
+from pipeline.state.freeze import Freezer
+from pipeline.state.migrations import with_request_guard
+from pipeline.state.store import StateStore
 from stages.diff import Differ
+from stages.diff.journal import Journal
 from stages.sink.delivery import Sink
 from topocast.config.settings import Settings
 from topocast.feed.actors import Feed, guard_rules
@@ -38,30 +40,25 @@ class Feeds:
     def join(self, key: str, blueprint: Blueprint) -> Feed:
         """The feed with that key, opened if need be. It is not idle until every `join` has had its `leave`."""
         if key not in self.running:
-            # Guarantee 8: the number of feeds is bounded.
             if idle := self._make_room(self.running):
                 idle.stop()
-            # A request's feed remembers nothing. The guard's memory belongs to the target that is written.
-            own = (
-                (self._board, self._store.memory(FEED, key), self._store.history, self.freezer)
-                if key == CONFIG_FEED
-                else ()
-            )
-            self.running[key] = Feed(blueprint, self._settings, *own)
+            if key == CONFIG_FEED:
+                self.running[key] = Feed(blueprint, self._settings, self._board, self._journal(key))
+            else:
+                # A request's feed remembers nothing. The guard's memory belongs to the target that is written.
+                self.running[key] = Feed(blueprint, self._settings)
             self._tasks.start_soon(self.running[key].run)
         return self._use(self.running, key)
 
     def join_target(self, sink: Sink, feed: str) -> tuple[str, RequestTarget]:
         """The target that `sink` writes, with the key to `leave` it by."""
-        key = REQUEST_PREFIX + digest(["target", sink.engine.target_group()])
+        name = sink.engine.target_group()
+        key = REQUEST_PREFIX + digest(["target", name])
         if key not in self.targets:
             self._make_room(self.targets)
             if feed != CONFIG_FEED:
-                # Release 0.1.0 kept a request's guard under the key of its feed.
-                self._store.rename(f"{FEED}/{feed}", f"{FEED}/{key}")
-            self.targets[key] = RequestTarget(
-                sink, guard_rules(self._settings), self._store.memory(FEED, key), self.freezer
-            )
+                self._store.state = with_request_guard(self._store.state, feed, key)
+            self.targets[key] = RequestTarget(name, guard_rules(self._settings), self._journal(key))
         return key, self._use(self.targets, key)
 
     def leave(self, key: str) -> None:
@@ -72,6 +69,18 @@ class Feeds:
         everything: dict[str, Feed | RequestTarget] = {**self.running, **self.targets}
         for key, one in everything.items():
             yield key, one.provider, one.board, one.differ
+
+    def tell(self) -> None:
+        """Have each part say again what needs a person, since a freeze has begun or ended."""
+        for _, _, _, differ in self.guards():
+            differ.tell()
+        feed = self.running.get(CONFIG_FEED)
+        for actor in feed.sinks if feed else ():
+            actor.report.tell()
+        self._board.touch()
+
+    def _journal(self, key: str) -> Journal:
+        return Journal(self._store, key, self.freezer)
 
     def _use(self, table: dict[str, T], key: str) -> T:
         table[key] = table.pop(key)

@@ -8,12 +8,14 @@ from itertools import chain, islice, takewhile
 import anyio
 
 from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.conditions import PASSING_KINDS
 from pipeline.mappings import differing
 from pipeline.model.changes import place_of
+from pipeline.model.revision import Revision
 from pipeline.model.topology import Topology
-from pipeline.runtime.status import Board, Revision
+from pipeline.runtime.status import Board
 from pipeline.text import counted, some
-from topocast.reports.attention import PASSING_KINDS, Attention
+from topocast.reports.attention import Attention
 from topocast.service.kubernetes_events import Budget, Event, Subject
 
 MAX_NODES_AT_ONCE = 25
@@ -55,7 +57,7 @@ class News:
         board, topology = self._board, self._board.topology
         revisions = [revision for revision in board.recent if revision.revision > self._revision]
         unplaced = [name for name in differing(self._unplaced, topology.unplaced) if name in topology.unplaced]
-        unplaced.sort(key=lambda name: (not _needs_place(topology, name), name))
+        unplaced.sort(key=lambda name: (not topology.needs_place(name), name))
         self._revision, self._unplaced = board.revision, topology.unplaced
         if board.snapshot and not board.snapshot.confirmed:
             return []
@@ -75,15 +77,8 @@ def _is_passing(entry: Attention) -> bool:
 
 
 def _summary(revision: Revision) -> str:
-    changes = revision.changes
-    names = [*(move.node for move in changes.moved), *changes.removed, *changes.added]
+    changes, names = revision.changes, revision.changes.nodes()
     return f"Revision {revision.revision}: {changes}" + (f" ({some(names)})." if names else ".")
-
-
-def _needs_place(topology: Topology, name: str) -> bool:
-    roster, correction = topology.roster, topology.corrections.get(name)
-    is_excluded = correction is not None and correction.excluded
-    return bool(roster and name in roster.with_gpus and name not in roster.down and not is_excluded)
 
 
 def _moves(revisions: Sequence[Revision], nodes: Mapping[str, KubeNode]) -> Iterator[Event]:
@@ -98,4 +93,4 @@ def _unplaced(names: Sequence[str], topology: Topology, nodes: Mapping[str, Kube
     for name in names:
         if node := nodes.get(name):
             message = f"Has no place in the topology: {topology.unplaced[name].reason}"
-            yield Event(Subject("Node", name, node.uid), "Unplaced", message, _needs_place(topology, name))
+            yield Event(Subject("Node", name, node.uid), "Unplaced", message, topology.needs_place(name))

@@ -2,8 +2,8 @@
 
 import os
 from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from functools import partial
 from heapq import nsmallest
 from shlex import quote
 from typing import Any
@@ -12,11 +12,13 @@ import anyio
 import yaml
 from msgspec.structs import replace
 
+from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.nodes import node_cache
 from pipeline.clients.kubernetes.objects import ObjectCache, object_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, KubeError
 from pipeline.clients.kubernetes.stream import Scope
+from pipeline.conditions import PASSING_KINDS, Condition
 from pipeline.errors import Failure
 from pipeline.runtime.status import Board, Health
 from pipeline.secrets import redact
@@ -24,11 +26,10 @@ from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
 from pipeline.text import one_line
 from topocast import __version__
-from topocast.config.loading import DEFAULT_PATHS
-from topocast.reports.attention import PASSING_KINDS, SERVER, Attention
+from topocast.config.loading import DEFAULT_PATHS, Config
+from topocast.reports.attention import Attention
 from topocast.service.kubernetes_events import Event, Subject, record, timestamp
 from topocast.service.kubernetes_news import News
-from topocast.service.service import Service
 
 KEY = "status.yaml"
 # Lists and messages are cut, so that the text stays readable and always fits in a ConfigMap.
@@ -43,11 +44,12 @@ POLL_SECONDS = 5.0
 _DEADLINE = 60.0
 
 
-async def publish_status(service: Service) -> None:
+async def publish_status(
+    clients: Clients, config: Config, board: Board, attention: Callable[[str], Sequence[Attention]]
+) -> None:
     """Runs on the leader, for as long as it has one config, if that sets `statusConfigMap`."""
-    publisher = _Publisher(service)
-    with service.board.updates.subscribe() as updates, ExitStack() as stack:
-        stack.callback(setattr, service, "status_error", None)
+    publisher, told = _Publisher(clients, config, board, attention), None
+    with board.updates.subscribe() as updates:
         while True:
             await anyio.sleep(SETTLE_SECONDS)
             # Either may lack a permission that the other has.
@@ -56,31 +58,36 @@ async def publish_status(service: Service) -> None:
                 await attempt(publisher.send_events, what="sending Events", timeout=_DEADLINE),
             ]
             error = next((result.message for result in results if isinstance(result, Failure)), None)
-            if error and error != service.status_error:
+            if error and error != told:
                 log.warning("the status cannot be shown in Kubernetes", error=error)
-            service.status_error = error
+            told, message = error, f"Kubernetes does not show this status: {error}"
+            board.conditions.set(publisher, Condition("status-failing", "", message) if error else None)
             with anyio.move_on_after(POLL_SECONDS):
                 await (anyio.sleep_forever() if error else updates.receive())
 
 
 class _Publisher:
-    def __init__(self, service: Service) -> None:
-        self._service, self._name = service, service.config.settings.status_config_map
-        self._news = News(service.board)
+    def __init__(
+        self, clients: Clients, config: Config, board: Board, attention: Callable[[str], Sequence[Attention]]
+    ) -> None:
+        self._clients, self._board, self._name = clients, board, config.settings.status_config_map
+        path = config.path.absolute()
+        self._entries = partial(attention, "" if path == DEFAULT_PATHS[0] else f"-c {quote(str(path))}")
+        self._news = News(board)
         self._unsent: deque[Event] = deque(maxlen=MAX_UNSENT_EVENTS)
         self._pod = os.environ.get("POD_NAME", "")
 
     async def write_status(self) -> None:
         cache = await self._cache()
         await cache.filled()
-        text = status_text(self._service.board, self._attention(cache.resource.namespace), self._pod)
+        text = status_text(self._board, self._attention(cache.resource.namespace), self._pod)
         if not (live := cache.items.get(self._name)):
             await cache.create(self._name, {"data": {KEY: text}})
         elif live.data.get(KEY) != text:
             await cache.patch(live, {"data": {KEY: text}})
 
     async def send_events(self) -> None:
-        clients, cache = self._service.clients, await self._cache()
+        clients, cache = self._clients, await self._cache()
         live, namespace = cache.items.get(self._name), cache.resource.namespace
         subject = Subject("ConfigMap", self._name, live.uid if live else "", namespace)
         self._unsent += self._news.of_attention(subject, self._attention(namespace))
@@ -98,14 +105,12 @@ class _Publisher:
             self._unsent.remove(event)
 
     async def _cache(self) -> ObjectCache:
-        clients = self._service.clients
+        clients = self._clients
         maps = CONFIG_MAPS.within((await kube_client(clients)).namespace)
         return await object_cache(clients, Scope(maps, fields=f"metadata.name={self._name}"))
 
     def _attention(self, namespace: str) -> list[Attention]:
-        path = self._service.config.path.absolute()
-        entries = self._service.attention("" if path == DEFAULT_PATHS[0] else f"-c {quote(str(path))}")
-        return [replace(entry, command=in_pod(entry.command, namespace, self._pod)) for entry in entries]
+        return [replace(entry, command=in_pod(entry.command, namespace, self._pod)) for entry in self._entries()]
 
 
 def in_pod(command: str, namespace: str, pod: str) -> str:
@@ -126,7 +131,7 @@ def status_text(board: Board, attention: Sequence[Attention], leader: str) -> st
         ],
     } | _filled(
         attentionNotListed=max(0, len(attention) - MAX_LISTED),
-        held=hold and {"change": hold.id, "changes": str(hold.changes), "lost": list(hold.lost[:MAX_LISTED])},
+        held=hold and {"change": hold.id, "changes": str(hold.changes), "lost": hold.changes.lost()[:MAX_LISTED]},
     )
     document |= {
         "revision": board.revision,
@@ -161,11 +166,12 @@ def _of_every_kind(attention: Sequence[Attention]) -> list[Attention]:
 
 
 def _health(health: Health) -> dict[str, Any]:
-    return _filled(state=health.state, error=_cut(health.error or ""))
+    # The attention list tells of a hold, with a command that works from here.
+    return _filled(state=health.state, error="" if health.state == "held" else _cut(health.error or ""))
 
 
 def _cut(message: str) -> str:
-    text = one_line(redact(message)).replace(f" {SERVER}", "")
+    text = one_line(redact(message))
     return text if len(text) <= MAX_MESSAGE else f"{text[:MAX_MESSAGE]}..."
 
 

@@ -2,36 +2,36 @@
 
 import os
 import socket
-import time
 from functools import partial
 from itertools import chain, count, repeat
 from secrets import compare_digest, token_hex
 
 import anyio
 from msgspec import Struct
-from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.model.topology import Topology
-from pipeline.runtime.freeze import Freezer
-from pipeline.runtime.state import Server, StateStore
-from pipeline.runtime.status import RECENT_CHANGES, Board, DiscoveryHealth, Health, Revision
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
+from pipeline.conditions import KINDS, VALIDATE, Condition, Conditions
+from pipeline.errors import Failure
+from pipeline.runtime.status import RECENT_CHANGES, Board, Health
+from pipeline.state.backend import Server
+from pipeline.state.document import CONFIG_FEED
+from pipeline.state.store import StateStore
 from pipeline.supervision import attempt, backoff, compute, keep_running
 from pipeline.telemetry.logs import log
+from stages.diff.journal import recover_rollback
 from topocast.config.loading import Config
 from topocast.config.security import Security, load_security
 from topocast.feed.blueprint import Blueprint
 from topocast.feed.wiring import Wiring
 from topocast.reports.attention import Attention
-from topocast.service.attention import gather
-from topocast.service.control import thaw_when_due
+from topocast.service.control import Control
 from topocast.service.feeds import Feeds
 from topocast.service.requests.jobs import Jobs
 from topocast.service.requests.results import Results
 from topocast.service.requests.validator import RequestValidator
 
-_STATE_RETRY_SECONDS = 15.0
+# A stop must end within 5 s, and a leader that could not renew its lease has as long before another takes over.
+_LAST_SAVE_SECONDS = 2.0
 _PROCESS_ID = token_hex(8)
 
 
@@ -40,20 +40,20 @@ class _WiredConfig(Struct, frozen=True):
     security: Security
     standing: Blueprint | None
     validator: RequestValidator
-    unknown_keys: tuple[str, ...]
 
 
 class Service:
     def __init__(self, config: Config, clients: Clients, store: StateStore) -> None:
         """Raises `InputError` if the config cannot be wired."""
         self.clients, self.store = clients, store
+        self.board, self.results = Board(), Results()
+        self.control = Control(self.board, store)
+        # Those about the config, which outlast a reload.
+        self._conditions = Conditions()
         self._wired = self._wire(config)
-        self.board = Board()
-        self.results = Results()
         self.config_health = Health()
         self.config_health.set("ok")
-        # Both are `None` on a standby, and for a moment at start and on a reload.
-        self.feeds: Feeds | None = None
+        # `None` whenever `feeds` is.
         self.jobs: Jobs | None = None
         self.ready = not self._uses_kubernetes()
         self._warming = anyio.CancelScope()
@@ -63,10 +63,6 @@ class Service:
         self.lease_error: str | None = None
         # Only those who can read the lease know the leader's key, so it vouches for a standby.
         self.peer_key, self.leader_key = token_hex(16), ""
-        self.freezer = Freezer()
-        # Set while the status ConfigMap or the Events cannot be written.
-        self.status_error: str | None = None
-        self._first_seen: dict[tuple[str, str], float] = {}
         self._generation = anyio.CancelScope()
 
     @property
@@ -78,12 +74,8 @@ class Service:
         return self._wired.security
 
     @property
-    def unknown_keys(self) -> tuple[str, ...]:
-        return self._wired.unknown_keys
-
-    @property
-    def sinks_without_target(self) -> list[str]:
-        return [sink.name for sink in self._wired.standing.sinks if not sink.targets] if self._wired.standing else []
+    def feeds(self) -> Feeds | None:
+        return self.control.feeds
 
     @property
     def server_id(self) -> str:
@@ -95,9 +87,33 @@ class Service:
     def reconfigure(self, config: Config) -> None:
         """Switch to `config`, keeping caches, state and waiting requests. If it is bad, raise and change nothing."""
         self._wired = self._wire(config)
+        self.control.feeds = self.jobs = None
         self._generation.cancel()
         if not self._uses_kubernetes():
             self._warming.cancel()
+
+    def note_reload(self, failure: Failure | None) -> None:
+        error = failure.message if failure else None
+        message = f"the config on disk was refused, so the old one still runs and a restart would fail: {error}"
+        self._conditions.set("reload", Condition("config-refused", "", message, VALIDATE) if failure else None)
+        self.config_health.set("failing" if failure else "ok", error)
+        self.board.touch()
+
+    def conditions(self) -> list[Condition]:
+        """All that needs a person, the most urgent first. Empty only if every target holds the truth."""
+        targets = self.feeds.targets.values() if self.feeds else ()
+        raised = chain(
+            self.control.freezer.conditions(),
+            self._conditions,
+            self.store.conditions(),
+            self.board.conditions,
+            *(target.conditions() for target in targets),
+        )
+        return sorted(raised, key=lambda condition: (KINDS.index(condition.kind), condition.subject))
+
+    def attention(self, options: str = "") -> list[Attention]:
+        """`options` is how the reader's commands reach this server. With none, they find it from the default config."""
+        return [Attention.of(condition, self.config, options) for condition in self.conditions()]
 
     async def warm_up(self) -> None:
         """Fill the Node cache and keep it current. A standby does so too, and takes over without a list."""
@@ -118,19 +134,31 @@ class Service:
 
     async def run(self) -> None:
         """Discover and write until cancelled. Only the leader runs this."""
+        await self._load_state()
         try:
-            await self._load_state()
-            for cause in chain(["the pipeline started"], repeat("the config changed")):
-                with anyio.CancelScope() as self._generation:
-                    await self._run_feeds(self._wired, cause)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.store.keep_saved)
+                for cause in chain(["the pipeline started"], repeat("the config changed")):
+                    with anyio.CancelScope() as self._generation:
+                        await self._run_feeds(self._wired, cause)
         finally:
             self.board.reset()
-            self.freezer = Freezer()
+            if self.is_leader:
+                with anyio.move_on_after(_LAST_SAVE_SECONDS, shield=True):
+                    await self.store.save()
+
+    async def running_jobs(self) -> Jobs:
+        """The jobs, once the feeds are running."""
+        with self.board.updates.subscribe() as updates:
+            while self.jobs is None:
+                await updates.receive()
+        return self.jobs
 
     async def _load_state(self) -> None:
         """Without its state a server has no guard and knows of no freeze, so it waits until it can read it."""
         store, settings = self.store, self.config.settings
         store.history.keep = settings.history.keep
+        self._reset_board(self._wired)
         for failures in count(1):
             await store.load()
             if store.is_loaded:
@@ -143,85 +171,57 @@ class Service:
         failure = await attempt(partial(store.claim, server), what="claiming the state")
         if failure and failure.status == 409:
             raise failure.error()
-        self.freezer = Freezer(store.memory("control", "freeze"))
-        if store.history.newest:
-            await attempt(self._recall_recent, what="reading the history", timeout=5)
+        await attempt(self._recall_history, what="reading the history", timeout=30)
 
-    async def _recall_recent(self) -> None:
-        records = await self.store.history.records(limit=RECENT_CHANGES)
+    async def _recall_history(self) -> None:
+        await recover_rollback(self.store, self.control.freezer)
+        records = [record async for record in self.store.history.records(limit=RECENT_CHANGES)]
+        size = sum(len(record.packed) for record in records) // 10
+        self.board.recent.extend(await compute(lambda: [one.as_revision() for one in reversed(records)], size=size))
 
-        def revisions() -> list[Revision]:
-            return [
-                Revision(one.revision, one.delta().changes(), one.published, one.trace_id, one.cause) for one in records
-            ]
-
-        self.board.recent.extend(reversed(await compute(revisions, size=sum(len(one.packed) for one in records) // 10)))
+    def _reset_board(self, wired: _WiredConfig) -> None:
+        settings = wired.config.settings
+        self.board.restart(has_sinks=bool(wired.standing), has_providers=bool(settings.provider_entries))
 
     async def _run_feeds(self, wired: _WiredConfig, cause: str) -> None:
         settings = wired.config.settings
         self.store.history.keep = settings.history.keep
-        self.board.sources.clear()
-        self.board.sinks.clear()
-        if not wired.standing:
-            # Nothing discovers until a request comes, so nothing would ever end the old config's failure or hold.
-            self.board.discovery, self.board.hold = DiscoveryHealth(), None
-        if not settings.provider_entries:
-            self.board.snapshot, self.board.unpublished, self.board.nodes = None, Topology(), 0
+        self._reset_board(wired)
         async with anyio.create_task_group() as tasks:
             try:
-                self.feeds = Feeds(tasks, settings, self.store, self.board, self.freezer)
+                feeds = Feeds(tasks, settings, self.store, self.board, self.control.freezer)
                 if wired.standing:
-                    feed = self.feeds.join(CONFIG_FEED, wired.standing)
-                    feed.trigger("start", cause, immediate=True)
-                self.jobs = Jobs(
-                    tasks, wired.validator, self.feeds, self.results, quiet=settings.request_aggregation_delay
-                )
+                    feeds.join(CONFIG_FEED, wired.standing).trigger("start", cause, immediate=True)
+                self.control.feeds = feeds
+                self.jobs = Jobs(tasks, wired.validator, feeds, self.results, quiet=settings.request_aggregation_delay)
                 self.jobs.resume()
-                tasks.start_soon(thaw_when_due, self)
                 if settings.status_config_map:
                     from topocast.service.kubernetes_status import publish_status
 
-                    tasks.start_soon(publish_status, self)
+                    tasks.start_soon(publish_status, self.clients, wired.config, self.board, self.attention)
                 self.board.touch()
-                while True:
-                    await anyio.sleep(_STATE_RETRY_SECONDS)
-                    await self.store.history.flush()
-                    await self.store.flush()
+                await self.control.thaw_when_due()
             finally:
-                self.feeds = self.jobs = None
-
-    def attention(self, options: str = "") -> list[Attention]:
-        """`options` is how the reader's commands reach this server. With none, they find it from the default config."""
-        entries, now = list(gather(self)), time.time()
-        keys = [(entry.kind, entry.message.partition(":")[0]) for entry in entries]
-        self._first_seen = {key: self._first_seen.get(key, now) for key in keys}
-        return [
-            replace(entry, since=entry.since or self._first_seen[key]).reaching(options)
-            for entry, key in zip(entries, keys, strict=True)
-        ]
-
-    async def running_jobs(self) -> Jobs:
-        """The jobs, once the feeds are running."""
-        with self.board.updates.subscribe() as updates:
-            while self.jobs is None:
-                await updates.receive()
-        return self.jobs
+                self.control.feeds = self.jobs = None
 
     def _wire(self, config: Config) -> _WiredConfig:
         wiring = Wiring(config, self.clients, self.store)
-        standing = wiring.configured_feed()
-        wired = _WiredConfig(
-            config,
-            load_security(config),
-            standing,
-            RequestValidator(config, self.clients, self.store, standing),
-            tuple(wiring.unknown_keys),
+        own = wiring.config_feed()
+        validator, standing = (
+            RequestValidator(config, self.clients, self.store, own),
+            own if own and own.sinks else None,
         )
+        wired = _WiredConfig(config, load_security(config), standing, validator)
         for warning in wiring.unknown_keys:
             log.warning(f"{config.path}: {warning}")
         for sink in standing.sinks if standing else ():
             if not sink.targets and hasattr(sink.engine.params, "topology_config_path"):
                 log.warning("a sink has nowhere to write; give it a topologyConfigPath", sink=sink.name)
+        unknown = [
+            Condition("config-unknown-key", key, f"the config has a key with no effect: {key}", VALIDATE)
+            for key in wiring.unknown_keys[:5]
+        ]
+        self._conditions.set("keys", *unknown)
         return wired
 
     def _uses_kubernetes(self) -> bool:

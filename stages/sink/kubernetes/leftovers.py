@@ -11,7 +11,7 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES, KubeError, Metadata, Resource, Stored
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 from pipeline.model.roster import machine_of
-from pipeline.runtime.state import Memory
+from pipeline.state.store import Memory
 from pipeline.text import counted
 from stages.sink.engines.kai import KaiEngine
 from stages.sink.engines.kueue import KueueEngine

@@ -14,7 +14,7 @@ from pipeline.clients.kubernetes.resources import Resource
 from pipeline.errors import TopocastError
 from pipeline.model.roster import machine_of
 from pipeline.runtime.components import EngineContext
-from pipeline.runtime.state import Memory
+from pipeline.state.store import Memory
 
 SINK_LABEL = "topocast/sink"
 INSTALLATION_LABEL = "topocast/installation"

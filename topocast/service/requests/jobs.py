@@ -9,20 +9,19 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, TopocastError
-from pipeline.runtime.messages import Outcome, SinkResult, Snapshot, tick
-from pipeline.runtime.status import Board
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
+from pipeline.model.revision import Snapshot
+from pipeline.runtime.messages import Outcome, SinkResult, tick
+from pipeline.state.document import CONFIG_FEED
 from pipeline.supervision import JOB_ATTEMPTS, failure_of
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.metrics import Metric
 from pipeline.telemetry.tracing import SpanRef
-from stages.sink import SinkActor
-from stages.sink.delivery import Sink
+from stages.sink import answer_request
 from topocast.feed.actors import Feed
 from topocast.feed.request import Request
 from topocast.service.feeds import Feeds
 from topocast.service.requests.results import Answer, Results, Ticket
-from topocast.service.requests.targets import RETRY_SECONDS, RequestTarget
+from topocast.service.requests.targets import RequestTarget
 from topocast.service.requests.validator import RequestValidator, WiredRequest
 
 MAX_PENDING = 1024
@@ -74,7 +73,7 @@ class Jobs:
                 feed = self._feeds.join(request.feed, request.blueprint)
                 joined.callback(self._feeds.leave, request.feed)
                 target = None
-                if request.sink.targets and request.sink.engine.context.is_request:
+                if request.sink.targets and request.sink.is_request:
                     key, target = self._feeds.join_target(request.sink, request.feed)
                     joined.callback(self._feeds.leave, key)
             except Exception as error:
@@ -118,7 +117,8 @@ class Jobs:
                     elif target:
                         answer = await target.write(sink, outcome, feed.provider, from_config=from_config)
                     else:
-                        answer = await _text(sink, replace(outcome, snapshot=Snapshot(1, topology)))
+                        outcome = replace(outcome, snapshot=Snapshot(1, topology=topology))
+                        answer = await answer_request(sink, outcome)
                 except anyio.EndOfStream:
                     raise
                 except Exception as error:
@@ -154,12 +154,7 @@ async def _written_by_sink(results: MemoryObjectReceiveStream[SinkResult], outco
     """What a sink of the config made of that discovery or a later one. It goes on retrying by itself."""
     while (result := await results.receive()).run.started < outcome.run.started:
         pass
-    return outcome.in_context(result.output) if isinstance(result.output, Failure) else result.output
-
-
-async def _text(sink: Sink, outcome: Outcome) -> str | Failure:
-    result = await SinkActor(sink, Board()).answer(sink, outcome, give_up_at=anyio.current_time() + RETRY_SECONDS)
-    return result if isinstance(result, Failure) else result.output
+    return result.output
 
 
 def _measure(request: Request, status: int, began: float) -> None:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.access import CallerAccess, real_path
 from pipeline.errors import InputError
-from pipeline.runtime.state import REQUEST_PREFIX, StateStore
-from pipeline.runtime.stored_snapshot import CONFIG_FEED
 from pipeline.secrets import names_a_secret, protect_credentials
+from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX
+from pipeline.state.store import StateStore
 from pipeline.telemetry.logs import log
 from stages.discovery.cluster import ProviderEntry
 from stages.discovery.inventory.fixed import NodeGroup
@@ -44,16 +44,16 @@ class WiredRequest(Struct, frozen=True):
 
 
 class RequestValidator:
-    def __init__(self, config: Config, clients: Clients, store: StateStore, standing: Blueprint | None) -> None:
-        self._config, self._clients, self._store, self._standing = config, clients, store, standing
+    def __init__(self, config: Config, clients: Clients, store: StateStore, own: Blueprint | None) -> None:
+        self._config, self._clients, self._store = config, clients, store
+        # The config's feed, and the same if it has sinks.
+        self._own, self._standing = own, own if own and own.sinks else None
         settings = config.settings
         self._configured = frozenset(
             _texts([settings.provider_params, *(one.params for one in settings.provider_entries)])
         )
-        wiring = Wiring(config, clients, store)
-        self._own = standing or wiring.default_feed()
         self._own_key = self._own and _feed_key(self._own, settings.nodes, None)
-        own = self._own or wiring.request_feed([], [], kubernetes=False, overridden=True)
+        own = own or Wiring(config, clients, store).feed([], [], kubernetes=False, is_configured=True)
         self._logins = LoginRules(settings, own.cluster)
 
     def wire(self, request: Request) -> WiredRequest:
@@ -66,7 +66,7 @@ class RequestValidator:
         sink = owner or self._sink(wiring, request)
         nodes = request.nodes or (settings.nodes if is_configured or not settings.provider_entries else [])
         kubernetes = sink.engine.uses_kubernetes or bool(self._standing and self._standing.uses_kubernetes)
-        blueprint = wiring.request_feed(providers, nodes, kubernetes=kubernetes, overridden=is_configured)
+        blueprint = wiring.feed(providers, nodes, kubernetes=kubernetes, is_configured=is_configured)
         key = _feed_key(blueprint, nodes, request.provider.creds)
         for warning in wiring.unknown_keys[:5]:
             log.warning(f"in a request, {warning}")
@@ -111,7 +111,7 @@ class RequestValidator:
         if refused := next(chosen([*kind.operator_params, *classes.operator.split()], params, configured), None):
             raise InputError(f"provider.params.{refused} can only be set in the config", status=403)
         redirected = [*chosen([*kind.endpoint_params], params, configured)]
-        # Guarantee 9: a caller cannot redirect the config's credentials.
+        # A caller cannot redirect the config's credentials.
         if redirected and credentials and not asked.creds:
             raise InputError(
                 f"provider.params.{redirected[0]} is not the config's, and configured credentials go only to "

@@ -14,7 +14,7 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 {{- end }}
 {{- with $config.stateConfigMap }}
 - {in: {{ $own }}, resources: [configmaps], verbs: [create]}
-- {in: {{ $own }}, resources: [configmaps], verbs: [get, update], name: {{ quote . }}}
+- {in: {{ $own }}, resources: [configmaps], verbs: [get, list, watch, update], name: {{ quote . }}}
 {{- end }}
 {{- with $config.statusConfigMap }}
 - {in: {{ $own }}, resources: [configmaps], verbs: [create]}

@@ -12,7 +12,7 @@ from pipeline.mappings import differing, only
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
-from pipeline.runtime.state import REQUEST_PREFIX
+from pipeline.state.document import REQUEST_PREFIX
 from pipeline.text import counted, some
 from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
 from stages.sink.kubernetes.levels import Labelling, LabelSets
@@ -201,7 +201,6 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
             stale = [key for key in stale if facet_of(key) not in unknown]
             wanted = {key: value for key, value in wanted.items() if facet_of(key) not in unknown}
             wanted |= only(node.labels, [key for key in marked if facet_of(key) in unknown])
-        # Guarantee 5: our stale labels are removed.
         labels = dict.fromkeys(stale) | wanted
         if marked == sorted(wanted) and not differences(node.labels, labels):
             return None

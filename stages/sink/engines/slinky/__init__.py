@@ -19,7 +19,7 @@ from pipeline.mappings import differing, only
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
-from pipeline.runtime.state import Memory
+from pipeline.state.store import Memory
 from pipeline.supervision import compute
 from stages.sink.engines.slinky.config_maps import ConfigMaps
 from stages.sink.engines.slinky.dynamic import ANNOTATIONS, FILE, SPEC_ANNOTATION, annotation_patches, annotation_values

@@ -129,7 +129,7 @@ class BlockLayout:
             self._cut_sizes = sub_domain_sizes(self._measured, self._base)
         elif self._site.unattended:
             counts = self._counts
-            # Guarantee 11: a tray with a clique of its own does not set the size of every block.
+            # A tray with a clique of its own does not set the size of every block.
             self._base = self._inferred_base(racks := [n for n in counts if n > 1] or counts, usual_size(racks))
             self._choose_whole_domains()
 

@@ -93,7 +93,7 @@ def _folded(blocks: Sequence[Block], base: int) -> dict[int, Block]:
     kept: dict[int, Block] = {}
     latest: dict[str, int] = {}
     for position, block in enumerate(blocks):
-        # Guarantee 6: an empty block is fatal to these releases.
+        # An empty block is fatal to these releases.
         if not block.nodes:
             continue
         before = kept[latest[block.domain]] if block.domain in latest else None

@@ -42,7 +42,7 @@ def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
     draft = _Draft(topology, params, site)
     layout = draft.layout()
     text = spell(layout.skeleton(), site.cache) if site.skeleton else spell(layout, site.cache) + draft.kept_comment()
-    # Guarantee 6: the text is checked apart from the code that wrote it.
+    # The text is checked apart from the code that wrote it.
     if fault := why_fatal(text, site.version, is_yaml=layout.is_yaml, cache=site.cache):
         raise TopocastError(f"{release(site.version)} could not load the output, as {fault}", transient=False)
     return Rendered(text, layout, draft.numbering, draft.remarks.warnings, draft.remarks.attention)

@@ -13,7 +13,7 @@ from pipeline.clients.access import real_path
 from pipeline.clients.files import read_if_present, replace_file
 from pipeline.clients.slurm import ping, scontrol
 from pipeline.errors import TopocastError
-from pipeline.runtime.state import Memory
+from pipeline.state.store import Memory
 from stages.sink.engines.slurm.numbering import Numbering
 from stages.sink.engines.slurm.site import is_loadable
 from stages.sink.engines.slurm.version import NEWEST, Version
@@ -122,7 +122,7 @@ async def _confirm() -> None:
 async def _roll_back(path: Path, record: Record, memory: Memory) -> str:
     """Returns the end of the error's message."""
     outcome = ""
-    # Guarantee 6: a file that slurmctld did not load is taken back.
+    # A file that slurmctld did not load is taken back.
     if undo := record.undo:
         try:
             outcome = await _restore(path, undo.content)

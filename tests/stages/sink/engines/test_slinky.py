@@ -3,7 +3,8 @@ import pytest
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.selectors import LabelSelector
 from pipeline.errors import InputError
-from pipeline.runtime.state import REQUEST_PREFIX, StateStore
+from pipeline.state.document import REQUEST_PREFIX
+from pipeline.state.store import StateStore
 from stages.sink.engines.slinky.dynamic import SPEC_ANNOTATION
 from stages.sink.engines.slinky.workers import slurm_name
 from tests.rig.kubelet import Answer

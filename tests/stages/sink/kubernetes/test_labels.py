@@ -4,7 +4,8 @@ from msgspec.structs import replace
 from pipeline.errors import InputError
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology, Unplaced
-from pipeline.runtime.state import REQUEST_PREFIX, StateStore
+from pipeline.state.document import REQUEST_PREFIX
+from pipeline.state.store import StateStore
 from stages.sink.kubernetes.values import label_groups, label_place
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, SUB_DOMAIN, deliver, running, seen, tier, unanswered, wired

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from pipeline.errors import InputError
-from pipeline.runtime.state import StateStore
+from pipeline.state.store import StateStore
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, SUB_DOMAIN, deliver, tier, wired

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from pipeline.runtime.state import StateStore
+from pipeline.state.store import StateStore
 from stages.sink.engines.slurm import safe_write
 from tests.support.components import make_sink
 from tests.support.kube import deliver, running, until

@@ -4,7 +4,8 @@ import pytest
 import yaml
 
 from pipeline.model.hostlist import expand
-from pipeline.runtime.state import FileBackend, StateStore
+from pipeline.state.backend import FileBackend
+from pipeline.state.store import StateStore
 from stages.sink.engines.slurm.inputs import Site
 from stages.sink.engines.slurm.params import LayoutParams
 from stages.sink.engines.slurm.render import render

@@ -24,18 +24,28 @@ class Delta(Struct, frozen=True, omit_defaults=True, rename="camel"):
     groups: _Pairs[tuple[str, ...]] = {}
     machines: _Pairs[str] = {}
     no_topology: tuple[bool, bool] = (False, False)
+    # The facets for which a provider had yet to answer. `None` if that was not recorded.
+    awaited: tuple[str, ...] | None = None
+    # A rollback lists what stayed the same too, so that it can be made again from nothing if the state is lost.
+    is_rollback: bool = False
 
     @classmethod
-    def between(cls, old: Topology, new: Topology) -> "Delta":
+    def between(cls, old: Topology, new: Topology, *, is_rollback: bool = False) -> "Delta":
+        def pairs(before: Mapping[str, V], after: Mapping[str, V]) -> _Pairs[V]:
+            keys = {**before, **after} if is_rollback else differing(before, after)
+            return {key: (before.get(key), after.get(key)) for key in keys}
+
         machines = [side.roster.machines if side.roster else {} for side in (old, new)]
         return cls(
-            _pairs(old.nodes, new.nodes),
-            _pairs(old.unplaced, new.unplaced),
-            _pairs(old.switch_names, new.switch_names),
-            _pairs(old.groups, new.groups),
+            pairs(old.nodes, new.nodes),
+            pairs(old.unplaced, new.unplaced),
+            pairs(old.switch_names, new.switch_names),
+            pairs(old.groups, new.groups),
             # Only a machine that has gone can differ from today's, and most rosters know no machines at all.
-            {name: pair for name, pair in _pairs(*machines).items() if pair[BEFORE]},
+            {name: pair for name, pair in pairs(*machines).items() if pair[BEFORE]},
             (old.no_topology, new.no_topology),
+            tuple(new.unknown.providers),
+            is_rollback,
         )
 
     def side(self, side: int) -> Topology:
@@ -72,10 +82,6 @@ def replayed(start: Topology, steps: Iterable[tuple[Delta, int]]) -> Topology:
         descriptions=start.descriptions,
         roster=Roster(machines),
     )
-
-
-def _pairs(old: Mapping[str, V], new: Mapping[str, V]) -> _Pairs[V]:
-    return {key: (old.get(key), new.get(key)) for key in differing(old, new)}
 
 
 def _apply(table: dict[str, V], pairs: _Pairs[V], side: int) -> None:

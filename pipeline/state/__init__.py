@@ -1,0 +1,1 @@
+"""What outlives a restart: the state document, the history and the freeze."""

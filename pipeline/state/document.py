@@ -1,0 +1,179 @@
+"""The saved state. Users keep it, so a change here needs a new version and a step in `migrations.py`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
+
+from msgspec import Raw, Struct
+
+from pipeline.mappings import differing, without
+from pipeline.model.facet import Facet, FacetName, SwitchPath, Value
+from pipeline.model.overrides import Override
+from pipeline.model.revision import Hold, Snapshot
+from pipeline.model.topology import Node, Topology, Unknown, Unplaced
+from pipeline.text import clock_time
+
+V = TypeVar("V")
+
+VERSION = 2
+CONFIG_FEED = "config"
+# Starts the names of the feeds, targets and sinks that requests make.
+REQUEST_PREFIX = "request-"
+
+
+class StoredPlace(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """Nodes that differ only in name and instance. Storing a place once keeps 20,000 nodes within a ConfigMap."""
+
+    instances: dict[str, str]
+    region: str = ""
+    path: SwitchPath = ()
+    domain: str | None = None
+    sub_domain: str | None = None
+    labels: Mapping[str, str] = {}
+
+
+class StoredSnapshot(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    revision: int
+    published: float
+    places: list[StoredPlace]
+    unplaced: Mapping[str, Unplaced] = {}
+    switch_names: Mapping[str, str] = {}
+    groups: Mapping[str, tuple[str, ...]] = {}
+    no_topology: bool = False
+    requested: frozenset[str] | None = None
+    unknown: Unknown = Unknown()
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, last: "StoredSnapshot | None" = None) -> "StoredSnapshot":
+        topology = snapshot.topology
+        return cls(
+            snapshot.revision,
+            snapshot.published,
+            last.places if last and last.revision == snapshot.revision else _places(topology),
+            topology.unplaced,
+            topology.switch_names,
+            topology.groups,
+            topology.no_topology,
+            topology.requested,
+            topology.unknown,
+        )
+
+    def restore(self) -> Snapshot:
+        nodes = {
+            name: Node(instance, place.region, place.path, place.domain, place.sub_domain, place.labels)
+            for place in self.places
+            for name, instance in place.instances.items()
+        }
+        topology = Topology(
+            nodes, self.unplaced, self.switch_names, self.no_topology, self.requested, self.groups, unknown=self.unknown
+        )
+        return Snapshot(self.revision, published=self.published, topology=topology, confirmed=False)
+
+
+def _places(topology: Topology) -> list[StoredPlace]:
+    places, nodes = list[StoredPlace](), topology.nodes
+    for names in topology.places.values():
+        place = None
+        for name in names:
+            node = nodes[name]
+            if not place or node.region != place.region or node.labels != place.labels:
+                places.append(
+                    place := StoredPlace({}, node.region, node.path, node.domain, node.sub_domain, node.labels)
+                )
+            place.instances[name] = node.instance
+    return places
+
+
+class Difference(Struct, Generic[V], frozen=True, omit_defaults=True):
+    changed: dict[str, V] = {}
+    absent: list[str] = []
+
+    def applied_to(self, base: Mapping[str, V]) -> Mapping[str, V]:
+        return {**without(base, self.absent), **self.changed} if self.changed or self.absent else base
+
+
+def _difference(base: Mapping[str, V], table: Mapping[str, V]) -> Difference[V]:
+    keys = differing(base, table)
+    return Difference({key: table[key] for key in keys if key in table}, [key for key in keys if key not in table])
+
+
+class StoredFacet(Struct, frozen=True, rename="camel"):
+    """Nearly all of a table repeats the snapshot, so it is stored as its difference from that."""
+
+    values: Difference[Value]
+    switch_names: Difference[str]
+    groups: Difference[tuple[str, ...]]
+
+    @classmethod
+    def of(cls, facet: Facet, base: Facet) -> "StoredFacet":
+        return cls(
+            _difference(base.values, facet.values),
+            _difference(base.switch_names, facet.switch_names),
+            _difference(base.groups, facet.groups),
+        )
+
+    def restore(self, base: Facet) -> Facet:
+        return Facet(
+            self.values.applied_to(base.values),
+            self.switch_names.applied_to(base.switch_names),
+            self.groups.applied_to(base.groups),
+        )
+
+
+class StoredShare(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    has_answered: bool
+    # `None` if it is the facet's only provider.
+    nodes: list[str] | None = None
+    suspect: StoredFacet | None = None
+    partial: str = ""
+    doubt: str = ""
+
+
+class StoredTables(Struct, frozen=True, omit_defaults=True):
+    """`stages/diff/ledger.py` explains the fields."""
+
+    published: StoredFacet
+    pending: StoredFacet
+    shares: dict[str, StoredShare] = {}
+    unseen: Mapping[str, float] = {}
+    missed: frozenset[str] = frozenset()
+    settling: Mapping[str, float] = {}
+    held: frozenset[str] = frozenset()
+    losses: Mapping[str, float] = {}
+
+
+class StoredFeed(Struct, frozen=True, omit_defaults=True):
+    snapshot: StoredSnapshot
+    # Empty if only the snapshot is known.
+    tables: dict[FacetName, StoredTables] = {}
+    providers: Sequence[str] = ()
+    overrides: Sequence[Override] = ()
+    machines: Mapping[str, str] = {}
+    accepted: int = 0
+    hold: Hold | None = None
+
+
+class Freeze(Struct, frozen=True, rename="camel"):
+    """Times are seconds since the epoch."""
+
+    since: float
+    until: float | None = None
+    why: str = ""
+    # How many requests it has refused.
+    refused: int = 0
+    # The revision of the rollback that it keeps in force.
+    rollback: int = 0
+    # The sinks that have written it. Each may do so once, unless writing is frozen again, which makes this `None`.
+    rolled_back: frozenset[str] | None = None
+
+    def __str__(self) -> str:
+        until = clock_time(self.until) if self.until else "it is thawed"
+        return f"writing is frozen until {until}" + (f": {self.why}" if self.why else "")
+
+
+class State(Struct, frozen=True):
+    version: int = VERSION
+    # The config's feed, and each target that requests write.
+    feeds: dict[str, StoredFeed] = {}
+    freeze: Freeze | None = None
+    # What sinks and the cable monitor remember, each in a shape of its own, by `KIND/NAME`.
+    memories: dict[str, Raw] = {}

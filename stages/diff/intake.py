@@ -1,0 +1,164 @@
+"""Takes a scan into the ledger: forgets the machines that have gone, and notes each provider's answer. Pure."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from pipeline.errors import Failure
+from pipeline.mappings import missing, only, without
+from pipeline.model.facet import FABRIC, FACETS, FacetName
+from pipeline.model.inventory import Inventory
+from pipeline.model.observation import Observation
+from pipeline.model.overrides import excluded_nodes
+from pipeline.model.roster import Roster
+from pipeline.runtime.messages import Listing, Reading, Scope
+from pipeline.secrets import redact
+from pipeline.text import one_line
+from stages.diff.ledger import Ledger, Share, Tables
+from stages.diff.machines import identify, knows_as, other_instances, other_machines, outdated, retire
+
+NO_REASON = "the provider knows nothing of it; check its name and instance ID, and that it is running"
+
+
+def take_in(before: Ledger, listing: Listing, answers: Mapping[str, Reading]) -> Ledger:
+    roster, excluded = listing.roster, excluded_nodes(listing.overrides)
+    identities = identify(before.identities, listing, answers)
+    reissued: list[str] = []
+    # Other providers have other IDs for the same machines.
+    if (providers := _providers(listing)) == _providers(before.listing) and before.identities:
+        pairs = [(before.latest.get(name), answers.get(name)) for name in providers]
+        reissued = other_instances(before.identities, identities, pairs)
+    retired = retire(before.retired, before.identities, [*reissued, *missing(before.identities, identities)])
+    relisted = other_machines(before.listing.roster, roster)
+    latest, fresh = {}, []
+    for scope in listing.scopes:
+        old, new = before.latest.get(scope.provider), answers.get(scope.provider)
+        if new and (not old or new.started != old.started):
+            # A slow provider may be speaking of machines that have been replaced since it was asked.
+            stale = [*other_machines(new.roster, roster), *outdated(new, retired, identities)]
+            latest[scope.provider] = _limited(_widened(new, old, scope), [*stale, *excluded], scope, roster)
+            fresh.append(scope.provider)
+        elif old:
+            # One provider may have met the new machine before the others did.
+            stale = [*relisted, *(name for name in reissued if not knows_as(old, name, identities[name].instance))]
+            latest[scope.provider] = _limited(old, [*stale, *excluded], scope, roster)
+    tables = {}
+    for kind in FACETS:
+        scopes = [scope for scope in listing.scopes if _looks_for(kind, scope, latest.get(scope.provider))]
+        # A facet that the operator has turned off loses its nodes unguarded.
+        known = before.facet(kind) if any(kind in scope.facets for scope in listing.scopes) else Tables()
+        known = known.forgetting([*relisted, *reissued, *_left(known, roster)]).losing(excluded)
+        tables[kind] = _shared_out(known, scopes, roster)
+    ledger = replace(
+        before,
+        tables=_without_unselected(tables, roster),
+        listing=listing,
+        believed=only(before.believed, providers),
+        identities=identities,
+        retired=retired,
+    )
+    return replace(ledger, latest=latest | {name: _failing_if_empty(latest[name], name, ledger) for name in fresh})
+
+
+def _providers(listing: Listing) -> set[str]:
+    return {scope.provider for scope in listing.scopes}
+
+
+def _looks_for(kind: FacetName, scope: Scope, latest: Reading | None) -> bool:
+    return kind in scope.facets and (not latest or kind in latest.facets)
+
+
+def _widened(reading: Reading, last: Reading | None, scope: Scope) -> Reading:
+    """An answer that places no node does not tell which facets its provider looks for."""
+    if any(seen.facet.values for seen in reading.facets.values()):
+        return reading
+    lacking = Observation(failure=reading.failure)
+    kinds = last.facets if last and last.facets else scope.facets
+    return replace(reading, facets={kind: reading.facets.get(kind, lacking) for kind in kinds})
+
+
+def _limited(reading: Reading, stale: Collection[str], scope: Scope, roster: Roster | None) -> Reading:
+    def limited(seen: Observation) -> Observation:
+        left = missing(seen.facet.values, roster.machines) if roster else []
+        return seen.without([*stale, *left, *_out_of_scope(seen.facet.values, scope, roster)])
+
+    return replace(reading, facets={kind: limited(seen) for kind, seen in reading.facets.items()})
+
+
+def _out_of_scope(names: Mapping[str, object], scope: Scope, roster: Roster | None) -> Collection[str]:
+    if scope.nodes is None:
+        return ()
+    # A selector that suddenly matches none of its nodes is more likely a mistake than their end.
+    return names.keys() - (roster.unselected if roster and not scope.nodes else scope.nodes)
+
+
+def _left(tables: Tables, roster: Roster | None) -> list[str]:
+    if not roster:
+        return []
+    known: list[Mapping[str, object]] = [tables.published.values, tables.losses]
+    known += [tables.pending.values] if tables.pending.values is not tables.published.values else []
+    known += [share.suspect.facet.values for share in tables.shares.values() if share.suspect]
+    return [name for table in known for name in missing(table, roster.machines)]
+
+
+def _shared_out(tables: Tables, scopes: Sequence[Scope], roster: Roster | None) -> Tables:
+    """A share for each of these providers.
+
+    A node whose provider has left the config passes to the last one that covers it, so that any other may place it.
+    """
+    shares = {scope.provider: tables.shares.get(scope.provider, Share()) for scope in scopes}
+    orphans: Mapping[str, object] = tables.pending.values
+    for share in shares.values():
+        orphans = only(orphans, missing(orphans, share.nodes))
+    for scope in reversed(scopes):
+        share = shares[scope.provider]
+        if inherited := without(orphans, _out_of_scope(orphans, scope, roster)):
+            share = replace(share, nodes={**share.nodes, **inherited}, has_answered=True)
+            orphans = without(orphans, inherited)
+        shares[scope.provider] = replace(share, nodes=without(share.nodes, _out_of_scope(share.nodes, scope, roster)))
+    return replace(tables, shares=shares)
+
+
+def _without_unselected(tables: dict[FacetName, Tables], roster: Roster | None) -> dict[FacetName, Tables]:
+    """A Node that no selector matches any longer has left, as far as this feed goes."""
+    shares = [share for one in tables.values() for share in one.shares.values()]
+    left = [name for name in roster.unselected if not any(name in one.nodes for one in shares)] if roster else []
+    return {kind: one.forgetting(left) for kind, one in tables.items()}
+
+
+def _failing_if_empty(reading: Reading, provider: str, ledger: Ledger) -> Reading:
+    """Placing no node is a failure, unless every node that the provider used to place has left or is down."""
+    is_missed = {
+        kind: not seen.facet.values
+        and not ledger.listing.down.issuperset(ledger.facet(kind).placed_by(provider).values)
+        for kind, seen in reading.facets.items()
+    }
+    if failure := _nothing_found(reading, provider, ledger, is_missed=any(is_missed.values())):
+        return replace(reading, facets=dict.fromkeys(reading.facets, Observation(failure=failure)))
+    facets = dict(reading.facets)
+    for kind, seen in reading.facets.items():
+        if is_missed[kind] and not seen.failure:
+            message = f"the provider found no {'switch' if kind == FABRIC else 'accelerator domain'} for any node"
+            facets[kind] = Observation(failure=Failure(message, is_empty_answer=True))
+    return replace(reading, facets=facets)
+
+
+def _nothing_found(reading: Reading, provider: str, ledger: Ledger, *, is_missed: bool) -> Failure | None:
+    if any(seen.facet.values for seen in reading.facets.values()):
+        return None
+    if failures := [seen.failure for seen in reading.facets.values() if seen.failure]:
+        return Failure.joined(failures)
+    inventory, roster = reading.inventory or Inventory(), ledger.listing.roster
+    names = {*inventory.members, *inventory.skipped}
+    expects_none = roster and ledger.has_answered(provider) and roster.with_gpus.isdisjoint(names - roster.down)
+    if roster and not is_missed and (expects_none or not names):
+        return None
+    message = _why_none_is_placed(reading, inventory, names) if names else "there are no nodes to place"
+    return reading.if_empty or Failure(one_line(message), 400 if reading.from_file else 502, is_empty_answer=True)
+
+
+def _why_none_is_placed(reading: Reading, inventory: Inventory, names: Collection[str]) -> str:
+    first = min(names)
+    reasons = filter(None, (seen.reasons.get(first) for seen in reading.facets.values()))
+    reason = skipped.reason if (skipped := inventory.skipped.get(first)) else "; ".join(reasons)
+    return f"none of the {len(names)} nodes could be placed. {first}: {redact(reason) or NO_REASON}"

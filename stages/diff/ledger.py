@@ -1,0 +1,139 @@
+"""All that a feed remembers between discoveries."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.mappings import without
+from pipeline.model.facet import FACETS, Facet, FacetName, Value
+from pipeline.model.inventory import Identity, Inventory
+from pipeline.model.observation import Observation
+from pipeline.model.revision import Hold
+from pipeline.model.topology import Topology
+from pipeline.runtime.messages import Listing, Reading
+from stages.diff.machines import Retired
+
+
+class Share(Struct, frozen=True):
+    """One provider's part in a facet."""
+
+    # The nodes that it places. No later provider takes one over while this one does not see it.
+    nodes: Mapping[str, object] = {}
+    has_answered: bool = False
+    # Its last answer that was believed in this process.
+    believed: Observation | None = None
+    # A later answer that is held whole, and why.
+    suspect: Observation | None = None
+    doubt: str = ""
+
+
+class Tables(Struct, frozen=True):
+    """One facet of every node, before any override. Times are seconds since the epoch."""
+
+    published: Facet = Facet()
+    # What the providers say, with each unseen node where it was. What differs from `published` waits.
+    pending: Facet = Facet()
+    # By provider ID, in their order.
+    shares: Mapping[str, Share] = {}
+    # For each node that is kept from memory, when it was first not seen.
+    unseen: Mapping[str, float] = {}
+    # Those of them that a complete scan should have found.
+    missed: frozenset[str] = frozenset()
+    # The changes that wait for `guard.settle`, each since it was first seen, and those that wait for an operator.
+    settling: Mapping[str, float] = {}
+    held: frozenset[str] = frozenset()
+    # The nodes that lost their value within `guard.window`, and when.
+    losses: Mapping[str, float] = {}
+
+    def placed_by(self, provider: str) -> Facet:
+        return self.pending.only(self.shares[provider].nodes)
+
+    def losing(self, names: Collection[str]) -> "Tables":
+        """As if the providers had said that these nodes have no value."""
+        if not names:
+            return self
+        shares = {
+            provider: replace(share, suspect=share.suspect.without(names)) if share.suspect else share
+            for provider, share in self.shares.items()
+        }
+        return replace(
+            self,
+            pending=self.pending.without(names),
+            shares=shares,
+            unseen=without(self.unseen, names),
+            missed=self.missed.difference(names),
+        )
+
+    def forgetting(self, names: Collection[str]) -> "Tables":
+        """Without these machines, whose going is no loss."""
+        if not names:
+            return self
+        return replace(
+            self.losing(names),
+            published=self.published.without(names),
+            settling=without(self.settling, names),
+            held=self.held.difference(names),
+            losses=without(self.losses, names),
+        )
+
+
+class Columns(Struct, frozen=True):
+    """What a topology's nodes were made of. Only a node whose row has changed is made again."""
+
+    identities: Mapping[str, Identity]
+    paths: Mapping[str, Value]
+    domains: Mapping[str, Value]
+    labels: Mapping[str, Mapping[str, str]]
+    # A model's labels are published as written, except on the nodes whose domain is overridden.
+    verbatim: bool = False
+    overridden: frozenset[str] = frozenset()
+
+
+class Ledger(Struct, frozen=True):
+    tables: Mapping[FacetName, Tables] = {}
+    listing: Listing = Listing()
+    # By provider ID, its latest answer in this process, and the latest of which nothing was doubted.
+    latest: Mapping[str, Reading] = {}
+    believed: Mapping[str, Reading] = {}
+    identities: Mapping[str, Identity] = {}
+    retired: Retired = ()
+
+    # The published tables with the overrides. `columns` is `None` if it was not made here.
+    topology: Topology = Topology()
+    columns: Columns | None = None
+    # What an operator can accept: a change that the guard holds, or else the loss of the nodes that are up and unseen.
+    hold: Hold | None = None
+    unseen_loss: Hold | None = None
+    # How many have been accepted. It goes into their IDs, so that an old ID accepts nothing later.
+    accepted: int = 0
+
+    @classmethod
+    def of(cls, topology: Topology) -> "Ledger":
+        """One that knows only what was published. The first providers that answer take it over."""
+        tables = {kind: Tables(facet, facet) for kind, facet in topology.facets().items()}
+        identities = {name: Identity(node.instance, node.region) for name, node in topology.nodes.items()}
+        return cls(tables, identities=identities, topology=topology)
+
+    def facet(self, kind: FacetName) -> Tables:
+        return self.tables.get(kind) or Tables()
+
+    def shares_of(self, provider: str) -> Iterator[tuple[FacetName, Share]]:
+        return ((kind, share) for kind in FACETS if (share := self.facet(kind).shares.get(provider)))
+
+    def has_answered(self, provider: str) -> bool:
+        return any(share.has_answered for _, share in self.shares_of(provider))
+
+    @property
+    def is_confirmed(self) -> bool:
+        return any(share.believed for tables in self.tables.values() for share in tables.shares.values())
+
+    def inventory_of(self, provider: str) -> Inventory | None:
+        """A provider's own list of nodes is only as good as the scan that it came from."""
+        latest = self.latest.get(provider)
+        is_listed = latest and latest.roster and latest.inventory
+        reading = latest if is_listed or not self.has_answered(provider) else self.believed.get(provider)
+        return reading.inventory if reading else None
+
+    def offers(self, change: str) -> bool:
+        return any(one and one.id == change for one in (self.hold, self.unseen_loss))
