@@ -6,6 +6,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from pipeline.mappings import differing, only, regrouped
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName, SwitchPath, Value
 from pipeline.model.overrides import Correction
@@ -111,19 +112,18 @@ class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
         """
         return {place: tuple(sorted(names)) for place, names in _by_place(self.nodes.items()).items()}
 
-    def reuse_places(self, previous: "Topology", changed: Collection[str]) -> None:
-        """Fill `places` from the previous topology's, given every node that differs between the two."""
-        if "places" not in vars(previous):
-            return
-        places, leaving = dict(previous.places), set(changed)
-        joining = _by_place((name, self.nodes[name]) for name in leaving if name in self.nodes)
-        for place in {*joining, *(previous.nodes[name].place for name in leaving if name in previous.nodes)}:
-            staying = [name for name in places.get(place, ()) if name not in leaving]
-            if members := tuple(sorted([*staying, *joining.get(place, ())])):
-                places[place] = members
-            else:
-                del places[place]
-        vars(self)["places"] = places if leaving else previous.places
+    @property
+    def machines(self) -> Mapping[str, str]:
+        return self.roster.machines if self.roster else {}
+
+    def reuse_places(self, previous: "Topology") -> None:
+        """Fill `places` from those of the topology that this one was made from."""
+        if previous.nodes and "places" in vars(previous):
+            changed = differing(previous.nodes, self.nodes)
+            leaving, joining = (
+                {name: node.place for name, node in only(one.nodes, changed).items()} for one in (previous, self)
+            )
+            vars(self)["places"] = regrouped(previous.places, leaving, joining)
 
     def unknown_facets(self, name: str, uid: str = "") -> list[FacetName]:
         """What a sink must leave as it is for this node. Nothing is known of a Node that has just taken the name."""

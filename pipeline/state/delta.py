@@ -35,14 +35,13 @@ class Delta(Struct, frozen=True, omit_defaults=True, rename="camel"):
             keys = {**before, **after} if is_rollback else differing(before, after)
             return {key: (before.get(key), after.get(key)) for key in keys}
 
-        machines = [side.roster.machines if side.roster else {} for side in (old, new)]
         return cls(
             pairs(old.nodes, new.nodes),
             pairs(old.unplaced, new.unplaced),
             pairs(old.switch_names, new.switch_names),
             pairs(old.groups, new.groups),
             # Only a machine that has gone can differ from today's, and most rosters know no machines at all.
-            {name: pair for name, pair in pairs(*machines).items() if pair[BEFORE]},
+            {name: pair for name, pair in pairs(old.machines, new.machines).items() if pair[BEFORE]},
             (old.no_topology, new.no_topology),
             tuple(new.unknown.providers),
             is_rollback,
@@ -64,7 +63,7 @@ def replayed(start: Topology, steps: Iterable[tuple[Delta, int]]) -> Topology:
         dict(start.switch_names),
         dict(start.groups),
     )
-    machines, no_topology = dict(start.roster.machines if start.roster else {}), start.no_topology
+    machines, no_topology = dict(start.machines), start.no_topology
     for delta, side in steps:
         _apply(nodes, delta.nodes, side)
         _apply(unplaced, delta.unplaced, side)

@@ -11,7 +11,6 @@ from anyio.abc import ObjectReceiveStream
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError
-from pipeline.model.changes import Changes
 from pipeline.model.problems import Problem
 from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Topology
@@ -188,7 +187,7 @@ class Differ:
             return ledger
         problems = await self._inspector.inspect(ledger.topology, remembers=self._journal is not None)
         topology = replace(ledger.topology, problems=problems)
-        topology.reuse_places(ledger.topology, ())
+        topology.reuse_places(ledger.topology)
         return replace(ledger, topology=topology)
 
 

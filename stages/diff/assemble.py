@@ -1,13 +1,13 @@
 """Zips the two published tables and the overrides into the one topology that sinks read. Pure."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import repeat
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from pipeline.mappings import differing, missing, without
+from pipeline.mappings import missing, updated, without
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName, Value
 from pipeline.model.inventory import LOCAL_REGION, Identity
 from pipeline.model.observation import Observation
@@ -38,10 +38,10 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
         corrected.facets[DOMAINS].values,
         _first_wins([reading.labels for reading in readings if reading.labels]),
         verbatim=any(reading.verbatim for reading in readings),
-        overridden=frozenset(corrected.corrections),
+        overridden=corrected.corrections,
     )
     unseen = {name: at for kind in FACETS for name, at in without(tables[kind].unseen, winners[kind]).items()}
-    nodes, changed = _nodes(ledger, columns, set(unseen).union(*corrected.unknown.values()))
+    nodes = _nodes(ledger, columns, set(unseen).union(*corrected.unknown.values()))
     awaited = _unknown(ledger, corrected.unknown)
     unplaced = _unplaced(missing(listed, nodes), ledger, corrected.corrections, awaited)
     is_whole = len(ledger.believed) == len(providers)
@@ -62,7 +62,7 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
         placed_by={kind: [(name, one.nodes) for name, one in tables[kind].shares.items()] for kind in FACETS},
         cabled=tuple(cabled for one in seen for cabled in one.cabled),
     )
-    topology.reuse_places(old, changed)
+    topology.reuse_places(old)
     return replace(ledger, topology=topology, columns=columns)
 
 
@@ -83,27 +83,15 @@ def _unknown(ledger: Ledger, names: Mapping[FacetName, frozenset[str]]) -> Unkno
     return Unknown(names[FABRIC], names[DOMAINS], of_unlisted, providers)
 
 
-def _nodes(previous: Ledger, now: Columns, remembered: set[str]) -> tuple[Mapping[str, Node], Collection[str]]:
-    """The placed nodes, and the names of those that differ from the previous ones."""
+def _nodes(previous: Ledger, now: Columns, remembered: set[str]) -> Mapping[str, Node]:
     old, before = previous.topology.nodes, previous.columns
-    if not before or before.verbatim != now.verbatim:
+    if before:
+        names = sorted(now.inputs().changed_since(before.inputs()))
+    else:
         others = {*missing(now.paths, now.identities), *missing(now.domains, now.identities)}
-        nodes = make_nodes([*now.identities, *sorted(others)], now, old, remembered)
-        changed = differing(old, nodes) if old else ()
-        return nodes if changed or not old else old, changed if old else nodes
-    names = set(before.overridden ^ now.overridden)
-    for table in ("identities", "paths", "domains", "labels"):
-        names.update(differing(getattr(before, table), getattr(now, table)))
-    made = make_nodes(sorted(names), now, old, remembered)
-    if not (changed := [name for name in sorted(names) if made.get(name) != old.get(name)]):
-        return old, ()
-    nodes = dict(old)
-    for name in changed:
-        if name in made:
-            nodes[name] = made[name]
-        else:
-            del nodes[name]
-    return nodes, changed
+        names = [*now.identities, *sorted(others)]
+    made = make_nodes(names, now, old, remembered)
+    return updated(old, dict.fromkeys(names if before else old) | made) if old else made
 
 
 def _column(by_name: Mapping[str, T], names: list[str], default: T) -> Iterable[T]:

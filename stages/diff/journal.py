@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from pipeline.mappings import differing
 from pipeline.model.changes import Changes, compare
 from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Topology
@@ -121,7 +122,9 @@ def _size(snapshot: Snapshot) -> int:
 def _is_same(old: Topology, new: Topology) -> bool:
     def shown(topology: Topology) -> tuple[object, ...]:
         unplaced = {name: node.instance for name, node in topology.unplaced.items()}
-        return topology.nodes, unplaced, topology.switch_names, topology.no_topology, topology.requested
+        return unplaced, topology.switch_names, topology.no_topology, topology.requested
 
+    if differing(old.nodes, new.nodes):
+        return False
     # A rollback must be able to tell that a Node was replaced, even if it has the place of the old one.
     return shown(old) == shown(new) and not any(name in new.nodes for name in other_machines(old.roster, new.roster))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.mappings import without
+from pipeline.mappings import Inputs, without
 from pipeline.model.facet import FACETS, Facet, FacetName, Value
 from pipeline.model.inventory import Identity, Inventory
 from pipeline.model.observation import Observation
@@ -87,7 +87,10 @@ class Columns(Struct, frozen=True):
     labels: Mapping[str, Mapping[str, str]]
     # A model's labels are published as written, except on the nodes whose domain is overridden.
     verbatim: bool = False
-    overridden: frozenset[str] = frozenset()
+    overridden: Mapping[str, object] = {}
+
+    def inputs(self) -> Inputs:
+        return Inputs((self.identities, self.paths, self.domains, self.labels, self.overridden), self.verbatim)
 
 
 class Ledger(Struct, frozen=True):

@@ -17,7 +17,6 @@ from stages.diff.overrides import Corrected, apply_overrides, winners_of
 def with_evidence(published: Topology, fresh: Topology) -> Topology:
     """`published` with what is known now: a freeze stops writes, and hides no fault."""
     corrected = [name for name in fresh.corrections if published.nodes.get(name) == fresh.nodes.get(name)]
-    machines = published.roster.machines if published.roster else {}
     topology = replace(
         published,
         links=fresh.links,
@@ -26,11 +25,11 @@ def with_evidence(published: Topology, fresh: Topology) -> Topology:
         unseen=fresh.unseen,
         corrections={**published.corrections, **only(fresh.corrections, corrected)},
         # The places are still those of the machines that were listed then.
-        roster=fresh.roster and replace(fresh.roster, machines={**fresh.roster.machines, **machines}),
+        roster=fresh.roster and replace(fresh.roster, machines={**fresh.roster.machines, **published.machines}),
         placed_by=fresh.placed_by,
         cabled=fresh.cabled,
     )
-    topology.reuse_places(published, ())
+    topology.reuse_places(published)
     return topology
 
 

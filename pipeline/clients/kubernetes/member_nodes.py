@@ -1,15 +1,11 @@
 """Follows the Kubernetes Nodes of an inventory, so that a provider reads again only those that have changed."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
-from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.mappings import differing
 from pipeline.model.inventory import Identity, Inventory
-
-V = TypeVar("V")
 
 
 class MemberNodes:
@@ -29,7 +25,7 @@ class MemberNodes:
         cache = await node_cache(self._clients)
         await cache.filled()
         members, nodes = inventory.members, cache.snapshot()
-        touched = set(changed_keys(self._nodes, nodes))
+        touched = set(differing(self._nodes, nodes))
         names = dict.fromkeys(differing(self._members, members))
         names |= dict.fromkeys(filter(members.__contains__, touched))
         names |= {name: None for name in self._by_instance if self._members[name].instance in touched}
@@ -37,16 +33,3 @@ class MemberNodes:
         self._by_instance.update(name for name in names if name in members and name not in nodes)
         self._members, self._nodes = members, nodes
         return list(names)
-
-
-def updated(table: Mapping[str, V], rows: Mapping[str, V | None]) -> Mapping[str, V]:
-    """`table` with these rows, less those that are empty. It is the same object if none differs."""
-    if not (changed := {name: row for name, row in rows.items() if table.get(name) != (row or None)}):
-        return table
-    new = dict(table)
-    for name, row in changed.items():
-        if row:
-            new[name] = row
-        else:
-            del new[name]
-    return new

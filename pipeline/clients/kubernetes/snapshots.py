@@ -1,51 +1,34 @@
-"""Copies of a cache's items that can tell what changed between them without comparing every item."""
+"""Copies of a cache's items that `differing` can compare without looking at every item."""
 
-from collections import deque
 from collections.abc import Mapping
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from pipeline.clients.kubernetes.cache import Cache, Caches, R
 from pipeline.clients.kubernetes.stream import Scope
-from pipeline.mappings import differing
+from pipeline.mappings import updated
 
 T = TypeVar("T")
-
-# A reader that is further behind than this compares every item.
-_CHANGES_KEPT = 256
-
-
-class _Snapshot(dict[str, T], Generic[T]):
-    # The dict that it is a copy of, how many changes that had seen, and the keys of the latest, newest first.
-    source: object
-    changes: int
-    latest: tuple[str, ...]
 
 
 class SnapshotCache(Cache[R, T]):
     def __init__(self, owner: Caches, scope: Scope) -> None:
         super().__init__(owner, scope)
-        self._changes = 0
-        self._latest: deque[str] = deque(maxlen=_CHANGES_KEPT)
-        self._snapshot: _Snapshot[T] | None = None
+        self._snapshot: Mapping[str, T] = {}
+        # The items that the snapshot is a copy of, which are replaced when the watch ends, and the keys changed since.
+        self._source: object = None
+        self._changed: dict[str, None] = {}
 
     def snapshot(self) -> Mapping[str, T]:
         """The items as they are now. It is the same object until one changes."""
-        copy = self._snapshot
-        if copy is None or copy.changes != self._changes or copy.source is not self.items:
-            copy = self._snapshot = _Snapshot(self.items)
-            copy.source, copy.changes, copy.latest = self.items, self._changes, tuple(self._latest)
-        return copy
+        if self._source is not self.items:
+            self._snapshot, self._source = updated({}, self.items), self.items
+        self._snapshot = updated(self._snapshot, {key: self.items.get(key) for key in self._changed})
+        self._changed = {}
+        return self._snapshot
 
     def _change(self, key: str, old: T | None, new: T | None) -> None:
-        self._changes += 1
-        self._latest.appendleft(key)
+        self._changed[key] = None
+        # With nobody taking snapshots, the names of pods that have come and gone would pile up.
+        if len(self._changed) > 2 * len(self.items) + 1000:
+            self._source, self._changed = None, {}
         super()._change(key, old, new)
-
-
-def changed_keys(old: Mapping[str, T], new: Mapping[str, T]) -> list[str]:
-    """Like `differing`, and quicker for two snapshots of one cache."""
-    if isinstance(old, _Snapshot) and isinstance(new, _Snapshot) and old.source is new.source:
-        distance = new.changes - old.changes
-        if 0 <= distance <= len(new.latest):
-            return [key for key in dict.fromkeys(new.latest[:distance]) if old.get(key) != new.get(key)]
-    return differing(old, new)

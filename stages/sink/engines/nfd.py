@@ -6,29 +6,26 @@ from functools import cache, lru_cache, partial
 from itertools import count, takewhile
 
 import anyio
-from msgspec import Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels, check_namespace, is_label_value, name_for
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import Resource
 from pipeline.errors import InputError, UpstreamError
-from pipeline.mappings import missing
+from pipeline.mappings import differing, missing, only, updated
 from pipeline.model.facet import FacetName
 from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.reading.params import Params
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.supervision import compute
 from pipeline.text import some
-from stages.sink.kubernetes.node_inputs import NodeInputs, Selected
+from stages.sink.kubernetes.marks import Ownership
 from stages.sink.kubernetes.objects import Delete, Objects, Wanted
-from stages.sink.kubernetes.unknown import with_unknown_from
+from stages.sink.kubernetes.selection import Group, Selection, Selector
 from stages.sink.kubernetes.values import (
     DOMAIN_KIND,
     SUB_DOMAIN_KIND,
     TIER_KIND,
     TIER_PREFIX,
-    Groups,
-    label_groups,
     label_place,
     listed,
 )
@@ -57,15 +54,6 @@ class NfdParams(Params, frozen=True):
             check_label_key(self.accelerator_domain_source_label, "acceleratorDomainSourceLabel")
 
 
-class _WantedObjects(Struct, frozen=True):
-    selected: frozenset[Selected] = frozenset()
-    # Both by the object's name.
-    features: Mapping[str, Wanted] = {}
-    groups: Mapping[str, Wanted] = {}
-    # Nodes whose name cannot stand in the label by which NFD finds a NodeFeature's Node.
-    unnameable: Sequence[str] = ()
-
-
 class NfdEngine(Engine[NfdParams, Write]):
     uses_kubernetes = True
 
@@ -73,9 +61,12 @@ class NfdEngine(Engine[NfdParams, Write]):
         super().__init__(params, context)
         # nfd-gc deletes a NodeFeature that has no Node, and a sink would put it back for ever.
         source = params.accelerator_domain_source_label
-        self._inputs = NodeInputs(params.node_selector, source, needs_node=not context.is_request)
+        self._selector = Selector(
+            params.node_selector, source, needs_node=not context.is_request, takes_name=is_label_value
+        )
         self._has_published = False
-        self._wanted = _WantedObjects()
+        # The last selection, and the NodeFeatures for it.
+        self._features: tuple[Selection, Mapping[str, Wanted]] = Selection(), {}
         self._views: dict[str, list[Objects]] = {}
 
     def targets(self) -> Sequence[Target]:
@@ -86,41 +77,57 @@ class NfdEngine(Engine[NfdParams, Write]):
 
     async def plan(self, topology: Topology) -> Plan[Write]:
         features, groups = self._objects()
-        live, placed, pending = await features.live(), label_groups(topology), topology.unknown.explain()
-        if pending:
-            placed = await compute(partial(_with_unknown, features, live, placed, topology), size=len(live))
-        selected = frozenset(await self._inputs.select(self.context.clients, placed, topology.roster))
-        if changed := selected ^ self._wanted.selected:
-            step = partial(_wanted_objects, selected, self._inputs.source_label, self._wanted)
-            self._wanted = await compute(step, size=sum(len(names) for _, _, names in changed))
-        wanted, cleanup = self._wanted, self.params.cleanup
-        skipped = f"NFD cannot refer to a node whose name is not a valid label value: {some(wanted.unnameable)}"
-        if wanted.unnameable and not wanted.features:
+        live, pending, ownership = await features.live(), topology.unknown.explain(), features.ownership
+        written = await compute(partial(_places_in, live, ownership, topology), size=len(live)) if pending else None
+        selection = await self._selector.select(self.context.clients, topology, written=written)
+        wanted, cleanup = await self._wanted(selection), self.params.cleanup
+        skipped = (
+            f"NFD cannot refer to a node whose name is not a valid label value: {some(sorted(selection.misnamed))}"
+        )
+        if selection.misnamed and not wanted:
             raise InputError(skipped)
-        if cleanup and not wanted.features and not pending:
-            self._check_emptying(topology, [found for found in live.values() if features.owns(found)])
-        self._has_published |= bool(wanted.features)
-        writes = await features.plan(wanted.features, prune=cleanup, may_adopt=partial(self._is_ours, topology))
+        if cleanup and not wanted and not pending:
+            self._check_emptying(topology, [found for found in live.values() if ownership.owns(found)])
+        self._has_published |= bool(wanted)
+        writes = await features.plan(wanted, prune=cleanup, may_adopt=partial(self._is_ours, topology))
 
         @cache
         def groups_of_others() -> set[str]:
-            others = (live[name] for name in missing(live, wanted.features) if not features.owns(live[name]))
+            others = (live[name] for name in missing(live, wanted) if not ownership.owns(live[name]))
             return {name for place in set(map(_place_in, others)) for name in _groups(place, "", "")}
 
-        wanted_groups = wanted.groups if self.params.groups else {}
+        wanted_groups = (
+            _all_groups(frozenset(selection.groups), self._selector.source_label) if self.params.groups else {}
+        )
         for write in await groups.plan(wanted_groups, prune=cleanup, may_adopt=lambda found: True):
             if not isinstance(write, Delete) or write.live.name not in groups_of_others():
                 writes.append(write)
         return Plan(
             writes,
-            output=f"OK nodeFeatures={len(wanted.features)} nodeFeatureGroups={len(wanted_groups)}\n",
-            warnings=[skipped] if wanted.unnameable else (),
+            output=f"OK nodeFeatures={len(wanted)} nodeFeatureGroups={len(wanted_groups)}\n",
+            warnings=[skipped] if selection.misnamed else (),
             pending=pending,
         )
 
+    async def _wanted(self, selection: Selection) -> Mapping[str, Wanted]:
+        (before, features), label = self._features, self._selector.source_label
+        changed = differing(before.by_node, selection.by_node)
+
+        @cache
+        def values(group: Group) -> dict[str, str]:
+            return {kind: value for kind, value, _ in _values(*group, label)}
+
+        def rows() -> dict[str, Wanted | None]:
+            made = (_feature(name, values(group)) for name, group in only(selection.by_node, changed).items())
+            gone = (name_for(_NODE_PREFIX, name) for name in changed if name not in selection.by_node)
+            return {**dict.fromkeys(gone), **{one.name: one for one in made}}
+
+        self._features = selection, updated(features, await compute(rows, size=len(changed)))
+        return self._features[1]
+
     def _check_emptying(self, topology: Topology, held: Sequence[KubeObject]) -> None:
         """Nodes that have gone take their objects along. A selector that matches nothing is a mistake."""
-        is_unmatched = any(self._inputs.excludes(_node_of(found)) for found in held)
+        is_unmatched = any(self._selector.excludes(_node_of(found)) for found in held)
         if is_unmatched or self.context.is_request or (topology.nodes and not held and not self._has_published):
             raise UpstreamError(
                 "no selected Node has a topology, so the NFD objects stay as they are; "
@@ -129,9 +136,9 @@ class NfdEngine(Engine[NfdParams, Write]):
 
     def _is_ours(self, topology: Topology, feature: KubeObject) -> bool:
         """Whether a NodeFeature with a legacy mark is for a Node that we select, or for none."""
-        if (name := _node_of(feature)) not in self._inputs.nodes:
+        if (name := _node_of(feature)) not in self._selector.last.nodes:
             return True
-        return (name in topology.nodes or name in topology.unplaced) and not self._inputs.excludes(name)
+        return (name in topology.nodes or name in topology.unplaced) and not self._selector.excludes(name)
 
     async def apply(self, changes: Sequence[Write]) -> None:
         await write_all(self.context.clients, changes)
@@ -141,13 +148,13 @@ class NfdEngine(Engine[NfdParams, Write]):
         async with anyio.create_task_group() as tasks:
             for objects in views:
                 tasks.start_soon(objects.watch, wake)
-            tasks.start_soon(self._inputs.watch, self.context.clients, wake)
+            tasks.start_soon(self._selector.watch, self.context.clients, wake)
 
     def explain(self, node: str, topology: Topology) -> str | None:
         if not (place := label_place(node, topology)):
             return None
         values = {kind: value for kind, value, _ in _values(place)}
-        return f"NodeFeature {name_for(_NODE_PREFIX, node)}: {listed(values)}{self._inputs.proviso()}"
+        return f"NodeFeature {name_for(_NODE_PREFIX, node)}: {listed(values)}{self._selector.proviso()}"
 
     def _objects(self) -> list[Objects]:
         namespace = os.environ.get("NFD_NAMESPACE", "").strip()
@@ -170,46 +177,19 @@ def _place_in(feature: KubeObject) -> Place:
     return Place(tuple(path), values.get(DOMAIN_KIND), values.get(SUB_DOMAIN_KIND))
 
 
-def _with_unknown(features: Objects, live: Mapping[str, KubeObject], placed: Groups, topology: Topology) -> Groups:
-    written = {
+def _places_in(live: Mapping[str, KubeObject], ownership: Ownership, topology: Topology) -> dict[str, Place]:
+    return {
         name: _place_in(found)
         for found in live.values()
-        if (name := _node_of(found)) in topology.nodes
-        or name in topology.unplaced
-        or features.owns(found)
-        or features.has_legacy_mark(found)
+        if (name := _node_of(found)) in topology.nodes or name in topology.unplaced or ownership.may_own(found)
     }
-    return with_unknown_from(written, placed, topology)
 
 
-def _wanted_objects(selected: frozenset[Selected], source_label: str, before: _WantedObjects) -> _WantedObjects:
-    """What was wanted `before` is used again where it still applies, which is nearly everywhere."""
-    features, unnameable = dict(before.features), set(before.unnameable)
-    leaving = {name for _, _, names in before.selected - selected for name in names}
-    unnameable -= leaving
-    for place, source, names in selected - before.selected:
-        values = {kind: value for kind, value, _ in _values(place, source, source_label)}
-        unnameable.update(name for name in names if not is_label_value(name))
-        features |= {(one := _feature(name, values)).name: one for name in names if name not in unnameable}
-        leaving.difference_update(names)
-    for name in leaving:
-        features.pop(name_for(_NODE_PREFIX, name), None)
-    if (
-        not unnameable
-        and not before.unnameable
-        and _kinds(selected - before.selected) == _kinds(before.selected - selected)
-    ):
-        return _WantedObjects(selected, features, before.groups)
-    groups: dict[str, Wanted] = {}
+@lru_cache(maxsize=2)
+def _all_groups(selected: frozenset[Group], source_label: str) -> dict[str, Wanted]:
     # A value that some Node has in the source label is described by that label.
-    for place, source, names in sorted(selected, key=lambda group: bool(group[1])):
-        if not unnameable.issuperset(names):
-            groups.update(_groups(place, source, source_label))
-    return _WantedObjects(selected, features, groups, sorted(unnameable))
-
-
-def _kinds(selected: frozenset[Selected]) -> set[tuple[Place, str]]:
-    return {(place, source) for place, source, _ in selected}
+    ordered = sorted(selected, key=lambda group: bool(group[1]))
+    return {name: one for place, source in ordered for name, one in _groups(place, source, source_label).items()}
 
 
 @lru_cache(maxsize=1 << 15)

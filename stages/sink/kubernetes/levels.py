@@ -7,14 +7,12 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from pipeline.model.topology import Place
 from pipeline.text import counted, some
+from stages.sink.kubernetes.selection import Group
 
 HOSTNAME = "kubernetes.io/hostname"
 MAX_LEVELS = 16
 
-# Nodes that have the same labels: their place, and the value of the source label.
-Group = tuple[Place, str]
 Levels = tuple[str, ...]
 
 

@@ -1,17 +1,17 @@
 """The marks that say which sink of which installation wrote a label or an object.
 
-The first release named only the sink. A sink adopts such a legacy mark by remembering it, so that an upgrade writes
-nothing, and replaces it with the next write that it makes there anyway.
+Release 0.1.0 named only the sink, and its marks are migrated here. A sink adopts such a legacy mark by remembering it,
+so that an upgrade writes nothing, and replaces it with the next write that it makes there anyway.
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from msgspec import Struct
 
 from pipeline.clients.kubernetes.names import label_value
+from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import Resource
-from pipeline.errors import TopocastError
 from pipeline.model.roster import machine_of
 from pipeline.runtime.components import EngineContext
 from pipeline.state.store import Memory
@@ -41,6 +41,10 @@ class Marks(Struct, frozen=True):
     def is_on(self, labels: Mapping[str, str]) -> bool:
         return labels.get(SINK_LABEL) == self.sink and labels.get(INSTALLATION_LABEL, "") == self.installation
 
+    def text_on(self, node: KubeNode) -> str:
+        """The keys that a sink of this name has listed on a Node that it selects."""
+        return node.annotations.get(self.annotation) or node.annotations.get(self.legacy_annotation, "")
+
     def is_legacy_on(self, labels: Mapping[str, str]) -> bool:
         return labels.get(SINK_LABEL) == self.sink and INSTALLATION_LABEL not in labels
 
@@ -62,49 +66,68 @@ class Ownership:
     def __init__(self, context: EngineContext, resource: Resource) -> None:
         self.marks = Marks.of(context.name, "")
         self._context, self._memory = context, adopted_memory(context.memory, resource)
-        self._adopted: set[str] = set()
+        # By `machine_of` its UID, the installation that each named when it was adopted, once that has been seen.
+        self._adopted: dict[str, str | None] = {}
         self._is_loaded = self._is_unsaved = False
 
     async def load(self) -> None:
         if not self._is_loaded:
             self.marks = Marks.of(self._context.name, await self._context.installation())
-            self._adopted |= self._memory.recall(set[str]) or set()
+            self._adopted = dict.fromkeys(self._memory.recall(set[str]) or ())
             self._is_loaded = True
 
-    def has_adopted(self, uid: str) -> bool:
-        return machine_of(uid) in self._adopted
-
-    def adopt(self, uid: str) -> None:
-        self._is_unsaved |= not self.has_adopted(uid)
-        self._adopted.add(machine_of(uid))
-
-    def forget(self, uid: str) -> None:
-        """A save for each would slow every change, so the saved list shrinks only with an addition or at its end."""
-        if self.has_adopted(uid):
-            self._adopted.remove(machine_of(uid))
-            self._is_unsaved |= not self._adopted
-
     async def save(self) -> None:
-        """Status reports a state that cannot be saved, and the target must not wait for it."""
         if self._is_unsaved:
-            with suppress(TopocastError):
-                await self._memory.remember(sorted(self._adopted))
-                self._is_unsaved = False
+            await self._memory.remember(sorted(self._adopted))
+            self._is_unsaved = False
 
-    def marked_keys(self, uid: str, annotations: Mapping[str, str]) -> list[str]:
-        """The keys that the sink wrote on this Node."""
-        text = annotations.get(self.marks.annotation, "")
-        if (legacy := annotations.get(self.marks.legacy_annotation)) and self.has_adopted(uid):
-            text = f"{text},{legacy}"
-        return sorted(set(filter(None, text.split(","))))
+    def owns(self, found: KubeObject) -> bool:
+        """One that was adopted is judged afresh once its mark has changed."""
+        if self.marks.is_on(found.labels):
+            return True
+        is_same = self._adopted.get(machine_of(found.uid), "-") in (None, found.labels.get(INSTALLATION_LABEL, ""))
+        return is_same and found.labels.get(SINK_LABEL) == self.marks.sink
 
-    def review_node(self, uid: str, annotations: Mapping[str, str], *, is_selected: bool) -> None:
+    def may_own(self, found: KubeObject) -> bool:
+        """Whether it is ours, or has a mark that does not tell."""
+        return self.owns(found) or self.marks.is_legacy_on(found.labels)
+
+    def review(self, found: KubeObject, *, is_ours: bool) -> None:
+        """Adopt an object that a sink of our name left, before an upgrade or from another installation."""
+        is_left = found.labels.get(SINK_LABEL) == self.marks.sink and not self.marks.is_on(found.labels)
+        if is_left and (is_ours or self.owns(found)):
+            self._adopt(found.uid, found.labels.get(INSTALLATION_LABEL, ""))
+        else:
+            self._forget(found.uid)
+
+    def review_node(self, node: KubeNode, *, is_selected: bool) -> None:
         """A legacy mark on a Node that the sink does not select may be another installation's."""
-        if self.marks.legacy_annotation not in annotations:
-            self.forget(uid)
+        if self.marks.legacy_annotation not in node.annotations:
+            self._forget(node.uid)
         elif is_selected:
-            self.adopt(uid)
+            self._adopt(node.uid, "")
 
-    def mark_edits(self, uid: str, keys: list[str]) -> dict[str, str | None]:
-        legacy = {self.marks.legacy_annotation: None} if self.has_adopted(uid) else {}
-        return {**legacy, self.marks.annotation: ",".join(keys) or None}
+    def marked_keys(self, node: KubeNode) -> list[str]:
+        """The keys that the sink wrote on this Node."""
+        texts = (node.annotations.get(mark, "") for mark in self._marks_on(node))
+        return sorted({key for text in texts for key in text.split(",") if key})
+
+    def mark_edits(self, node: KubeNode, keys: list[str]) -> dict[str, str | None]:
+        return {**dict.fromkeys(self._marks_on(node)), self.marks.annotation: ",".join(keys) or None}
+
+    def has_other_mark(self, old: KubeNode, new: KubeNode) -> bool:
+        return any(old.annotations.get(mark) != new.annotations.get(mark) for mark in self._marks_on(new))
+
+    def _marks_on(self, node: KubeNode) -> list[str]:
+        is_adopted = machine_of(node.uid) in self._adopted
+        return [self.marks.annotation, *[self.marks.legacy_annotation] * is_adopted]
+
+    def _adopt(self, uid: str, installation: str) -> None:
+        self._is_unsaved |= machine_of(uid) not in self._adopted
+        self._adopted[machine_of(uid)] = installation
+
+    def _forget(self, uid: str) -> None:
+        """A save for each would slow every change, so the saved list shrinks only with an addition or at its end."""
+        if machine_of(uid) in self._adopted:
+            del self._adopted[machine_of(uid)]
+            self._is_unsaved |= not self._adopted

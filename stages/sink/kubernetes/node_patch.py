@@ -35,7 +35,9 @@ def node_patch(
     labels, annotations = differences(node.labels, labels or {}), differences(node.annotations, annotations or {})
     if not labels and not annotations:
         return None
-    return NodePatch(f"node {node.name}", node=node, labels=labels, annotations=annotations, step=step, needs=needs)
+    return NodePatch(
+        f"node {node.name}", name=node.name, node=node, labels=labels, annotations=annotations, step=step, needs=needs
+    )
 
 
 def differences(live: Mapping[str, str], wanted: Edits) -> dict[str, str | None]:

@@ -1,27 +1,24 @@
 """Brings ConfigMaps and custom resources to what an engine wants, with no write where they are so already."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import anyio
 from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import Edits
 from pipeline.clients.kubernetes.objects import KubeObject, ObjectCache, object_cache
 from pipeline.clients.kubernetes.resources import KubeError, Resource
-from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.clients.kubernetes.stream import Scope
-from pipeline.mappings import differing, missing, only
+from pipeline.mappings import Inputs, missing
 from pipeline.model.text_diff import unified_diff
 from pipeline.runtime.components import EngineContext, Wake
 from pipeline.text import printable
 from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
 from stages.sink.kubernetes.node_patch import differences
+from stages.sink.kubernetes.reconciler import Reconciler
 from stages.sink.kubernetes.writes import Write
-
-_OBJECTS_PER_TURN = 500
 
 
 class Wanted(Struct, frozen=True, kw_only=True, gc=False):
@@ -46,8 +43,7 @@ class Objects:
         self._clients, self._scope = context.clients, Scope(resource, labels, f"metadata.name={name}" if name else "")
         # What was wanted, and how the server stored it: it may drop a field that it does not know, or add a default.
         self._stored_as: dict[str, tuple[Wanted, KubeObject]] = {}
-        # What the last plan wanted and found, and the objects that it wrote. No other needs another look.
-        self._planned: tuple[Mapping[str, Wanted], Mapping[str, KubeObject], set[str]] = {}, {}, set()
+        self._reconciler = Reconciler()
 
     async def cache(self) -> ObjectCache:
         return await object_cache(self._clients, self._scope)
@@ -74,20 +70,23 @@ class Objects:
 
         `may_adopt` says whether an object that has a legacy mark and is not wanted is this installation's.
         """
-        live, (last_wanted, last_live, unsettled) = await self.live(), self._planned
-        names = unsettled.union(differing(last_wanted, wanted), changed_keys(last_live, live))
-        writes: dict[str, Write] = {}
-        for count, name in enumerate(sorted(names & wanted.keys()), 1):
-            if write := self.put(wanted[name], live.get(name)):
-                writes[name] = write
-            if count % _OBJECTS_PER_TURN == 0:
-                await anyio.lowlevel.checkpoint()
-        for found in only(live, names).values():
-            self.review(found, is_ours=found.name in wanted or (self.has_legacy_mark(found) and may_adopt(found)))
+        live, ownership = await self.live(), self.ownership
+
+        def writes_for(names: list[str]) -> Iterator[Write | None]:
+            for name in names:
+                if found := live.get(name):
+                    ownership.review(found, is_ours=name in wanted or (ownership.may_own(found) and may_adopt(found)))
+                if name in wanted:
+                    yield self.put(wanted[name], found)
+                elif prune and found and ownership.owns(found) and not found.deleting:
+                    yield self.delete(found, step=1)
+
+        return await self.reconcile(Inputs((wanted, live)), writes_for)
+
+    async def reconcile(self, inputs: Inputs, writes_for: Callable[[list[str]], Iterable[Write | None]]) -> list[Write]:
+        writes = await self._reconciler.plan(inputs, writes_for)
         await self.ownership.save()
-        stale = self.stale(only(live, names), names & wanted.keys())
-        self._planned = wanted, live, {*writes, *(found.name for found in stale)}
-        return [*writes.values(), *(self.delete(found, step=1) for found in stale if prune)]
+        return writes
 
     def put(
         self, wanted: Wanted, live: KubeObject | None, *, step: int = 0, needs: frozenset[str] = frozenset()
@@ -97,28 +96,12 @@ class Objects:
             return None
         if live and not self.edits(wanted, live):
             return None
-        return Put(self.target(wanted.name), objects=self, wanted=wanted, live=live, step=step, needs=needs)
+        return Put(
+            self.target(wanted.name), name=wanted.name, objects=self, wanted=wanted, live=live, step=step, needs=needs
+        )
 
     def delete(self, live: KubeObject, *, step: int = 0, needs: frozenset[str] = frozenset()) -> "Delete":
-        return Delete(self.target(live.name), objects=self, live=live, step=step, needs=needs)
-
-    def owns(self, live: KubeObject) -> bool:
-        return self.ownership.marks.is_on(live.labels) or self.ownership.has_adopted(live.uid)
-
-    def has_legacy_mark(self, live: KubeObject) -> bool:
-        return self.ownership.marks.is_legacy_on(live.labels)
-
-    def review(self, live: KubeObject, *, is_ours: bool) -> None:
-        """Adopt an object that a sink of our name left, before an upgrade or from another installation."""
-        marks = self.ownership.marks
-        if marks.is_on(live.labels) or live.labels.get(SINK_LABEL) != marks.sink:
-            self.ownership.forget(live.uid)
-        elif is_ours:
-            self.ownership.adopt(live.uid)
-
-    def stale(self, live: Mapping[str, KubeObject], wanted: Iterable[str]) -> list[KubeObject]:
-        others = (live[name] for name in sorted(live.keys() - set(wanted)))
-        return [found for found in others if self.owns(found) and not found.deleting]
+        return Delete(self.target(live.name), name=live.name, objects=self, live=live, step=step, needs=needs)
 
     def target(self, name: str) -> str:
         namespace = self.resource.namespace
@@ -135,7 +118,7 @@ class Objects:
         is_marked = marked_by == marks.sink or (wanted.shared and marked_by is not None)
         if is_marked and not (labels or annotations or data or spec):
             return {}
-        if not (wanted.shared and is_marked) or self.has_legacy_mark(live):
+        if not (wanted.shared and is_marked) or marks.is_legacy_on(live.labels):
             labels |= differences(live.labels, marks.labels)
         metadata = _filled(labels=labels, annotations={**annotations, **wanted.stamps})
         return _filled(metadata=metadata, data=data, spec=spec)

@@ -1,7 +1,6 @@
 """The base of the engines that describe a `k8s` sink's labels to a scheduler, in an object of kind Topology."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
 import anyio
@@ -124,7 +123,7 @@ class TopologyEngine(Engine[TopologyParams, Put]):
         warnings += (
             f"the Topology {old.name} is no longer kept current; delete it once {self.users} name another"
             for old in live.values()
-            if old.name != name and not old.deleting and (objects.owns(old) or objects.has_legacy_mark(old))
+            if old.name != name and not old.deleting and objects.ownership.may_own(old)
         )
         # Levels that are right are not sent again, which keeps the aliases that KAI lets users add.
         spec = None if levels == current else {"levels": [{"nodeLabel": key} for key in levels]}
@@ -143,9 +142,7 @@ class TopologyEngine(Engine[TopologyParams, Put]):
     async def _note_witness(self, levels: list[str], labelling: Labelling) -> None:
         node, groups = self._witness_of(levels), labelling.described_by(levels)
         if groups and not any(node in names for names in groups):
-            # Status reports a state that cannot be saved, and the target must not wait for it.
-            with suppress(TopocastError):
-                await self.context.memory.remember(_Witness(levels, groups[0][0]))
+            await self.context.memory.remember(_Witness(levels, groups[0][0]))
 
     async def apply(self, changes: Sequence[Put]) -> None:
         try:
@@ -168,7 +165,7 @@ class TopologyEngine(Engine[TopologyParams, Put]):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(objects.watch, wake)
             if self._labels:
-                tasks.start_soon(self._labels.inputs.watch, self.context.clients, wake)
+                tasks.start_soon(self._labels.selector.watch, self.context.clients, wake)
 
     async def _read(self) -> tuple[Objects, Mapping[str, KubeObject]]:
         async with self._finding:

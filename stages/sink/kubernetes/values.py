@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from operator import attrgetter
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.names import hashed_value, label_value
@@ -19,57 +20,44 @@ TIER_KIND, DOMAIN_KIND, SUB_DOMAIN_KIND = "fabric-tier-", "accelerator-domain", 
 Groups = Mapping[Place, tuple[str, ...]]
 
 
-def label_places(topology: Topology, *, depth: int = 0) -> Mapping[Place, Place]:
-    """Each place of the topology, spelt in label values. With a `depth`, every path is padded to so many tiers."""
-    return _label_places(_Same(topology), depth)
+class Spelling(Struct, frozen=True):
+    """How one topology's places are written in label values."""
+
+    # The groups that are named like a host. Kueue keeps both in one table, and would take one for the other.
+    hosts: frozenset[str] = frozenset()
+    # With a depth, every path is padded to so many tiers, by each switch's own tier.
+    depth: int = 0
+    tiers: Mapping[str, int] = {}
+
+    @classmethod
+    def of(cls, topology: Topology, *, depth: int = 0) -> "Spelling":
+        names = _names_in(places := tuple(topology.places))
+        hosts = frozenset([*filter(topology.nodes.__contains__, names), *filter(topology.unplaced.__contains__, names)])
+        return cls(hosts, depth, heights(place.path for place in places) if depth else {})
+
+    def spelt(self, place: Place) -> Place:
+        return _spelt(
+            replace(place, path=_pad(place.path, self.tiers, self.depth)) if self.depth else place, self.hosts
+        )
 
 
 def label_groups(topology: Topology, *, depth: int = 0) -> Groups:
-    return dict(zip(label_places(topology, depth=depth).values(), topology.places.values(), strict=True))
+    return dict(
+        zip(map(Spelling.of(topology, depth=depth).spelt, topology.places), topology.places.values(), strict=True)
+    )
 
 
 def label_place(node: str, topology: Topology, *, depth: int = 0) -> Place | None:
-    return label_places(topology, depth=depth)[topology.nodes[node].place] if node in topology.nodes else None
+    return Spelling.of(topology, depth=depth).spelt(topology.nodes[node].place) if node in topology.nodes else None
 
 
 def depth_of(topology: Topology) -> int:
     return max(map(len, map(attrgetter("path"), topology.places)), default=0)
 
 
-class _Same:
-    """A cache key for one very topology, which all sinks ask about in turn."""
-
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
-
-    def __hash__(self) -> int:
-        return id(self.topology)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.topology is self.topology
-
-
-@lru_cache(maxsize=2)
-def _label_places(key: _Same, depth: int) -> Mapping[Place, Place]:
-    topology, places = key.topology, tuple(key.topology.places)
-    # Kueue keeps hosts and groups in one table, so a group named like a host would be taken for it.
-    names = _names_in(places)
-    hosts = frozenset([*filter(topology.nodes.__contains__, names), *filter(topology.unplaced.__contains__, names)])
-    return _spelt_places(places, hosts, depth)
-
-
 @lru_cache(maxsize=2)
 def _names_in(places: tuple[Place, ...]) -> set[str]:
     return {name for place in places for name in (*place.path, place.domain, place.sub_domain) if name}
-
-
-@lru_cache(maxsize=4)
-def _spelt_places(places: tuple[Place, ...], hosts: frozenset[str], depth: int) -> Mapping[Place, Place]:
-    tiers = heights(place.path for place in places) if depth else {}
-    return {
-        place: _spelt(replace(place, path=_pad(place.path, tiers, depth)) if depth else place, hosts)
-        for place in places
-    }
 
 
 @lru_cache(maxsize=1 << 15)

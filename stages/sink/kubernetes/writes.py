@@ -18,6 +18,8 @@ GIVE_UP_AFTER = 100
 
 
 class Write(Change, frozen=True, kw_only=True):
+    # Of the object that it writes.
+    name: str = ""
     # Writes of a higher step start when all those of lower steps have been tried.
     step: int = 0
     # The targets of earlier writes without which this one must not be made.

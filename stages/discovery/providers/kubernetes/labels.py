@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from pipeline.clients.kubernetes.member_nodes import MemberNodes, updated
+from pipeline.clients.kubernetes.member_nodes import MemberNodes
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import InputError, NothingFoundError
+from pipeline.mappings import updated
 from pipeline.model.facet import FABRIC, FACETS, FacetName, SwitchPath
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
@@ -112,9 +113,9 @@ class KubernetesProvider(Provider[KubernetesParams]):
         assert inventory is not None
         names, members = await self._members.changes(inventory), inventory.members
         rows = {name: self._row(self._members.node_of(name)) if name in members else _Row() for name in names}
-        paths = self._paths = updated(self._paths, {name: row.path for name, row in rows.items()})
-        domains = self._domains = updated(self._domains, {name: row.domain for name, row in rows.items()})
-        reasons = self._reasons = updated(self._reasons, {name: row.reason for name, row in rows.items()})
+        paths = self._paths = updated(self._paths, {name: row.path or None for name, row in rows.items()})
+        domains = self._domains = updated(self._domains, {name: row.domain or None for name, row in rows.items()})
+        reasons = self._reasons = updated(self._reasons, {name: row.reason or None for name, row in rows.items()})
         self._excluded = self._excluded.difference(rows).union(name for name, row in rows.items() if row.is_excluded)
         if self.params.on_missing_label == "fail" and (lacking := reasons.keys() - self._excluded):
             raise InputError(f"{min(lacking)}: {reasons[min(lacking)]}")

@@ -8,13 +8,13 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.daemon_sets import running_pods
 from pipeline.clients.kubernetes.exec import exec_in_pod
-from pipeline.clients.kubernetes.member_nodes import MemberNodes, updated
+from pipeline.clients.kubernetes.member_nodes import MemberNodes
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 from pipeline.errors import UpstreamError
-from pipeline.mappings import without
+from pipeline.mappings import updated, without
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
 from stages.discovery.providers.nvlink import CLIQUE_LABEL, Accelerator, SmiSource
@@ -65,7 +65,7 @@ class NodeDomains:
 
     async def _read_nodes(self, inventory: Inventory) -> None:
         names = await self._members.changes(inventory)
-        domains, reasons, gaps = (dict.fromkeys(names, "") for _ in range(3))
+        domains, reasons, gaps = (dict[str, str | None].fromkeys(names) for _ in range(3))
         for name in filter(inventory.members.__contains__, names):
             if not (node := self._members.node_of(name)):
                 reasons[name] = "there is no such Node"

@@ -1,14 +1,11 @@
 """Engine `k8s`: each Node's switches and accelerator domain, as labels on it."""
 
-from collections.abc import Collection, Mapping, Sequence
-
-import anyio
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import NODES
-from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.errors import InputError
-from pipeline.mappings import differing, only
+from pipeline.mappings import Inputs, missing, only
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
@@ -17,12 +14,11 @@ from pipeline.text import counted, some
 from stages.sink.engines.labels.keys import Keys, LabelsParams, is_default_key
 from stages.sink.kubernetes.levels import Labelling, LabelSets
 from stages.sink.kubernetes.marks import Ownership, sink_in
-from stages.sink.kubernetes.node_inputs import NodeInputs
 from stages.sink.kubernetes.node_patch import NodePatch, differences, node_patch
-from stages.sink.kubernetes.values import Groups, depth_of, label_groups, label_place, label_places, listed
+from stages.sink.kubernetes.reconciler import Reconciler
+from stages.sink.kubernetes.selection import Selector, follow_nodes
+from stages.sink.kubernetes.values import Spelling, depth_of, label_place, listed
 from stages.sink.kubernetes.writes import write_all
-
-_NODES_PER_TURN = 500
 
 
 class LabelsEngine(Engine[LabelsParams, NodePatch]):
@@ -31,21 +27,16 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
     def __init__(self, params: LabelsParams, context: EngineContext) -> None:
         super().__init__(params, context)
         self.keys = Keys.of(params)
-        self.inputs = NodeInputs(params.node_selector, self.keys.source)
+        self.selector = Selector(params.node_selector, self.keys.source)
         self._claimed = frozenset(self.keys.claimed())
         self._ownership = Ownership(context, NODES)
         # Set by a sink that names the tiers in immutable levels. Padding then outlasts the deepest pool.
         self.keeps_depth = False
         self._depth: int | None = None
         self._sets = LabelSets({}, (), ())
-        # What the last plan worked from, and the Nodes that it patched. No other needs another look.
-        self._groups: Groups = {}
-        self._unplaced: Mapping[str, object] = {}
-        self._faulty: set[str] = set()
+        self._reconciler = Reconciler()
+        # The Nodes at the last plan.
         self._seen: Mapping[str, KubeNode] | None = None
-        self._unsettled: set[str] = set()
-        # The nodes of the topology that have no Node.
-        self._absent: set[str] = set()
 
     def targets(self) -> Sequence[Target]:
         return [Target(f"the Node label {key}", self.params.node_selector) for key in self.keys.claimed()]
@@ -63,9 +54,8 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
 
     async def labelling(self, topology: Topology) -> Labelling:
         """The labels that a scheduler will find, for the sinks that describe them."""
-        keys, placed = self.keys, label_groups(topology, depth=await self._padding(topology))
-        selected = await self.inputs.select(self.context.clients, placed, topology.roster)
-        nodes = {(place, source): names for place, source, names in selected}
+        keys, depth = self.keys, await self._padding(topology)
+        nodes = (await self.selector.select(self.context.clients, topology, depth=depth)).groups
         if nodes.keys() != self._sets.groups:
             labels = {
                 (place, source): keys.labels(place, with_domain=not source) | ({keys.source: source} if source else {})
@@ -79,36 +69,20 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         cache = await node_cache(self.context.clients)
         await cache.filled()
         await self._ownership.load()
-        depth = await self._padding(topology)
-        nodes, spelt = cache.snapshot(), label_places(topology, depth=depth)
+        spelling, faulty = Spelling.of(topology, depth=await self._padding(topology)), self._faulty_in(topology)
+        nodes = cache.snapshot()
         if self.context.is_request:
             # Any caller may ask about a few Nodes, or a made-up cluster. That is no evidence about the rest.
             nodes = only(nodes, [*topology.nodes, *topology.unplaced])
-        groups, faulty = dict(zip(spelt.values(), topology.places.values(), strict=True)), self._faulty_in(topology)
-        names = self._unsettled.union(
-            changed_keys(self._seen or {}, nodes), differing(self._unplaced, topology.unplaced), faulty ^ self._faulty
-        )
-        for key in differing(self._groups, groups):
-            names.update(set(self._groups.get(key, ())).symmetric_difference(groups.get(key, ())))
-        patches, unsettled = [], set()
-        for count, name in enumerate(sorted(filter(nodes.__contains__, names)), 1):
-            if count % _NODES_PER_TURN == 0:
-                await anyio.lowlevel.checkpoint()
-            node, placed = nodes[name], topology.nodes.get(name)
-            is_selected = bool(placed or name in topology.unplaced) and node.matches(self.params.node_selector)
-            self._ownership.review_node(node.uid, node.annotations, is_selected=is_selected)
-            place = spelt[placed.place] if placed and is_selected else None
-            wanted = self._wanted(node, place, is_faulty=name in faulty) if is_selected else {}
-            unknown = topology.unknown_facets(name, node.uid) if node.matches(self.params.node_selector) else []
-            if patch := self._patch(node, wanted, unknown, is_placed=place is not None):
-                patches.append(patch)
-            if patch or unknown:
-                unsettled.add(name)
+
+        def writes_for(names: list[str]) -> Iterator[NodePatch | None]:
+            for node in only(nodes, names).values():
+                yield self._reconcile(node, topology, spelling, is_faulty=node.name in faulty)
+
+        tables = (nodes, topology.nodes, topology.unplaced, topology.machines, faulty)
+        patches = await self._reconciler.plan(Inputs(tables, (spelling, topology.unknown)), writes_for)
         await self._ownership.save()
-        self._groups, self._unplaced, self._faulty = groups, topology.unplaced, faulty
-        self._seen, self._unsettled = nodes, unsettled
-        self._absent = (self._absent - names) | {name for name in names if name in topology.nodes and name not in nodes}
-        absent = sorted(self._absent)
+        self._seen, absent = nodes, sorted(missing(topology.nodes, nodes))
         warning = f"Kubernetes has no Node for {counted(len(absent), 'node')} of the topology: {some(absent)}"
         return Plan(
             patches,
@@ -120,23 +94,14 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         await write_all(self.context.clients, changes)
 
     async def watch(self, wake: Wake) -> None:
-        cache = await node_cache(self.context.clients)
+        def has_drifted(old: KubeNode, new: KubeNode) -> bool:
+            edited = (key for key, _ in old.labels.items() ^ new.labels.items())
+            return self._ownership.has_other_mark(old, new) or any(
+                key in self._claimed or is_default_key(key) for key in edited
+            )
 
-        def changed(old: KubeNode | None, new: KubeNode | None) -> None:
-            if not old or not new or old.uid != new.uid:
-                wake(drift=False)
-                return
-            old, marks = cache.with_own_edits(old, new), self._ownership.marks
-            inputs = (*self.params.node_selector, self.keys.source)
-            if any(old.labels.get(key) != new.labels.get(key) for key in inputs):
-                wake(drift=False)
-            elif any(
-                old.annotations.get(key) != new.annotations.get(key)
-                for key in (marks.annotation, marks.legacy_annotation)
-            ) or any(key in self._claimed or is_default_key(key) for key, _ in old.labels.items() ^ new.labels.items()):
-                wake()
-
-        await cache.follow(changed)
+        reads = (*self.params.node_selector, self.keys.source)
+        await follow_nodes(self.context.clients, wake, reads=reads, has_drifted=has_drifted)
 
     def explain(self, node: str, topology: Topology) -> str | None:
         depth = max(self._depth or 0, depth_of(topology)) if self.params.pad_tiers else 0
@@ -144,7 +109,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
             return None
         is_faulty = node in self._faulty_in(topology)
         if self._seen is None:
-            return listed(self.keys.labels(place) | self._health(is_faulty=is_faulty)) + self.inputs.proviso()
+            return listed(self.keys.labels(place) | self._health(is_faulty=is_faulty)) + self.selector.proviso()
         if not (found := self._seen.get(node)):
             return "no labels, as Kubernetes has no such Node"
         if not found.matches(self.params.node_selector):
@@ -165,17 +130,27 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         cache = await node_cache(self.context.clients)
         await cache.filled()
         await self._ownership.load()
-        marks, selector = self._ownership.marks, self.params.node_selector
-        texts = {
-            node.annotations.get(marks.annotation) or node.annotations.get(marks.legacy_annotation, "")
-            for node in cache.items.values()
-            if node.matches(selector)
-        }
-        return len({key for text in texts for key in text.split(",")}.intersection(self.keys.tiers))
+        selected = [node for node in cache.items.values() if node.matches(self.params.node_selector)]
+        return len(
+            {key for text in set(map(self._ownership.marks.text_on, selected)) for key in text.split(",")}.intersection(
+                self.keys.tiers
+            )
+        )
 
-    def _faulty_in(self, topology: Topology) -> set[str]:
+    def _faulty_in(self, topology: Topology) -> Mapping[str, object]:
         problems = topology.problems if self.keys.health else ()
-        return set[str]().union(*(problem.nodes for problem in problems if problem.severity == "fault"))
+        return {name: True for problem in problems if problem.severity == "fault" for name in problem.nodes}
+
+    def _reconcile(
+        self, node: KubeNode, topology: Topology, spelling: Spelling, *, is_faulty: bool
+    ) -> NodePatch | None:
+        placed, matches = topology.nodes.get(node.name), node.matches(self.params.node_selector)
+        is_selected = matches and bool(placed or node.name in topology.unplaced)
+        self._ownership.review_node(node, is_selected=is_selected)
+        place = spelling.spelt(placed.place) if placed and is_selected else None
+        wanted = self._wanted(node, place, is_faulty=is_faulty) if is_selected else {}
+        unknown = topology.unknown_facets(node.name, node.uid) if matches else []
+        return self._patch(node, wanted, unknown, is_placed=place is not None)
 
     def _health(self, *, is_faulty: bool) -> dict[str, str]:
         return {self.keys.health: "faulty" if is_faulty else "ok"} if self.keys.health else {}
@@ -185,16 +160,13 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
             # Nothing says that an unplaced node's cables are sound.
             return self._health(is_faulty=True) if is_faulty else {}
         source = self.keys.source
-        sourced = node.labels.get(source, "").strip() and source not in self._marked(node)
+        sourced = node.labels.get(source, "").strip() and source not in self._ownership.marked_keys(node)
         return self.keys.labels(place, with_domain=not sourced) | self._health(is_faulty=is_faulty)
-
-    def _marked(self, node: KubeNode) -> list[str]:
-        return self._ownership.marked_keys(node.uid, node.annotations)
 
     def _patch(
         self, node: KubeNode, wanted: dict[str, str], unknown: Collection[FacetName], *, is_placed: bool
     ) -> NodePatch | None:
-        marked, facet_of = self._marked(node), self.keys.facet_of
+        marked, facet_of = self._ownership.marked_keys(node), self.keys.facet_of
         defaults = [key for key in node.labels if key not in wanted and is_default_key(key)] if is_placed else []
         stale = marked + [key for key in defaults if key != self.keys.source and not self._left_to_another(node, key)]
         if unknown:
@@ -204,7 +176,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         labels = dict.fromkeys(stale) | wanted
         if marked == sorted(wanted) and not differences(node.labels, labels):
             return None
-        return node_patch(node, labels=labels, annotations=self._ownership.mark_edits(node.uid, sorted(wanted)))
+        return node_patch(node, labels=labels, annotations=self._ownership.mark_edits(node, sorted(wanted)))
 
     def _left_to_another(self, node: KubeNode, key: str) -> bool:
         """Whether another sink keeps this key, and would put it back. A past request keeps nothing."""

@@ -1,6 +1,6 @@
 """Engine `slinky`: Slurm's topology file in a ConfigMap, for the slurmd pods."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -13,16 +13,15 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES
-from pipeline.clients.kubernetes.snapshots import changed_keys
 from pipeline.errors import InputError, UpstreamError
-from pipeline.mappings import differing, only
+from pipeline.mappings import Inputs, only
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.state.store import Memory
 from pipeline.supervision import compute
 from stages.sink.engines.slinky.config_maps import ConfigMaps
-from stages.sink.engines.slinky.dynamic import ANNOTATIONS, FILE, SPEC_ANNOTATION, annotation_patches, annotation_values
+from stages.sink.engines.slinky.dynamic import ANNOTATIONS, FILE, SPEC_ANNOTATION, annotation_patch, annotation_values
 from stages.sink.engines.slinky.params import SlinkyParams
 from stages.sink.engines.slinky.partitions import partition_nodes
 from stages.sink.engines.slinky.workers import Cluster, Workers, find_workers
@@ -34,6 +33,8 @@ from stages.sink.engines.slurm.render import Rendered, render
 from stages.sink.engines.slurm.version import NEWEST, parse_version
 from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
 from stages.sink.kubernetes.objects import Wanted
+from stages.sink.kubernetes.reconciler import Reconciler
+from stages.sink.kubernetes.selection import follow_nodes
 from stages.sink.kubernetes.writes import Write, write_all
 
 MAX_CONFIG_MAP_BYTES = 1 << 20
@@ -70,8 +71,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         self._workers, self._cache = Workers(), RenderCache(is_on=not context.is_request)
         # The last text, with the inputs that give it once it is written.
         self._rendered: tuple[Topology, Site, Rendered] | None = None
-        # What the last annotations were planned from, and the Nodes that were to be patched.
-        self._annotated: tuple[Workers, Mapping[str, str], list[str]] = Workers(), {}, []
+        self._reconciler = Reconciler()
 
     def targets(self) -> Sequence[Target]:
         targets = [Target(self._key_target)] if self._writes_map else []
@@ -209,17 +209,19 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         if self.params.use_dynamic_nodes:
             step = partial(annotation_values, layout, slurm.pods, None if self._writes_map else old)
             values, warnings = await compute(step, size=len(slurm.pods))
-        before, last_values, unsettled = self._annotated
-        names = {*unsettled, *changed_keys(before.cluster.nodes, nodes), *differing(last_values, values)}
-        names.update(() if slurm is before.slurm else slurm.hosts ^ before.slurm.hosts)
-        changed = only(nodes, names).values()
-        for node in changed:
-            ownership.review_node(node.uid, node.annotations, is_selected=node.name in slurm.hosts)
+        is_dynamic, file_target = self.params.use_dynamic_nodes, self._map_target
+
+        def writes_for(names: list[str]) -> Iterator[Write | None]:
+            for node in only(nodes, names).values():
+                is_host = node.name in slurm.hosts
+                ownership.review_node(node, is_selected=is_host)
+                yield annotation_patch(
+                    node, values.get(node.name), ownership, file_target, is_host=is_host and is_dynamic
+                )
+
+        patches = await self._reconciler.plan(Inputs((nodes, values, slurm.hosts)), writes_for)
         await ownership.save()
-        hosts = slurm.hosts if self.params.use_dynamic_nodes else ()
-        patches = annotation_patches(changed, values, hosts, ownership=ownership, file_target=self._map_target)
-        self._annotated = workers, values, [patch.node.name for patch in patches]
-        return [*patches], warnings
+        return patches, warnings
 
     def _wanted(self, own: Mapping[str, str], live: KubeObject | None) -> Wanted:
         params, data = self.params, {**(live.data if live else {}), **own}
@@ -250,19 +252,15 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         params, clients = self.params, self.context.clients
         if not self.targets():
             return
-        nodes, pods = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
-        labels = (*params.node_selector, params.accelerator_domain_source_label)
-        await self._ownership.load()
-        annotations = (SPEC_ANNOTATION, self._ownership.marks.annotation) if params.use_dynamic_nodes else ()
+        pods = await pod_cache(clients, params.namespace, params.pod_selector)
 
-        def node_changed(old: KubeNode | None, new: KubeNode | None) -> None:
-            if not old or not new or old.uid != new.uid or any(old.labels.get(k) != new.labels.get(k) for k in labels):
-                wake(drift=False)
-            elif any(nodes.with_own_edits(old, new).annotations.get(k) != new.annotations.get(k) for k in annotations):
-                wake()
+        def has_drifted(old: KubeNode, new: KubeNode) -> bool:
+            is_edited = old.annotations.get(SPEC_ANNOTATION) != new.annotations.get(SPEC_ANNOTATION)
+            return params.use_dynamic_nodes and (is_edited or self._ownership.has_other_mark(old, new))
 
+        reads = (*params.node_selector, params.accelerator_domain_source_label)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(nodes.follow, node_changed)
+            tasks.start_soon(partial(follow_nodes, clients, wake, reads=reads, has_drifted=has_drifted))
             tasks.start_soon(pods.follow, lambda old, new: wake(drift=False))
             tasks.start_soon(self._maps.watch, wake)
 

@@ -1,6 +1,6 @@
 """Dynamic nodes: the annotation from which the operator tells each slurmd its place."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
@@ -45,23 +45,14 @@ def _units_in(text: str, *, is_yaml: bool) -> set[str] | None:
     return {f"{section.name}:{unit.name}" for section in sections for unit in (*section.switches, *section.blocks)}
 
 
-def annotation_patches(
-    nodes: Iterable[KubeNode],
-    values: Mapping[str, str],
-    hosts: Collection[str],
-    *,
-    ownership: Ownership,
-    file_target: str,
-) -> list[NodePatch]:
-    """`hosts` are the Nodes that run our slurmd. Elsewhere only an annotation that has our mark is removed."""
-    patches = []
-    for node in nodes:
-        is_marked = SPEC_ANNOTATION in ownership.marked_keys(node.uid, node.annotations)
-        if value := values.get(node.name):
-            if not is_marked or node.annotations.get(SPEC_ANNOTATION) != value:
-                edits = {SPEC_ANNOTATION: value, **ownership.mark_edits(node.uid, [SPEC_ANNOTATION])}
-                patches.append(node_patch(node, annotations=edits, step=ANNOTATIONS, needs=frozenset({file_target})))
-        elif is_marked or node.name in hosts:
-            edits = {SPEC_ANNOTATION: None, **ownership.mark_edits(node.uid, [])}
-            patches.append(node_patch(node, annotations=edits, step=REMOVALS))
-    return sorted(filter(None, patches), key=lambda patch: patch.target)
+def annotation_patch(
+    node: KubeNode, value: str | None, ownership: Ownership, file_target: str, *, is_host: bool
+) -> NodePatch | None:
+    """`is_host` says that the Node runs our slurmd. Elsewhere only an annotation that has our mark is removed."""
+    is_marked = SPEC_ANNOTATION in ownership.marked_keys(node)
+    edits = {SPEC_ANNOTATION: value, **ownership.mark_edits(node, [SPEC_ANNOTATION] if value else [])}
+    if not value:
+        return node_patch(node, annotations=edits, step=REMOVALS) if is_marked or is_host else None
+    if is_marked and node.annotations.get(SPEC_ANNOTATION) == value:
+        return None
+    return node_patch(node, annotations=edits, step=ANNOTATIONS, needs=frozenset({file_target}))

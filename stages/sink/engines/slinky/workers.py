@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
-from pipeline.clients.kubernetes.snapshots import changed_keys
-from pipeline.mappings import differing, missing, only
+from pipeline.mappings import Inputs, missing, only, updated
 from pipeline.model.topology import Node, Topology, is_host_name
 from pipeline.text import some
 from stages.sink.engines.slinky.params import SlinkyParams
@@ -26,6 +25,9 @@ class Cluster(Struct, frozen=True):
     pods: Mapping[str, KubePod] = {}
     nodes: Mapping[str, KubeNode] = {}
 
+    def inputs(self) -> Inputs:
+        return Inputs((self.nodes, self.topology.nodes, self.topology.machines))
+
     def names_nodes(self) -> bool:
         """A topology that names no Node names Slurm's nodes."""
         nodes, topology = self.nodes.keys(), self.topology
@@ -39,7 +41,10 @@ class SlurmNodes(Struct, frozen=True, dict=True):
     # The pods that have no Slurm name of their own.
     nameless: Sequence[str] = ()
     # The selected Nodes that run a slurmd.
-    hosts: frozenset[str] = frozenset()
+    hosts: Mapping[str, object] = {}
+
+    def inputs(self) -> Inputs:
+        return Inputs((self.pods, self.known_as))
 
     @cached_property
     def partitions(self) -> Mapping[str, str]:
@@ -76,22 +81,12 @@ def slurm_name(pod: KubePod) -> str:
 
 def find_workers(cluster: Cluster, before: Workers, params: SlinkyParams, *, is_request: bool) -> Workers:
     """Only what has changed since `before` is worked out again."""
-    old, topology, slurm = before.cluster, cluster.topology, before.slurm
-    changed = set(changed_keys(old.nodes, cluster.nodes))
-    if (
-        is_request
-        or old.pods is not cluster.pods
-        or old.names_nodes() != cluster.names_nodes()
-        or any(_is_selected(name, old, params) != _is_selected(name, cluster, params) for name in changed)
-    ):
+    old, topology = before.cluster, cluster.topology
+    changed, slurm = cluster.inputs().changed_since(old.inputs()), before.slurm
+    is_reselected = any(_is_selected(name, old, params) != _is_selected(name, cluster, params) for name in changed)
+    if is_request or is_reselected or old.pods is not cluster.pods or old.names_nodes() != cluster.names_nodes():
         slurm = _slurm_nodes(cluster, params, is_request=is_request)
-    rosters = [one.roster.machines if one.roster else {} for one in (old.topology, topology)]
-    changed.update(differing(*rosters))
-    for place in differing(old.topology.places, topology.places):
-        changed |= set(old.topology.places.get(place, ())).symmetric_difference(topology.places.get(place, ()))
-    names = set[str]().union(*(slurm.by_host.get(host, ()) for host in changed))
-    if slurm is not before.slurm:
-        names.update(differing(before.slurm.known_as, slurm.known_as), differing(before.slurm.pods, slurm.pods))
+    names = slurm.inputs().changed_since(before.slurm.inputs()).union(*only(slurm.by_host, changed).values())
     label = params.domain_label()
 
     def worker(name: str) -> Node | None:
@@ -102,21 +97,22 @@ def find_workers(cluster: Cluster, before: Workers, params: SlinkyParams, *, is_
         return _located(name, name, cluster, label) if _is_selected(name, cluster, params) else None
 
     placed = _updated(before.topology, {name: worker(name) for name in sorted(names)})
-    lacking = missing(slurm.known_as, placed.nodes) if len(placed.nodes) < len(slurm.known_as) else []
-    lost = only(slurm.known_as, lacking)
+    lost = only(
+        slurm.known_as, missing(slurm.known_as, placed.nodes) if len(placed.nodes) < len(slurm.known_as) else []
+    )
     unplaced = {name: topology.unplaced[host] for name, host in lost.items() if host in topology.unplaced}
     workers = Topology(placed.nodes, unplaced, topology.switch_names, topology.no_topology)
-    workers.reuse_places(placed, ())
-    warnings = [
-        f"{what}: {some(which)}"
-        for what, which in (
-            ("these slurmd pods have no Slurm name of their own and are left out", slurm.nameless),
-            ("these slurmd hosts have no place in the topology", sorted(set(lost.values()))),
-        )
-        if which
-    ]
+    workers.reuse_places(placed)
     machines = _updated(before.machines, {name: machine(name) for name in sorted(changed)})
-    return Workers(cluster, slurm, workers, machines, warnings)
+    return Workers(cluster, slurm, workers, machines, _warnings(slurm.nameless, sorted(set(lost.values()))))
+
+
+def _warnings(nameless: Sequence[str], unplaced: Sequence[str]) -> list[str]:
+    notes = {
+        "these slurmd pods have no Slurm name of their own and are left out": nameless,
+        "these slurmd hosts have no place in the topology": unplaced,
+    }
+    return [f"{note}: {some(names)}" for note, names in notes.items() if names]
 
 
 def _is_selected(name: str, cluster: Cluster, params: SlinkyParams) -> bool:
@@ -139,7 +135,7 @@ def _slurm_nodes(cluster: Cluster, params: SlinkyParams, *, is_request: bool) ->
     else:
         topology = cluster.topology
         known_as = {name: name for name in ((*topology.nodes, *topology.unplaced) if is_request else pods)}
-    return SlurmNodes(pods, dict(sorted(known_as.items())), sorted(nameless), frozenset(pod.node for pod in bound))
+    return SlurmNodes(pods, dict(sorted(known_as.items())), sorted(nameless), {pod.node: True for pod in bound})
 
 
 def _located(name: str, host: str, cluster: Cluster, domain_label: str) -> Node | None:
@@ -155,16 +151,10 @@ def _located(name: str, host: str, cluster: Cluster, domain_label: str) -> Node 
 
 
 def _updated(old: Topology, nodes: Mapping[str, Node | None]) -> Topology:
-    if not (changed := {name: node for name, node in nodes.items() if old.nodes.get(name) != node}):
+    if (placed := updated(old.nodes, nodes)) is old.nodes:
         return old
-    placed = dict(old.nodes)
-    for name, node in changed.items():
-        if node:
-            placed[name] = node
-        else:
-            del placed[name]
     new = Topology(placed)
-    new.reuse_places(old, changed)
+    new.reuse_places(old)
     # The next one's groups are made from these.
     _ = new.places
     return new
