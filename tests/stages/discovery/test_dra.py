@@ -9,7 +9,7 @@ IDENTITY = {"topograph.run/instance": "i-1", "topograph.run/region": "eu"}
 
 
 async def discover(clients, params=None, **settings):
-    feed = wiring(clients, provider={"name": "dra", "params": params}, **settings).feed()
+    feed = wiring(clients, provider={"name": "dra", "params": params}, **settings).config_feed()
     [entry] = feed.cluster.providers
     answer = await feed.cluster.ask(entry, await feed.cluster.list(), started=1, timeout=60)
     return answer.inventory, (await entry.provider.discover(answer.inventory)).domains

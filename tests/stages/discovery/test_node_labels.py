@@ -8,7 +8,7 @@ OKE_DOMAIN = "oci.oraclecloud.com/host.gpu_memory_fabric_id"
 
 
 def discovery(clients, **params):
-    cluster = wiring(clients, provider={"name": "kubernetes", "params": params}).feed().cluster
+    cluster = wiring(clients, provider={"name": "kubernetes", "params": params}).config_feed().cluster
     [entry] = cluster.providers
 
     async def discover():

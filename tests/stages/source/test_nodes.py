@@ -8,7 +8,7 @@ GPU = {"pool": "gpu"}
 async def reasons_for(cluster, clients, params, change):
     cluster.create_nodes({"a": GPU, "cpu": {}})
     config = {"provider": "dra", "sinks": [{"engine": "k8s"}], "sources": [{"kind": "nodes", "params": params}]}
-    source, reasons = wiring(clients, **config).feed().sources["nodes"][0], []
+    source, reasons = wiring(clients, **config).config_feed().sources["nodes"][0], []
     async with running(source.watch, reasons.append):
         cache = await node_cache(clients)
         await cache.filled()

@@ -10,7 +10,7 @@ WORKER = {"role": "worker"}
 
 def pods_source(clients, params):
     config = {"provider": "test", "sinks": [{"engine": "k8s"}], "sources": [{"kind": "pods", "params": params}]}
-    return wiring(clients, **config).feed().sources["pods"][0]
+    return wiring(clients, **config).config_feed().sources["pods"][0]
 
 
 async def test_readiness_and_deletion_trigger_in_every_namespace(cluster, clients):

@@ -55,7 +55,7 @@ async def test_a_source_label_takes_the_domains_place(cluster, clients):
 async def test_the_old_keys_can_be_kept_beside_the_new_without_a_fight(cluster, clients):
     cluster.create_node("a")
     sinks = [{"name": "new", "engine": "k8s"}, {"name": "old", "engine": "k8s", "params": {"preset": "topograph-0.5"}}]
-    feed, topology = wiring(clients, provider="test", sinks=sinks).feed(), wired(a="l s c top/d/r")
+    feed, topology = wiring(clients, provider="test", sinks=sinks).config_feed(), wired(a="l s c top/d/r")
     for sink in feed.sinks:
         await deliver(sink, topology)
     assert [(await deliver(sink, topology)).changes for sink in feed.sinks] == [[], []]
@@ -137,7 +137,7 @@ def test_bad_parameters(params, expected):
 def test_two_sinks_share_keys_only_on_different_nodes():
     def feed(*pools):
         sinks = [{"name": f"s{i}", "engine": "k8s", "params": {"nodeSelector": p}} for i, p in enumerate(pools)]
-        return wiring(provider="test", sinks=sinks).feed()
+        return wiring(provider="test", sinks=sinks).config_feed()
 
     assert len(feed({"pool": "a"}, {"pool": "b"}).sinks) == 2
     with pytest.raises(InputError, match="both write the Node label"):

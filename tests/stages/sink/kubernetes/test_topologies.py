@@ -14,7 +14,7 @@ LEAF, SPINE = tier(0), tier(1)
 
 def linked(clients, engine, params=None, labels=None):
     sinks = [{"engine": "k8s", "params": labels or {}}, {"engine": engine, "params": {"name": "t"} | (params or {})}]
-    return wiring(clients, provider="test", sinks=sinks).feed().sinks[1]
+    return wiring(clients, provider="test", sinks=sinks).config_feed().sinks[1]
 
 
 def levels(cluster, path):
@@ -106,7 +106,7 @@ async def test_kai_keeps_the_aliases_that_users_gave(cluster, clients):
 def test_bad_parameters(labellers, params, expected):
     sinks = [{"name": f"s{i}", "engine": "k8s", "params": {"nodeSelector": {"p": f"{i}"}}} for i in range(labellers)]
     with pytest.raises(InputError, match=expected):
-        wiring(provider="test", sinks=[*sinks, {"engine": "kai", "params": params}]).feed()
+        wiring(provider="test", sinks=[*sinks, {"engine": "kai", "params": params}]).config_feed()
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ async def test_a_pool_scaled_to_zero_changes_no_level_and_no_other_pools_label(c
     # Each topology goes to a new feed, as after a restart.
     for topology in (wired(**before), wired(**left)):
         plans = [
-            await deliver(sink, topology) for sink in wiring(clients, store, provider="test", sinks=sinks).feed().sinks
+            await deliver(sink, topology) for sink in wiring(clients, store, provider="test", sinks=sinks).config_feed().sinks
         ]
     assert {patch.node.name for patch in plans[0].changes} == before.keys() - left.keys()
     assert not plans[1].changes
