@@ -6,7 +6,7 @@ from typing import TypeVar
 import anyio
 
 from pipeline.errors import Failure, TopocastError, sole_error
-from pipeline.reading.duration import format_duration
+from pipeline.formats.duration import format_duration
 from pipeline.secrets import redact
 from pipeline.telemetry.logs import log
 

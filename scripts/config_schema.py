@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import NODEFAULT, inspect
 
-from pipeline.reading.duration import Duration, format_duration
+from pipeline.formats.duration import Duration, format_duration
 from pipeline.runtime.registry import Registry
 from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES

@@ -13,7 +13,7 @@ from anyio.abc import ByteReceiveStream
 from msgspec import Struct
 
 from pipeline.errors import TopocastError, sole_error
-from pipeline.reading.duration import format_duration
+from pipeline.formats.duration import format_duration
 from pipeline.secrets import redact
 from pipeline.telemetry.tracing import child_span
 from pipeline.text import one_line

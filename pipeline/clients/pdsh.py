@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from pipeline.clients.command import Completed, run_command
 from pipeline.errors import TopocastError, sole_error
+from pipeline.formats.duration import format_duration
 from pipeline.model.host_names import Aliases, NodeNames, aliases_of
 from pipeline.model.topology import is_host_name
-from pipeline.reading.duration import format_duration
 from pipeline.text import one_line
 
 # 400 names of the longest kind still fit in the 128 KiB that Linux allows one argument.

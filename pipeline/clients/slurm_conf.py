@@ -9,8 +9,8 @@ import anyio
 from pipeline.clients.access import real_path
 from pipeline.clients.files import read_bytes
 from pipeline.errors import InputError
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES
-from pipeline.reading.encoding import decode_text
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES
+from pipeline.formats.encoding import decode_text
 from pipeline.text import one_line, some
 
 _INCLUDE = re.compile(r"^[ \t]*+Include[ \t]++([^\s#\0]++).*+", re.MULTILINE | re.IGNORECASE)

@@ -12,11 +12,11 @@ from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
+from pipeline.formats.params import Params
 from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Identity, Inventory, NodeKeys
 from pipeline.model.topology import Topology
-from pipeline.reading.params import Params
 from pipeline.state.store import Memory
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
 from pipeline.conditions import PLAN, Condition
 from pipeline.errors import Failure
-from pipeline.reading.duration import format_duration
+from pipeline.formats.duration import format_duration
 from pipeline.runtime.messages import Answer, Batch, Listing, Run, Scan, tick
 from pipeline.runtime.status import Board
 from pipeline.supervision import JOB_ATTEMPTS, attempt, backoff

@@ -11,9 +11,9 @@ import anyio
 from pipeline.clients.access import real_path
 from pipeline.clients.files import read_if_present, replace_file, watch_file
 from pipeline.errors import InputError
+from pipeline.formats.params import Params
 from pipeline.model.text_diff import unified_diff
 from pipeline.model.topology import Topology
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Change, Engine, Plan, Target, Wake
 from pipeline.supervision import compute
 

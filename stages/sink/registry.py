@@ -7,15 +7,15 @@ from pipeline.runtime.registry import Registry
 
 ENGINES: Registry[Engine[Any, Any]] = Registry(
     "engine",
-    "stages.sink.engines",
+    "stages.sink",
     {
         "graph": "graph:GraphEngine",
-        "k8s": "labels:LabelsEngine",
-        "kai": "kai:KaiEngine",
-        "kueue": "kueue:KueueEngine",
-        "nfd": "nfd:NfdEngine",
-        "slinky": "slinky:SlinkyEngine",
+        "k8s": "kubernetes.labels:LabelsEngine",
+        "kai": "kubernetes.kai:KaiEngine",
+        "kueue": "kubernetes.kueue:KueueEngine",
+        "nfd": "kubernetes.nfd:NfdEngine",
+        "slinky": "kubernetes.slinky:SlinkyEngine",
         "slurm": "slurm:SlurmEngine",
-        "volcano": "volcano:VolcanoEngine",
+        "volcano": "kubernetes.volcano:VolcanoEngine",
     },
 )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pipeline.clients.files import watch_file
-from pipeline.reading.params import Params
+from pipeline.formats.params import Params
 from pipeline.runtime.components import Source
 
 

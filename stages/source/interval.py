@@ -5,8 +5,8 @@ from collections.abc import Callable
 import anyio
 
 from pipeline.errors import InputError
-from pipeline.reading.duration import Duration
-from pipeline.reading.params import Params
+from pipeline.formats.duration import Duration
+from pipeline.formats.params import Params
 from pipeline.runtime.components import Source
 
 

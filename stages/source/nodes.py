@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.formats.params import Params
 from pipeline.model.inventory import NodeKeys
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Source
 
 

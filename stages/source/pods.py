@@ -6,7 +6,7 @@ from pipeline.clients.kubernetes.names import check_namespace
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.selectors import LabelSelector
 from pipeline.errors import InputError
-from pipeline.reading.params import Params
+from pipeline.formats.params import Params
 from pipeline.runtime.components import Source
 
 

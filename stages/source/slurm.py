@@ -5,7 +5,7 @@ from collections.abc import Callable
 import anyio
 
 from pipeline.clients.slurm import show_nodes
-from pipeline.reading.duration import Duration
+from pipeline.formats.duration import Duration
 from pipeline.runtime.components import Source
 from pipeline.text import some
 from stages.source.interval import IntervalParams

@@ -15,9 +15,9 @@ from tests.support.models import file_sink, model, model_config
 from tests.support.program import Server, eventually, save
 
 SMALL_LIMITS = """
-import topocast.http.common, topocast.service.requests.jobs
+import topocast.http.common, topocast.service.jobs
 topocast.http.common.SLOW_CLIENT_SECONDS = 2
-topocast.service.requests.jobs.MAX_PENDING_BYTES = 10_000
+topocast.service.jobs.MAX_PENDING_BYTES = 10_000
 """
 REQUEST = {"provider": {"name": "test"}, "engine": {"name": "graph"}}
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from msgspec import Meta
 
 from pipeline.errors import InputError
-from pipeline.reading.documents import load_document, with_json_types
-from pipeline.reading.duration import Duration, parse_duration
-from pipeline.reading.params import Params, convert
+from pipeline.formats.documents import load_document, with_json_types
+from pipeline.formats.duration import Duration, parse_duration
+from pipeline.formats.params import Params, convert
 
 CLEAN = "name: 007\nsizes: [2, 4]\nlabels:\n  no: 1e3\n"
 

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.formats.params import convert
 from pipeline.model.inventory import Identity
-from pipeline.reading.params import convert
 from tests.support.program import TOPOCAST, Server, free_port
 from topocast.broker.config import BrokerConfig, BrokerSettings
 from topocast.broker.provider import NodeProvider

@@ -6,7 +6,7 @@ import looptime
 import pytest
 
 from pipeline.clients import Clients
-from pipeline.reading.params import convert
+from pipeline.formats.params import convert
 from pipeline.state.store import StateStore
 from topocast.config.loading import Config
 from topocast.config.settings import Settings, SinkSettings

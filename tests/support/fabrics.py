@@ -6,7 +6,7 @@ import random
 from msgspec.structs import replace
 
 from pipeline.model.cabling import Cabling
-from stages.normalize.inspection.comparison import compare_devices
+from stages.normalize.cabling.comparison import compare_devices
 
 FACTORY = "MT4129 ConnectX7   Mellanox Technologies"
 

@@ -3,7 +3,7 @@
 from pipeline.model.topology import Node, Topology, Unplaced
 from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of
 from stages.discovery.providers.fabrics.infiniband.capture import parse_capture
-from stages.normalize.inspection.comparison import compare_devices
+from stages.normalize.cabling.comparison import compare_devices
 from stages.normalize.tiers import build_tiers
 
 

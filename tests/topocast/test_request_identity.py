@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.reading.documents import load_document
-from pipeline.reading.params import convert
+from pipeline.formats.documents import load_document
+from pipeline.formats.params import convert
 from pipeline.text import fnv1a_64
 from topocast.config.settings import Settings
 from topocast.feed.request import Request

@@ -7,7 +7,7 @@ from msgspec import inspect
 
 from pipeline.clients import Clients
 from pipeline.errors import InputError
-from pipeline.reading.params import convert
+from pipeline.formats.params import convert
 from pipeline.state.store import StateStore
 from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES

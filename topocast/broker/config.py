@@ -7,9 +7,9 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.files import read_bytes
 from pipeline.errors import InputError
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
-from pipeline.reading.duration import Duration
-from pipeline.reading.params import Params, convert
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES, load_document
+from pipeline.formats.duration import Duration
+from pipeline.formats.params import Params, convert
 from pipeline.telemetry.logs import log
 from topocast.config.loading import blamed_on
 from topocast.config.providers import ProviderChoice

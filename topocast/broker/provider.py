@@ -9,8 +9,8 @@ from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import UpstreamError
+from pipeline.formats.params import convert
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity
-from pipeline.reading.params import convert
 from pipeline.runtime.components import ProviderContext
 from pipeline.telemetry.logs import log
 from stages.discovery.providers.clouds.base import CloudProvider, MetadataParams, MetadataProvider

@@ -11,11 +11,11 @@ import msgspec
 from pipeline.clients import Clients
 from pipeline.clients.files import name_of, read_argument
 from pipeline.errors import InputError, TopocastError
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES
-from stages.normalize.inspection.plans.model import Plan
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES
+from stages.normalize.cabling.plans.model import Plan
+from stages.normalize.cabling.site import BAD_PLAN
 from topocast.cli.common import reported_errors, run_with_clients
 from topocast.cli.origin import Origin, origin_options
-from topocast.feed.cable_monitor import BAD_PLAN
 from topocast.reports.check import CheckReport, affected_nodes, check_lines, check_report, crew_csv
 from topocast.reports.snapshot import Sight
 from topocast.reports.terminal import print_json, print_lines, progress

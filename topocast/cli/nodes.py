@@ -11,8 +11,8 @@ from pipeline.clients.access import FileAccess
 from pipeline.clients.files import name_of, read_argument
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES
 from pipeline.telemetry.logs import log
 from pipeline.text import quoted, some
 from stages.discovery.providers.files.model.format import EMBEDDED_MODELS, HostGroup, parse_model

@@ -8,7 +8,7 @@ import click
 
 from pipeline.clients import Clients
 from pipeline.errors import InputError, TopocastError
-from pipeline.reading.params import convert
+from pipeline.formats.params import convert
 from pipeline.text import counted, one_line, printable, quoted
 from stages.sink.kubernetes.leftovers import TOPOLOGIES, Leftovers, find_leftovers
 from stages.sink.kubernetes.marks import Marks

@@ -12,7 +12,7 @@ import msgspec
 
 from pipeline.clients.files import read_argument
 from pipeline.errors import InputError, TopocastError
-from pipeline.reading.encoding import decode_text
+from pipeline.formats.encoding import decode_text
 from pipeline.secrets import protect
 from pipeline.text import one_line, quoted
 from topocast.config.loading import blamed_on

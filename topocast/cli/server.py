@@ -38,8 +38,8 @@ def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
     from shlex import join
 
     from pipeline.clients.files import name_of, read_argument
-    from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
-    from pipeline.reading.params import convert
+    from pipeline.formats.documents import MAX_DOCUMENT_BYTES, load_document
+    from pipeline.formats.params import convert
     from topocast.cli.remote import TOKEN_VARIABLE
     from topocast.config.loading import DEFAULT_PATHS
     from topocast.config.settings import Listener

@@ -1,7 +1,7 @@
 """The config's key `cabling`."""
 
 from pipeline.errors import InputError
-from pipeline.reading.params import Params
+from pipeline.formats.params import Params
 from pipeline.text import quoted
 from topocast.config.providers import HostList, named_hosts
 

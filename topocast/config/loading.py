@@ -11,14 +11,14 @@ from msgspec import Struct
 from pipeline.clients import Clients
 from pipeline.clients.files import name_of, read_argument, read_bytes
 from pipeline.errors import InputError
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
-from pipeline.reading.params import convert
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES, load_document
+from pipeline.formats.params import convert
 from pipeline.secrets import protect_credentials
 from pipeline.state.backend import FileBackend
 from pipeline.state.history import History
+from pipeline.state.lock import lock_state
 from pipeline.state.store import StateStore
 from topocast.config.settings import Settings
-from topocast.config.state_lock import lock_state
 
 DEFAULT_PATHS = (Path("/etc/topocast/config.yaml"), Path("/etc/topograph/topograph-config.yaml"))
 
@@ -54,7 +54,7 @@ class Config(Struct, frozen=True):
     def state_store(self, clients: Clients, *, read_only: bool = False) -> StateStore:
         """Raises if it is to be written, and another server has the file."""
         if name := self.settings.state_config_map:
-            from topocast.config.state_config_map import ConfigMapBackend
+            from pipeline.state.config_map import ConfigMapBackend
 
             history = History()
             return StateStore(

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from pipeline.errors import InputError
+from pipeline.formats.params import Params
 from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.hostlist import expand
 from pipeline.model.topology import MAX_TIERS, is_host_name
-from pipeline.reading.params import Params
 from pipeline.text import quoted
 
 # It can end a Kubernetes annotation key, be a label value, and start a switch's name.

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from pipeline.clients.files import read_bytes
 from pipeline.errors import InputError
-from pipeline.reading.encoding import decode_text
+from pipeline.formats.encoding import decode_text
 from pipeline.secrets import protect
 from topocast.config.loading import Config, blamed_on
 

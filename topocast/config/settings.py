@@ -6,9 +6,9 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.formats.duration import Duration
+from pipeline.formats.params import Params, if_empty, refuse_dry_run
 from pipeline.model.facet import FACETS
-from pipeline.reading.duration import Duration
-from pipeline.reading.params import Params, if_empty, refuse_dry_run
 from stages.discovery.inventory import NodeMetadata
 from stages.discovery.inventory.fixed import NodeGroup
 from topocast.config.cabling import CablingSettings

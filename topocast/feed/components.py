@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
 from pipeline.errors import InputError, TopocastError
+from pipeline.formats.params import convert
 from pipeline.model.facet import FACETS, FacetName
-from pipeline.reading.params import convert
 from pipeline.runtime.components import (
     Engine,
     EngineContext,

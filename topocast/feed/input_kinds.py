@@ -4,8 +4,8 @@ import re
 from typing import Literal
 
 from pipeline.errors import InputError
-from pipeline.reading.documents import load_document
-from pipeline.reading.encoding import decode_text
+from pipeline.formats.documents import load_document
+from pipeline.formats.encoding import decode_text
 from stages.discovery.providers.fabrics.infiniband.formats import format_of
 
 Kind = Literal["request", "model", "snapshot", "capture", "topology", "aws", "lldp"]

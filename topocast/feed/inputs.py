@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from pipeline.clients.access import FileAccess
 from pipeline.clients.files import name_of, read_argument
 from pipeline.errors import InputError
-from pipeline.reading.documents import load_document
-from pipeline.reading.params import convert
+from pipeline.formats.documents import load_document
+from pipeline.formats.params import convert
 from pipeline.telemetry.logs import log
 from stages.discovery.inventory.fixed import NodeGroup
 from topocast.config.loading import blamed_on

@@ -1,27 +1,32 @@
-"""Gives a feed its inspector of cabling. The work is imported only when it is done."""
+"""Gives a feed its inspector of cabling, from the config. The work is imported only when it is done."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from pipeline.clients.files import read_bytes, signature
+from pipeline.errors import TopocastError
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.state.document import CONFIG_FEED
 from pipeline.state.store import StateStore
+from stages.normalize.cabling.problem_list import Checked, ProblemList
 from topocast.config.loading import Config
-from topocast.feed.problem_list import Checked, ProblemList
+from topocast.config.providers import named_hosts
 
 if TYPE_CHECKING:
-    from stages.normalize.inspection.plans.model import Plan
-    from topocast.feed.cable_monitor import CableMonitor
+    from stages.normalize.cabling.monitor import CableMonitor
+    from stages.normalize.cabling.plans.model import Plan
+    from stages.normalize.cabling.site import Site
 
 
 class SiteInspector:
     """`config` is `None` for a feed whose provider is not the config's."""
 
     def __init__(self, config: Config | None, store: StateStore) -> None:
-        self._config = config
-        self._memory = store.memory("cabling", CONFIG_FEED)
+        self._config, self._memory = config, store.memory("cabling", CONFIG_FEED)
+        # The plan, and the signatures of the files that it was read from.
+        self._plan: tuple[object, Plan] | None = None
 
     async def inspect(self, topology: Topology, *, remembers: bool) -> Sequence[Problem]:
         if remembers:
@@ -29,13 +34,44 @@ class SiteInspector:
         return ProblemList(partial(self._check, topology)) if topology.cabled or self._config else topology.problems
 
     def _check(self, topology: Topology, plan: "Plan | None") -> Checked:
-        from topocast.feed.cable_monitor import Site
-
-        site = Site(self._config)
+        site = self._site()
         return site.check(topology, site.compared(topology), plan)
 
     @cached_property
     def _monitor(self) -> "CableMonitor":
-        from topocast.feed.cable_monitor import CableMonitor, Site
+        from stages.normalize.cabling.monitor import CableMonitor
 
-        return CableMonitor(Site(self._config), self._memory)
+        return CableMonitor(self._site(), self._memory)
+
+    def _site(self) -> "Site":
+        from stages.normalize.cabling.report import Acceptance
+        from stages.normalize.cabling.site import Site
+
+        if not (config := self._config):
+            return Site()
+        accepted = [
+            Acceptance(one.kind, one.why, named_hosts(one.nodes) or frozenset(), _several(one.switches))
+            for one in config.settings.cabling.accepted
+        ]
+        return Site(accepted, partial(self._read_plan, config) if config.settings.cabling.plans else None)
+
+    def _read_plan(self, config: Config) -> "Plan":
+        from topocast.feed.plans import MAX_PLAN_BYTES, name_map_of, read_plans
+
+        paths = [config.resolve(name) for name in config.settings.cabling.plans]
+        named = (one.params.get("nodeNameMap") for one in config.settings.provider_entries)
+        maps = [config.resolve(name) for name in named if isinstance(name, str) and name]
+        version = [signature(path) for path in (*paths, *maps)]
+        if not self._plan or self._plan[0] != version:
+            files = ((str(path), read_bytes(path, MAX_PLAN_BYTES)) for path in paths)
+            self._plan = version, read_plans(files, name_map_of(maps))
+        return self._plan[1]
+
+
+def _several(names: str | Sequence[str]) -> tuple[str, ...]:
+    """Switches may be written as a host list, such as `leaf[01-04]`."""
+    names = [names] if isinstance(names, str) else names
+    try:
+        return (*names, *(named_hosts(tuple(names)) or ()))
+    except TopocastError:
+        return tuple(names)

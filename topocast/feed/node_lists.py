@@ -6,8 +6,8 @@ from pathlib import Path
 from pipeline.clients.files import name_of, read_argument
 from pipeline.clients.slurm_conf import with_includes
 from pipeline.errors import InputError
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES
 from pipeline.model.hostlist import expand
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES
 from pipeline.text import quoted
 from topocast.config.loading import blamed_on
 

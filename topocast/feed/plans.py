@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pipeline.clients.files import read_bytes
 from pipeline.errors import InputError
+from pipeline.formats.encoding import decode_text
 from pipeline.model.cabling import Trunk
-from pipeline.reading.encoding import decode_text
-from stages.normalize.inspection.plans.dot import is_graph, read_dot
-from stages.normalize.inspection.plans.model import Plan, PlannedCable
-from stages.normalize.inspection.plans.tables import HEADINGS, delimiter_of, read_csv, read_workbook
-from stages.normalize.inspection.plans.workbooks import is_workbook
+from stages.normalize.cabling.plans.dot import is_graph, read_dot
+from stages.normalize.cabling.plans.model import Plan, PlannedCable
+from stages.normalize.cabling.plans.tables import HEADINGS, delimiter_of, read_csv, read_workbook
+from stages.normalize.cabling.plans.workbooks import is_workbook
 
 MAX_PLAN_BYTES = 256 << 20
 

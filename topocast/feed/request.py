@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.reading.params import Params
+from pipeline.formats.params import Params
 from pipeline.text import one_line
 from stages.discovery.inventory.fixed import NodeGroup
 from stages.discovery.registry import PROVIDERS

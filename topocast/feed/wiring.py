@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from pipeline.errors import InputError, NotInstalledError
+from pipeline.formats.params import convert
 from pipeline.model.facet import DOMAINS, FABRIC
 from pipeline.model.inventory import NodeKeys
 from pipeline.model.overrides import Override
-from pipeline.reading.params import convert
 from pipeline.runtime.components import (
     Component,
 )

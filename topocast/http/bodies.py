@@ -8,7 +8,7 @@ import anyio
 from aiohttp import web
 
 from pipeline.errors import InputError, TopocastError
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES
 
 # A body up to this size is always read.
 SMALL_BYTES = 64 << 10

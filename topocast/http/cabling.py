@@ -6,7 +6,7 @@ from aiohttp import web
 
 from pipeline.errors import InputError
 from pipeline.text import one_line
-from stages.normalize.inspection.plans.model import Plan
+from stages.normalize.cabling.plans.model import Plan
 from topocast.http.boards import board_of, shown_feed
 from topocast.http.common import SERVICE, as_json, read_body
 from topocast.http.status import REPLIES

@@ -9,10 +9,10 @@ import msgspec
 from aiohttp import web
 
 from pipeline.errors import InputError
-from pipeline.reading.documents import load_json
-from pipeline.reading.duration import parse_duration
-from pipeline.reading.encoding import decode_text
-from pipeline.reading.params import convert
+from pipeline.formats.documents import load_json
+from pipeline.formats.duration import parse_duration
+from pipeline.formats.encoding import decode_text
+from pipeline.formats.params import convert
 from pipeline.state.document import CONFIG_FEED
 from pipeline.state.history import MAX_REVISION
 from pipeline.state.record import Record

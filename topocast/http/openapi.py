@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from stages.normalize.inspection.plans.model import Plan
+from stages.normalize.cabling.plans.model import Plan
 from topocast import __version__
 from topocast.feed.request import Request
 from topocast.http.common import as_json

@@ -4,9 +4,9 @@ import anyio
 from aiohttp import web
 
 from pipeline.errors import InputError, TopocastError
-from pipeline.reading.documents import load_json
-from pipeline.reading.encoding import decode_text
-from pipeline.reading.params import convert
+from pipeline.formats.documents import load_json
+from pipeline.formats.encoding import decode_text
+from pipeline.formats.params import convert
 from pipeline.supervision import compute
 from pipeline.telemetry.tracing import caller_span
 from pipeline.text import one_line
@@ -14,8 +14,8 @@ from stages.discovery.providers.files.model import faked_submission
 from topocast.config.settings import Settings
 from topocast.feed.request import Request
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS, plain, read_body
+from topocast.service.jobs import REQUEST_SECONDS
 from topocast.service.requests.identity import request_id
-from topocast.service.requests.jobs import REQUEST_SECONDS
 from topocast.service.service import Service
 
 # What a parsed value takes in memory, however short its text.

@@ -11,8 +11,8 @@ from pipeline.errors import InputError
 from pipeline.model.hostlist import compress
 from pipeline.model.problems import Cable, End, Problem
 from pipeline.text import clock_time, counted, one_line
-from stages.normalize.inspection.plans.model import Plan, PlanSummary
-from topocast.feed.problem_list import ProblemList
+from stages.normalize.cabling.plans.model import Plan, PlanSummary
+from stages.normalize.cabling.problem_list import ProblemList
 from topocast.reports.fabric_text import problem_lines, verdict_lines
 from topocast.reports.snapshot import Sight, Verdict
 from topocast.reports.terminal import Line, heading

@@ -11,10 +11,10 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.formats.duration import parse_duration
+from pipeline.formats.params import Params
 from pipeline.model.changes import Changes, place_of
 from pipeline.model.revision import Revision
-from pipeline.reading.duration import parse_duration
-from pipeline.reading.params import Params
 from pipeline.state.document import Freeze
 from pipeline.state.history import MAX_REVISION
 from pipeline.state.record import Record

@@ -10,14 +10,14 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.formats.encoding import decode_text
 from pipeline.model.changes import Changes, Move
 from pipeline.model.problems import Problem
 from pipeline.model.revision import Snapshot
 from pipeline.model.topology import MAX_TIERS, Node, Topology, Unplaced
-from pipeline.reading.encoding import decode_text
 from pipeline.runtime.status import Board, State
 from pipeline.text import counted, one_line
-from stages.normalize.inspection.rates import oversubscription
+from stages.normalize.cabling.rates import oversubscription
 
 # People note above a saved file when and why they saved it.
 _OPENING = re.compile(r"\s*+(?:(?:#|//).*+\s*+)*+(?=\{)").match

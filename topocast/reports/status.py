@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from pipeline.reading.params import Params
+from pipeline.formats.params import Params
 from pipeline.runtime.status import DiscoveryHealth, Health, SinkHealth
 from topocast.reports.attention import Attention
 from topocast.reports.history import ChangeEvent, Frozen

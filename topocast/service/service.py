@@ -26,7 +26,7 @@ from topocast.feed.wiring import Wiring
 from topocast.reports.attention import Attention
 from topocast.service.control import Control
 from topocast.service.feeds import Feeds
-from topocast.service.requests.jobs import Jobs
+from topocast.service.jobs import Jobs
 from topocast.service.requests.results import Results
 from topocast.service.requests.validator import RequestValidator
 

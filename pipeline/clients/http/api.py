@@ -17,7 +17,7 @@ from pipeline.clients.http.transport import Reply, Request, Tls, exchange
 from pipeline.clients.http.urls import joined, shown
 from pipeline.clients.retries import ATTEMPTS, MAX_RETRY_AFTER, retry_after, with_retries
 from pipeline.errors import TRANSIENT_STATUSES, UpstreamError
-from pipeline.reading.duration import format_duration
+from pipeline.formats.duration import format_duration
 from pipeline.telemetry.tracing import child_span
 from pipeline.text import one_line
 

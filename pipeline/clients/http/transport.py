@@ -14,7 +14,7 @@ from pipeline.clients import Clients
 from pipeline.clients.access import InputFile
 from pipeline.clients.http.urls import is_loopback
 from pipeline.errors import InputError, UpstreamError
-from pipeline.reading.encoding import decode_text
+from pipeline.formats.encoding import decode_text
 
 if TYPE_CHECKING:
     import ssl

@@ -9,7 +9,7 @@ from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.pods import KubePod, list_pods
 from pipeline.clients.kubernetes.resources import Resource, Stored
 from pipeline.clients.kubernetes.selectors import LabelSelector
-from pipeline.reading.params import convert
+from pipeline.formats.params import convert
 
 DAEMON_SETS = Resource("apps/v1", "daemonsets", "DaemonSet")
 

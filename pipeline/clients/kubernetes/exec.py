@@ -12,7 +12,7 @@ from pipeline.clients.command import MAX_OUTPUT_BYTES, Completed
 from pipeline.clients.kubernetes.client import KubeClient, kube_client
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.clients.kubernetes.resources import PODS, KubeError, Status, refusal
-from pipeline.reading.duration import format_duration
+from pipeline.formats.duration import format_duration
 from pipeline.text import one_line
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import yaml
 from msgspec import Struct
 
 from pipeline.errors import UpstreamError
-from pipeline.reading.encoding import decode_text
+from pipeline.formats.encoding import decode_text
 from pipeline.text import one_line
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
-from pipeline.reading.params import Params
+from pipeline.formats.params import Params
 
 
 class Requirement(Params, frozen=True):

@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, field
 
+from pipeline.formats.params import Params
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Inventory, NodeKeys
 from pipeline.model.roster import Roster
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.formats.params import Params
 from pipeline.model.inventory import Identity, Inventory
 from pipeline.model.roster import Roster
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider
 from pipeline.text import quoted
 from stages.discovery.inventory import NodeList

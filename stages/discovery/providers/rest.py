@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.http import Api, Tls
 from pipeline.errors import InputError
-from pipeline.reading.params import Params, convert
+from pipeline.formats.params import Params, convert
 from pipeline.runtime.components import ProviderContext
 
 T = TypeVar("T")

@@ -1,1 +1,1 @@
-"""What the Kubernetes engines share: each says what it wants, and these plan and make the writes."""
+"""The engines that write to Kubernetes. Each says what it wants, and one reconciler finds the writes."""

@@ -13,13 +13,13 @@ from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 from pipeline.model.roster import machine_of
 from pipeline.state.store import Memory
 from pipeline.text import counted
-from stages.sink.engines.kai import KaiEngine
-from stages.sink.engines.kueue import KueueEngine
-from stages.sink.engines.nfd import FEATURES, GROUPS
-from stages.sink.engines.slinky.dynamic import SPEC_ANNOTATION
-from stages.sink.engines.volcano import HYPERNODES
+from stages.sink.kubernetes.kai import KaiEngine
+from stages.sink.kubernetes.kueue import KueueEngine
 from stages.sink.kubernetes.marks import SINK_LABEL, Marks, adopted_memory, sink_in
+from stages.sink.kubernetes.nfd import FEATURES, GROUPS
 from stages.sink.kubernetes.node_patch import node_patch
+from stages.sink.kubernetes.slinky.dynamic import SPEC_ANNOTATION
+from stages.sink.kubernetes.volcano import HYPERNODES
 from stages.sink.kubernetes.writes import Write
 
 TOPOLOGIES = {

@@ -11,12 +11,12 @@ from pipeline.clients.kubernetes.names import check_label_key, check_object_name
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
 from pipeline.errors import InputError, TopocastError, UpstreamError
+from pipeline.formats.params import Params
 from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.topology import Topology
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.text import quoted, some
-from stages.sink.engines.labels import LabelsEngine
+from stages.sink.kubernetes.labels import LabelsEngine
 from stages.sink.kubernetes.levels import HOSTNAME, MAX_LEVELS, Labelling
 from stages.sink.kubernetes.objects import Objects, Put, Wanted
 from stages.sink.kubernetes.writes import write_all

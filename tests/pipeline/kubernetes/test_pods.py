@@ -6,7 +6,7 @@ from pipeline.clients.kubernetes.pods import list_pods
 from pipeline.clients.kubernetes.resources import KubeError
 from pipeline.clients.kubernetes.selectors import LabelSelector
 from pipeline.errors import InputError
-from pipeline.reading.params import convert
+from pipeline.formats.params import convert
 from tests.rig.kubelet import Answer
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from pipeline.clients.pdsh import run_on_hosts
 from pipeline.clients.slurm import parse_nodes
+from pipeline.formats.duration import Duration
 from pipeline.model.host_names import NodeNames, match_names
-from pipeline.reading.duration import Duration
 from pipeline.runtime.messages import Answer, Scope
 from stages.discovery.inventory.slurm import SlurmNodes
 from stages.discovery.providers.nvlink.smi import domains_by_pdsh

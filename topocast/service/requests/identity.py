@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.reading.documents import with_json_types
+from pipeline.formats.documents import with_json_types
 from pipeline.text import escape_like_go, fnv1a_64
 from topocast.feed.request import Request
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pipeline.reading.documents import with_json_types
+from pipeline.formats.documents import with_json_types
 
 
 class Classes(Struct, frozen=True):

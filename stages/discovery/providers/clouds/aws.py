@@ -16,8 +16,8 @@ from pipeline.clients.http.api import MAX_REPLY_BYTES
 from pipeline.clients.http.transport import Request, exchange
 from pipeline.clients.retries import with_retries
 from pipeline.errors import TRANSIENT_STATUSES, UpstreamError
+from pipeline.formats.params import Params
 from pipeline.model.inventory import Identity
-from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from pipeline.telemetry.metrics import Metric

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.formats.documents import load_json
+from pipeline.formats.encoding import decode_text
 from pipeline.model.findings import Fabric, Findings
 from pipeline.model.inventory import Identity, Inventory
 from pipeline.model.problems import Problem
-from pipeline.reading.documents import load_json
-from pipeline.reading.encoding import decode_text
 from stages.discovery.providers.clouds.aws import AwsProvider, record_of
 from stages.discovery.providers.files.base import FileProvider, PathParams
 from stages.discovery.providers.records import findings_of, first_of_each

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.http import BadRecords
 from pipeline.errors import InputError
+from pipeline.formats.params import Params
 from pipeline.model.facet import FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import LOCAL_REGION, Identity, Inventory, NodeKeys
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider
 from pipeline.supervision import compute
 from pipeline.telemetry.metrics import Metric

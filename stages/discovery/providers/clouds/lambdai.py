@@ -12,8 +12,8 @@ from msgspec import field
 from pipeline.clients.files import read_file
 from pipeline.clients.http import Api, Auth, Entry, Login, Page, Token, all_pages, bearer, check_url
 from pipeline.errors import InputError
-from pipeline.reading.encoding import decode_text
-from pipeline.reading.params import Params
+from pipeline.formats.encoding import decode_text
+from pipeline.formats.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from stages.discovery.providers.clouds.base import CloudProvider, PageSizes, RestCloudParams

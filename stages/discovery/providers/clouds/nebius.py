@@ -15,8 +15,8 @@ from pipeline.clients import Clients
 from pipeline.clients.http import Auth, Login, Page, Token, all_pages, bearer, said
 from pipeline.clients.retries import with_retries
 from pipeline.errors import InputError, UpstreamError
+from pipeline.formats.params import Params
 from pipeline.model.inventory import Identity
-from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from pipeline.text import counted

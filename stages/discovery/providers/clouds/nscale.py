@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.http import BadRecords, Entry, Page, all_pages, bearer, check_url
 from pipeline.errors import UpstreamError
+from pipeline.formats.params import Params
 from pipeline.model.host_names import match_names
 from pipeline.model.inventory import Identity
-from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.text import quoted
 from stages.discovery.providers.clouds.base import MetadataProvider, RestMetadataParams

@@ -12,7 +12,7 @@ import anyio
 
 from pipeline.clients.http import check_url
 from pipeline.errors import NotInstalledError, UpstreamError
-from pipeline.reading.duration import format_duration
+from pipeline.formats.duration import format_duration
 from pipeline.telemetry.metrics import Metric
 from pipeline.telemetry.tracing import child_span
 from stages.discovery.providers.clouds.base import MetadataParams

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES
+from pipeline.formats.params import Params
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 from pipeline.clients.kubernetes.names import check_labels
 from pipeline.errors import InputError, NothingFoundError
+from pipeline.formats.params import Params
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.text import counted
 from stages.discovery.providers.nvlink import CLIQUE_LABEL, Accelerator, AcceleratorSection, LabelSource

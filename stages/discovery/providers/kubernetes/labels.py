@@ -12,12 +12,12 @@ from pipeline.clients.kubernetes.member_nodes import MemberNodes
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import InputError, NothingFoundError
+from pipeline.formats.params import Params
 from pipeline.mappings import updated
 from pipeline.model.facet import FABRIC, FACETS, FacetName, SwitchPath
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
 from pipeline.model.topology import MAX_TIERS
-from pipeline.reading.params import Params
 from pipeline.runtime.components import Provider, ProviderContext
 from stages.discovery.providers.nvlink import CLIQUE_LABEL
 

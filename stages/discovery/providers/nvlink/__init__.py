@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pipeline.clients.kubernetes.names import check_label_key, check_namespace, check_object_name
 from pipeline.errors import InputError
-from pipeline.reading.params import Params, if_empty
+from pipeline.formats.params import Params, if_empty
 
 CLIQUE_LABEL = "nvidia.com/gpu.clique"
 

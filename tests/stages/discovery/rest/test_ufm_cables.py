@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from stages.normalize.inspection.comparison import compare_devices
+from stages.normalize.cabling.comparison import compare_devices
 from tests.support.fabric_apis import Ufm
 from tests.support.fabrics import guid
 from tests.support.halls import Hall

@@ -126,7 +126,8 @@ async def test_a_pool_scaled_to_zero_changes_no_level_and_no_other_pools_label(c
     # Each topology goes to a new feed, as after a restart.
     for topology in (wired(**before), wired(**left)):
         plans = [
-            await deliver(sink, topology) for sink in wiring(clients, store, provider="test", sinks=sinks).config_feed().sinks
+            await deliver(sink, topology)
+            for sink in wiring(clients, store, provider="test", sinks=sinks).config_feed().sinks
         ]
     assert {patch.node.name for patch in plans[0].changes} == before.keys() - left.keys()
     assert not plans[1].changes

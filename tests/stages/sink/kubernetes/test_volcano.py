@@ -9,9 +9,9 @@ from pipeline.clients.kubernetes.names import name_for
 from pipeline.clients.kubernetes.objects import object_cache
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.model.topology import Topology
-from stages.sink.engines.volcano import HYPERNODES
-from stages.sink.engines.volcano.forest import build_forest
 from stages.sink.kubernetes.values import label_groups
+from stages.sink.kubernetes.volcano import HYPERNODES
+from stages.sink.kubernetes.volcano.forest import build_forest
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink
 from tests.support.kube import deliver, refuse_writes_to, unanswered, until, wired

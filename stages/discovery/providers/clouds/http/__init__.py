@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from pipeline.clients.http import Page, all_pages
 from pipeline.errors import InputError, UpstreamError
+from pipeline.formats.duration import format_duration
 from pipeline.model.inventory import Identity
-from pipeline.reading.duration import format_duration
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from pipeline.supervision import compute

@@ -9,8 +9,8 @@ from pipeline.clients.http import check_url
 from pipeline.clients.http.oauth import AuthStyle
 from pipeline.clients.http.paging import MAX_PAGES
 from pipeline.errors import InputError
-from pipeline.reading.duration import Duration
-from pipeline.reading.params import Params
+from pipeline.formats.duration import Duration
+from pipeline.formats.params import Params
 from pipeline.text import quoted
 from stages.discovery.providers.clouds.base import RestCloudParams
 

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from pipeline.clients.http import Auth, said
 from pipeline.errors import InputError, TopocastError, UpstreamError
-from pipeline.reading.params import Params
+from pipeline.formats.params import Params
 from pipeline.secrets import protect
 from stages.discovery.providers.clouds import sdk
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from pipeline.errors import InputError
-from pipeline.reading.encoding import as_utf8
+from pipeline.formats.encoding import as_utf8
 from pipeline.supervision import compute
 from pipeline.text import counted, one_line, quoted
 from stages.discovery.providers.fabrics.infiniband.formats import format_of, read_format

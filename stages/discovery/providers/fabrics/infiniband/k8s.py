@@ -9,9 +9,9 @@ from pipeline.clients.kubernetes.daemon_sets import running_pods
 from pipeline.clients.kubernetes.exec import exec_in_pod
 from pipeline.clients.kubernetes.names import check_labels, check_namespace, check_object_name
 from pipeline.errors import UpstreamError
+from pipeline.formats.params import Params
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory, NodeKeys
-from pipeline.reading.params import Params
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.fabrics.infiniband.live import LiveParams, LiveProvider, Scanners
 from stages.discovery.providers.nvlink.kubernetes import DevicePlugin, NodeDomains

@@ -12,11 +12,11 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError, UpstreamError
+from pipeline.formats.duration import Duration
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.host_names import NodeNames, match_names
 from pipeline.model.inventory import Inventory
-from pipeline.reading.duration import Duration
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import attempt, compute
 from pipeline.text import quoted, some

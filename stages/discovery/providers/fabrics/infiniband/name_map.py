@@ -3,7 +3,7 @@
 import re
 
 from pipeline.errors import InputError
-from pipeline.reading.encoding import decode_text
+from pipeline.formats.encoding import decode_text
 from pipeline.text import quoted
 from stages.discovery.providers.fabrics.infiniband.capture import TYPESET
 

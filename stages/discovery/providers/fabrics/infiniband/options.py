@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from pipeline.clients.access import FileAccess
 from pipeline.errors import InputError
+from pipeline.formats.params import Params
 from pipeline.model.cabling import Cabling
 from pipeline.model.host_names import match_names
 from pipeline.model.problems import Problem
 from pipeline.model.topology import is_host_name
-from pipeline.reading.params import Params
 from pipeline.supervision import compute
 from pipeline.text import counted, one_line, quoted
 from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of, switch_name

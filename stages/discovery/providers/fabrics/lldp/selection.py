@@ -8,10 +8,10 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from pipeline.errors import InputError, UpstreamError
+from pipeline.formats.params import Params
 from pipeline.model.cabling import Cabling, HostCable
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
-from pipeline.reading.params import Params
 from pipeline.text import counted, quoted, some
 from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour
 from stages.discovery.providers.fabrics.lldp.switches import only_switches, switch_ids

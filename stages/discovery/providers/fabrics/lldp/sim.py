@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.errors import InputError, UpstreamError
+from pipeline.formats.encoding import decode_text
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.host_names import match_names
 from pipeline.model.inventory import Identity, Inventory
-from pipeline.reading.encoding import decode_text
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
 from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour

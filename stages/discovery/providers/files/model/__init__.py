@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pipeline.errors import InputError, TopocastError
+from pipeline.formats.params import Params, convert
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Identity, Inventory
-from pipeline.reading.params import Params, convert
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
 from stages.discovery.providers.files.model.format import EMBEDDED_MODELS, HostGroup, read_model

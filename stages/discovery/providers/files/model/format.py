@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from pipeline.clients.access import InputFile
 from pipeline.errors import InputError
+from pipeline.formats.documents import MAX_DOCUMENT_BYTES, load_document
+from pipeline.formats.params import Params, convert
 from pipeline.model.facet import SwitchPath
 from pipeline.model.hostlist import MAX_HOSTS, expand
 from pipeline.model.topology import MAX_TIERS
-from pipeline.reading.documents import MAX_DOCUMENT_BYTES, load_document
-from pipeline.reading.params import Params, convert
 from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from pipeline.text import one_line

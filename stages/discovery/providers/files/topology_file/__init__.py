@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pipeline.clients.slurm_conf import read_includes
 from pipeline.errors import InputError
+from pipeline.formats.encoding import decode_text
+from pipeline.formats.slurm_topology import Section, read_sections
 from pipeline.model.facet import Value
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.host_names import match_names
 from pipeline.model.inventory import Identity, Inventory
-from pipeline.reading.encoding import decode_text
-from pipeline.reading.slurm_topology import Section, read_sections
 from pipeline.text import quoted, some
 from stages.discovery.providers.files.base import FileProvider, PathParams
 from stages.discovery.providers.files.topology_file.places import Places, places_in

@@ -8,11 +8,11 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec import Struct
 
 from pipeline.errors import InputError
+from pipeline.formats.slurm_topology import Section, Unit
 from pipeline.model.facet import SwitchPath, Value
 from pipeline.model.hostlist import MAX_HOSTS, expand
 from pipeline.model.problems import Problem
 from pipeline.model.topology import MAX_TIERS
-from pipeline.reading.slurm_topology import Section, Unit
 from pipeline.text import quoted, some
 
 # Where topocast and Topograph list the nodes whose place they do not know.

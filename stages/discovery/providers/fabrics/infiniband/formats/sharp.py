@@ -3,8 +3,8 @@
 import re
 
 from pipeline.errors import InputError
+from pipeline.formats.slurm_topology import read_sections
 from pipeline.model.hostlist import MAX_HOSTS, expand
-from pipeline.reading.slurm_topology import read_sections
 from pipeline.text import quoted
 from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch, port_key
 

@@ -1,0 +1,130 @@
+"""Follows a server's cables from one discovery to the next: what has gone, what flaps, and since when."""
+
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from hashlib import blake2b
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.model.cabled_fabric import CabledFabric
+from pipeline.model.problems import Problem
+from pipeline.model.topology import Topology
+from pipeline.state.store import Memory
+from pipeline.supervision import compute
+from pipeline.telemetry.logs import log
+from stages.normalize.cabling.comparison import ABSENCES
+from stages.normalize.cabling.memory import Losses, remembered_problems, updated
+from stages.normalize.cabling.plans.model import Plan
+from stages.normalize.cabling.problem_list import Checked, ProblemList
+from stages.normalize.cabling.report import with_memory
+from stages.normalize.cabling.site import Site
+
+# The state may have to fit a ConfigMap, and an outage must not flood the log.
+_MOST_SAVED_CABLES = 500
+_MOST_SAVED_PROBLEMS = 2_000
+_MOST_LOG_LINES = 200
+
+
+class _Saved(Struct, frozen=True, omit_defaults=True):
+    """Users keep these, so fields are only added."""
+
+    # By a digest of what each open problem is about.
+    since: Mapping[str, float] = {}
+    # By provider.
+    losses: Mapping[str, Losses] = {}
+
+
+class CableMonitor:
+    def __init__(self, site: Site, memory: Memory) -> None:
+        self._site, self._memory = site, memory
+        saved = memory.recall(_Saved) or _Saved()
+        self._since, self._losses = dict(saved.since), dict(saved.losses)
+        # By provider, its last complete scan. None is saved, so what goes while no server runs is not missed.
+        self._complete: dict[str, CabledFabric] = {}
+        self._open: dict[str, Problem] = {}
+        # A step that was given up on may still be running in its thread.
+        self._lock = threading.Lock()
+
+    async def inspect(self, topology: Topology) -> ProblemList:
+        before = self._open
+        cables = sum(len(hosts) for fabric in topology.cabled for hosts in fabric.cabling.hosts.values())
+        problems = await compute(partial(self._inspect, topology), size=cables)
+        _log_changes(before, self._open)
+        losses = {
+            provider: replace(
+                one, cables=one.cables[:_MOST_SAVED_CABLES], flaps=dict(islice(one.flaps.items(), _MOST_SAVED_CABLES))
+            )
+            for provider, one in self._losses.items()
+            if one != Losses([], {}, {})
+        }
+        saved = _Saved(dict(islice(self._since.items(), _MOST_SAVED_PROBLEMS)), losses)
+        if saved != (self._memory.recall(_Saved) or _Saved()):
+            await self._memory.remember(saved)
+        return problems
+
+    def _inspect(self, topology: Topology) -> ProblemList:
+        with self._lock:
+            now = time.time()
+            found = with_memory(self._site.compared(topology), self._remembered(topology, now))
+            problems, summary = self._site.check(topology, found, None)
+            if any(fabric.cabling.partial for fabric in topology.cabled):
+                problems = self._with_open_absences(problems)
+            # A provider that has not answered since the start says nothing about the problems that were saved.
+            since = {key: self._since.get(key, now) for key in map(_identity, problems)}
+            self._since = self._since | since if topology.unknown else since
+            problems = _dated(problems, since)
+            self._open = {_identity(problem): problem for problem in problems}
+
+        def check(plan: Plan | None) -> Checked:
+            others, other_summary = self._site.check(topology, found, plan)
+            return _dated(others, since), other_summary
+
+        return ProblemList(check, (problems, summary))
+
+    def _remembered(self, topology: Topology, now: float) -> list[Problem]:
+        if not topology.cabled:
+            return []
+        roster = topology.roster
+        listed = roster.machines.keys() if roster else topology.nodes.keys() | topology.unplaced.keys()
+        nodes = listed - {name for name, correction in topology.corrections.items() if correction.excluded}
+        up, problems = nodes - roster.down if roster else nodes, list[Problem]()
+        for fabric in topology.cabled:
+            losses, before = self._losses.get(fabric.provider, Losses()), self._complete.get(fabric.provider)
+            if not fabric.cabling.partial:
+                losses = updated(losses, None if before is fabric else before, fabric, nodes=nodes, up=up, now=now)
+                self._losses[fabric.provider], self._complete[fabric.provider] = losses, fabric
+            problems += remembered_problems(losses, up=up, now=now)
+        return problems
+
+    def _with_open_absences(self, problems: Sequence[Problem]) -> list[Problem]:
+        """A partial scan does not prove that a cable is missing, and it does not mend one that was."""
+        kept = {key: one for key, one in self._open.items() if one.kind in ABSENCES and one.severity == "fault"}
+        return sorted((kept.get(_identity(one), one) for one in problems), key=lambda one: one.severity != "fault")
+
+
+def _identity(problem: Problem) -> str:
+    """What stays the same while a problem stays open."""
+    ends = () if problem.kind == "missing-switch" else sorted(map(str, problem.cables))
+    about = (sorted(problem.switches), ends) if problem.switches or ends else problem.nodes or problem.message
+    return blake2b(repr((problem.kind, about)).encode(), digest_size=8).hexdigest()
+
+
+def _dated(problems: Sequence[Problem], since: Mapping[str, float]) -> list[Problem]:
+    return [replace(problem, since=since.get(_identity(problem))) for problem in problems]
+
+
+def _log_changes(before: Mapping[str, Problem], after: Mapping[str, Problem]) -> None:
+    changes = [("closed", one) for key, one in before.items() if key not in after]
+    changes += [
+        ("opened", one) for key, one in after.items() if key not in before or before[key].severity != one.severity
+    ]
+    for verb, problem in changes[:_MOST_LOG_LINES]:
+        log.info(f"a problem {verb}", kind=problem.kind, severity=problem.severity, problem=problem.message)
+    if len(changes) > _MOST_LOG_LINES:
+        log.info(
+            "more problems opened or closed; topocast check lists the open ones", count=len(changes) - _MOST_LOG_LINES
+        )

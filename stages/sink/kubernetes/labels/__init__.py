@@ -1,0 +1,186 @@
+"""Engine `k8s`: each Node's switches and accelerator domain, as labels on it."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.clients.kubernetes.resources import NODES
+from pipeline.errors import InputError
+from pipeline.mappings import Inputs, missing, only
+from pipeline.model.facet import FABRIC, FacetName
+from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
+from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
+from pipeline.state.document import REQUEST_PREFIX
+from pipeline.text import counted, some
+from stages.sink.kubernetes.labels.keys import Keys, LabelsParams, is_default_key
+from stages.sink.kubernetes.levels import Labelling, LabelSets
+from stages.sink.kubernetes.marks import Ownership, sink_in
+from stages.sink.kubernetes.node_patch import NodePatch, differences, node_patch
+from stages.sink.kubernetes.reconciler import Reconciler
+from stages.sink.kubernetes.selection import Selector, follow_nodes
+from stages.sink.kubernetes.values import Spelling, depth_of, label_place, listed
+from stages.sink.kubernetes.writes import write_all
+
+
+class LabelsEngine(Engine[LabelsParams, NodePatch]):
+    uses_kubernetes = True
+
+    def __init__(self, params: LabelsParams, context: EngineContext) -> None:
+        super().__init__(params, context)
+        self.keys = Keys.of(params)
+        self.selector = Selector(params.node_selector, self.keys.source)
+        self._claimed = frozenset(self.keys.claimed())
+        self._ownership = Ownership(context, NODES)
+        # Set by a sink that names the tiers in immutable levels. Padding then outlasts the deepest pool.
+        self.keeps_depth = False
+        self._depth: int | None = None
+        self._sets = LabelSets({}, (), ())
+        self._reconciler = Reconciler()
+        # The Nodes at the last plan.
+        self._seen: Mapping[str, KubeNode] | None = None
+
+    def targets(self) -> Sequence[Target]:
+        return [Target(f"the Node label {key}", self.params.node_selector) for key in self.keys.claimed()]
+
+    def target_group(self) -> str:
+        # Two sets of keys may overlap in part, and each removes the default keys.
+        return "the Node labels"
+
+    def needed_facets(self) -> Collection[FacetName]:
+        return ()
+
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        if self.keys.health and FABRIC not in offered:
+            raise InputError("healthLabel: no provider finds the fabric, so no cable is checked; add one that does")
+
+    async def labelling(self, topology: Topology) -> Labelling:
+        """The labels that a scheduler will find, for the sinks that describe them."""
+        keys, depth = self.keys, await self._padding(topology)
+        nodes = (await self.selector.select(self.context.clients, topology, depth=depth)).groups
+        if nodes.keys() != self._sets.groups:
+            labels = {
+                (place, source): keys.labels(place, with_domain=not source) | ({keys.source: source} if source else {})
+                for place, source in nodes
+            }
+            domains = dict.fromkeys((keys.source, keys.domain, SUB_DOMAIN_LABEL))
+            self._sets = LabelSets(labels, reversed(keys.tiers), domains)
+        return Labelling(self._sets, nodes)
+
+    async def plan(self, topology: Topology) -> Plan[NodePatch]:
+        cache = await node_cache(self.context.clients)
+        await cache.filled()
+        await self._ownership.load()
+        spelling, faulty = Spelling.of(topology, depth=await self._padding(topology)), self._faulty_in(topology)
+        nodes = cache.snapshot()
+        if self.context.is_request:
+            # Any caller may ask about a few Nodes, or a made-up cluster. That is no evidence about the rest.
+            nodes = only(nodes, [*topology.nodes, *topology.unplaced])
+
+        def writes_for(names: list[str]) -> Iterator[NodePatch | None]:
+            for node in only(nodes, names).values():
+                yield self._reconcile(node, topology, spelling, is_faulty=node.name in faulty)
+
+        tables = (nodes, topology.nodes, topology.unplaced, topology.machines, faulty)
+        patches = await self._reconciler.plan(Inputs(tables, (spelling, topology.unknown)), writes_for)
+        await self._ownership.save()
+        self._seen, absent = nodes, sorted(missing(topology.nodes, nodes))
+        warning = f"Kubernetes has no Node for {counted(len(absent), 'node')} of the topology: {some(absent)}"
+        return Plan(
+            patches,
+            warnings=[warning] if absent else (),
+            pending=topology.unknown.explain() if not self.context.is_request else "",
+        )
+
+    async def apply(self, changes: Sequence[NodePatch]) -> None:
+        await write_all(self.context.clients, changes)
+
+    async def watch(self, wake: Wake) -> None:
+        def has_drifted(old: KubeNode, new: KubeNode) -> bool:
+            edited = (key for key, _ in old.labels.items() ^ new.labels.items())
+            return self._ownership.has_other_mark(old, new) or any(
+                key in self._claimed or is_default_key(key) for key in edited
+            )
+
+        reads = (*self.params.node_selector, self.keys.source)
+        await follow_nodes(self.context.clients, wake, reads=reads, has_drifted=has_drifted)
+
+    def explain(self, node: str, topology: Topology) -> str | None:
+        depth = max(self._depth or 0, depth_of(topology)) if self.params.pad_tiers else 0
+        if not (place := label_place(node, topology, depth=depth)):
+            return None
+        is_faulty = node in self._faulty_in(topology)
+        if self._seen is None:
+            return listed(self.keys.labels(place) | self._health(is_faulty=is_faulty)) + self.selector.proviso()
+        if not (found := self._seen.get(node)):
+            return "no labels, as Kubernetes has no such Node"
+        if not found.matches(self.params.node_selector):
+            return "no labels, as the Node is outside nodeSelector"
+        return listed(self._wanted(found, place, is_faulty=is_faulty))
+
+    async def _padding(self, topology: Topology) -> int:
+        """How many tiers every path is padded to. The deepest pool may be scaled to zero, or not yet discovered."""
+        if not self.params.pad_tiers:
+            return 0
+        depth = depth_of(topology)
+        if self.keeps_depth or FABRIC in topology.unknown.providers:
+            depth = max(depth, await self._depth_on_nodes() if self._depth is None else self._depth)
+        self._depth = depth
+        return depth
+
+    async def _depth_on_nodes(self) -> int:
+        cache = await node_cache(self.context.clients)
+        await cache.filled()
+        await self._ownership.load()
+        selected = [node for node in cache.items.values() if node.matches(self.params.node_selector)]
+        return len(
+            {key for text in set(map(self._ownership.marks.text_on, selected)) for key in text.split(",")}.intersection(
+                self.keys.tiers
+            )
+        )
+
+    def _faulty_in(self, topology: Topology) -> Mapping[str, object]:
+        problems = topology.problems if self.keys.health else ()
+        return {name: True for problem in problems if problem.severity == "fault" for name in problem.nodes}
+
+    def _reconcile(
+        self, node: KubeNode, topology: Topology, spelling: Spelling, *, is_faulty: bool
+    ) -> NodePatch | None:
+        placed, matches = topology.nodes.get(node.name), node.matches(self.params.node_selector)
+        is_selected = matches and bool(placed or node.name in topology.unplaced)
+        self._ownership.review_node(node, is_selected=is_selected)
+        place = spelling.spelt(placed.place) if placed and is_selected else None
+        wanted = self._wanted(node, place, is_faulty=is_faulty) if is_selected else {}
+        unknown = topology.unknown_facets(node.name, node.uid) if matches else []
+        return self._patch(node, wanted, unknown, is_placed=place is not None)
+
+    def _health(self, *, is_faulty: bool) -> dict[str, str]:
+        return {self.keys.health: "faulty" if is_faulty else "ok"} if self.keys.health else {}
+
+    def _wanted(self, node: KubeNode, place: Place | None, *, is_faulty: bool) -> dict[str, str]:
+        if place is None:
+            # Nothing says that an unplaced node's cables are sound.
+            return self._health(is_faulty=True) if is_faulty else {}
+        source = self.keys.source
+        sourced = node.labels.get(source, "").strip() and source not in self._ownership.marked_keys(node)
+        return self.keys.labels(place, with_domain=not sourced) | self._health(is_faulty=is_faulty)
+
+    def _patch(
+        self, node: KubeNode, wanted: dict[str, str], unknown: Collection[FacetName], *, is_placed: bool
+    ) -> NodePatch | None:
+        marked, facet_of = self._ownership.marked_keys(node), self.keys.facet_of
+        defaults = [key for key in node.labels if key not in wanted and is_default_key(key)] if is_placed else []
+        stale = marked + [key for key in defaults if key != self.keys.source and not self._left_to_another(node, key)]
+        if unknown:
+            stale = [key for key in stale if facet_of(key) not in unknown]
+            wanted = {key: value for key, value in wanted.items() if facet_of(key) not in unknown}
+            wanted |= only(node.labels, [key for key in marked if facet_of(key) in unknown])
+        labels = dict.fromkeys(stale) | wanted
+        if marked == sorted(wanted) and not differences(node.labels, labels):
+            return None
+        return node_patch(node, labels=labels, annotations=self._ownership.mark_edits(node, sorted(wanted)))
+
+    def _left_to_another(self, node: KubeNode, key: str) -> bool:
+        """Whether another sink keeps this key, and would put it back. A past request keeps nothing."""
+        return key not in self._claimed and any(
+            (sink := sink_in(mark)) and not sink.startswith(REQUEST_PREFIX) and key in keys.split(",")
+            for mark, keys in node.annotations.items()
+        )

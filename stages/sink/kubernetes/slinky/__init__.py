@@ -1,0 +1,280 @@
+"""Engine `slinky`: Slurm's topology file in a ConfigMap, for the slurmd pods."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.clients import Clients
+from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.clients.kubernetes.objects import KubeObject
+from pipeline.clients.kubernetes.pods import KubePod, pod_cache
+from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES
+from pipeline.errors import InputError, UpstreamError
+from pipeline.mappings import Inputs, only
+from pipeline.model.facet import DOMAINS, FacetName
+from pipeline.model.topology import Topology
+from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
+from pipeline.state.store import Memory
+from pipeline.supervision import compute
+from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
+from stages.sink.kubernetes.objects import Wanted
+from stages.sink.kubernetes.reconciler import Reconciler
+from stages.sink.kubernetes.selection import follow_nodes
+from stages.sink.kubernetes.slinky.config_maps import ConfigMaps
+from stages.sink.kubernetes.slinky.dynamic import (
+    ANNOTATIONS,
+    FILE,
+    SPEC_ANNOTATION,
+    annotation_patch,
+    annotation_values,
+)
+from stages.sink.kubernetes.slinky.params import SlinkyParams
+from stages.sink.kubernetes.slinky.partitions import partition_nodes
+from stages.sink.kubernetes.slinky.workers import Cluster, Workers, find_workers
+from stages.sink.kubernetes.writes import Write, write_all
+from stages.sink.slurm.cache import RenderCache
+from stages.sink.slurm.inputs import Site
+from stages.sink.slurm.layout import Layout
+from stages.sink.slurm.numbering import Numbering
+from stages.sink.slurm.render import Rendered, render
+from stages.sink.slurm.version import NEWEST, parse_version
+
+MAX_CONFIG_MAP_BYTES = 1 << 20
+COPY_SUFFIX = ".before-topocast"
+
+
+class Record(Struct, frozen=True):
+    target: str
+    numbering: Mapping[str, Numbering]
+
+
+class Remember(Write, frozen=True, kw_only=True):
+    memory: Memory
+    record: Record
+
+    def describe(self) -> str:
+        return f"remember {self.target}"
+
+    async def make(self, clients: Clients) -> None:
+        await self.memory.remember(self.record)
+
+
+class SlinkyEngine(Engine[SlinkyParams, Write]):
+    uses_kubernetes = True
+
+    def __init__(self, params: SlinkyParams, context: EngineContext) -> None:
+        super().__init__(params, context)
+        self._maps = ConfigMaps(context, CONFIG_MAPS.within(params.namespace), name=params.topology_configmap_name)
+        self._map_target = self._maps.target(params.topology_configmap_name)
+        self._key_target = f"the key {params.topology_config_path} of {self._map_target}"
+        self._ownership = Ownership(context, NODES)
+        self._writes_map = params.config_update_mode != "none"
+        self._planned: tuple[Mapping[str, KubePod], Layout] | None = None
+        self._workers, self._cache = Workers(), RenderCache(is_on=not context.is_request)
+        # The last text, with the inputs that give it once it is written.
+        self._rendered: tuple[Topology, Site, Rendered] | None = None
+        self._reconciler = Reconciler()
+
+    def targets(self) -> Sequence[Target]:
+        targets = [Target(self._key_target)] if self._writes_map else []
+        if self.params.use_dynamic_nodes:
+            targets.append(Target(f"the Node annotation {SPEC_ANNOTATION}", self.params.node_selector))
+        return targets
+
+    def needed_facets(self) -> Collection[FacetName]:
+        return [facet for facet in self.params.needed_facets() if facet != DOMAINS or not self.params.domain_label()]
+
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        self.params.check_facets({*offered, DOMAINS} if self.params.domain_label() else offered)
+
+    async def plan(self, topology: Topology) -> Plan[Write]:
+        params, is_request = self.params, self.context.is_request
+        if not self.targets():
+            return Plan(warnings=["with configUpdateMode none and no useDynamicNodes, there is nothing to write"])
+        workers = await self._find_workers(topology)
+        if not (topology.nodes or workers.topology.nodes or is_request):
+            return Plan(warnings=["no node has a place, and Slurm loads no empty topology, so the last one stays"])
+        self._check(workers)
+        live = (await self._maps.live()).get(params.topology_configmap_name)
+        old = live.data.get(params.topology_config_path) if live else None
+        record = self.context.memory.recall(Record)
+        record = record if record and record.target == self._key_target else None
+        site = Site(
+            version=parse_version(params.slurm_version) or NEWEST,
+            members=await self._members(workers),
+            numbering=record.numbering if record else {},
+            existing=old.encode() if old else None,
+            skeleton=params.config_update_mode == "skeleton-only",
+            unattended=not is_request,
+            machines=workers.machines
+            if workers.machines.nodes and workers.cluster.names_nodes() and not is_request
+            else None,
+            slurm_nodes=None if is_request else workers.slurm.partitions,
+            dynamic_nodes=params.use_dynamic_nodes,
+            cache=self._cache,
+        )
+        rendered = await self._render(workers.topology, site)
+        self._planned = workers.slurm.pods, rendered.layout
+        writes, warnings = await self._annotations(rendered.layout, workers, old)
+        if self._writes_map and rendered.text != old:
+            data = {params.topology_config_path: rendered.text} | ({} if record or is_request else self._copy_of(live))
+            writes[:0] = filter(None, [self._maps.put(self._wanted(data, live), live, step=FILE)])
+        if rendered.numbering != site.numbering:
+            writes.append(
+                Remember(
+                    f"the names and sizes in {self._key_target}",
+                    memory=self.context.memory,
+                    record=Record(self._key_target, rendered.numbering),
+                    step=ANNOTATIONS,
+                    needs=frozenset({self._map_target}),
+                )
+            )
+        if misnamed := params.misnamed(params.topology_config_path):
+            warnings.append(misnamed)
+        return Plan(writes, warnings=[*workers.warnings, *rendered.warnings, *warnings], attention=rendered.attention)
+
+    async def plan_recovery(self, topology: Topology) -> Plan[Write]:
+        """slurmctld does not start without its file, so a missing one is created from what was saved."""
+        params = self.params
+        record = self.context.memory.recall(Record)
+        if not (self._writes_map and topology.nodes and record):
+            return Plan()
+        live = (await self._maps.live()).get(params.topology_configmap_name)
+        if live and params.topology_config_path in live.data:
+            return Plan()
+        return Plan([write for write in (await self.plan(topology)).changes if write.step == FILE])
+
+    async def _find_workers(self, topology: Topology) -> Workers:
+        params, clients, before = self.params, self.context.clients, self._workers
+        nodes, pods = await node_cache(clients), await pod_cache(clients, params.namespace, params.pod_selector)
+        await nodes.filled()
+        await pods.filled()
+        cluster = Cluster(topology, pods.snapshot(), nodes.snapshot())
+        size = 0 if cluster.pods is before.cluster.pods else max(len(cluster.pods), len(topology.nodes))
+        step = partial(find_workers, cluster, before, params, is_request=self.context.is_request)
+        self._workers = await compute(step, size=size)
+        return self._workers
+
+    async def _render(self, topology: Topology, site: Site) -> Rendered:
+        """Most plans follow the sink's own write, or a change to a pod or Node that does not concern the text."""
+        if self._rendered and self._rendered[:2] == (topology, site):
+            return self._rendered[2]
+        # Once the cache is warm the work is for each group, and a thread would only slow the other sinks' writes.
+        size = len(topology.places if self._rendered else topology.nodes) + self.params.listed_nodes()
+        rendered = await compute(partial(render, topology, self.params, site), size=size)
+        self._rendered = (
+            topology,
+            replace(site, numbering=rendered.numbering, existing=rendered.text.encode()),
+            rendered,
+        )
+        return rendered
+
+    def _check(self, workers: Workers) -> None:
+        params = self.params
+        pod = "Ready pod" if self.context.is_request else "pod"
+        if not workers.slurm.known_as:
+            raise UpstreamError(
+                f"no {pod} with a Slurm name matches {params.pod_selector.text()} in namespace {params.namespace}"
+                f"{' on a Node in nodeSelector' if params.node_selector else ''}, so nothing is written; "
+                "check podSelector"
+            )
+        if (label := params.domain_label()) and not any(place.domain for place in workers.topology.places):
+            raise UpstreamError(f"no Node with a {pod} of slurmd has the label {label}, so there are no domains")
+
+    def _copy_of(self, live: KubeObject | None) -> dict[str, str]:
+        """The text that someone else wrote, under a key beside it."""
+        key = self.params.topology_config_path
+        if not live or live.labels.get(SINK_LABEL) == self._ownership.marks.sink or key + COPY_SUFFIX in live.data:
+            return {}
+        return {key + COPY_SUFFIX: live.data[key]} if live.data.get(key) else {}
+
+    async def _members(self, workers: Workers) -> dict[str, list[str]]:
+        members, partitions = {}, {}
+        for name, entry in self.params.topologies.items():
+            if entry.asks_partition:
+                if (partition := entry.partition) not in partitions:
+                    partitions[partition] = await partition_nodes(
+                        self.context.clients, self.params.namespace, partition
+                    )
+                members[name] = partitions[partition]
+            elif not entry.pod_selector.empty:
+                members[name] = [
+                    node for node, pod in workers.slurm.pods.items() if entry.pod_selector.matches(pod.labels)
+                ]
+        return members
+
+    async def _annotations(self, layout: Layout, workers: Workers, old: str | None) -> tuple[list[Write], list[str]]:
+        ownership, nodes, slurm = self._ownership, workers.cluster.nodes, workers.slurm
+        await ownership.load()
+        values: dict[str, str] = {}
+        warnings: list[str] = []
+        if self.params.use_dynamic_nodes:
+            step = partial(annotation_values, layout, slurm.pods, None if self._writes_map else old)
+            values, warnings = await compute(step, size=len(slurm.pods))
+        is_dynamic, file_target = self.params.use_dynamic_nodes, self._map_target
+
+        def writes_for(names: list[str]) -> Iterator[Write | None]:
+            for node in only(nodes, names).values():
+                is_host = node.name in slurm.hosts
+                ownership.review_node(node, is_selected=is_host)
+                yield annotation_patch(
+                    node, values.get(node.name), ownership, file_target, is_host=is_host and is_dynamic
+                )
+
+        patches = await self._reconciler.plan(Inputs((nodes, values, slurm.hosts)), writes_for)
+        await ownership.save()
+        return patches, warnings
+
+    def _wanted(self, own: Mapping[str, str], live: KubeObject | None) -> Wanted:
+        params, data = self.params, {**(live.data if live else {}), **own}
+        if (size := sum(len(value.encode()) for value in data.values())) > MAX_CONFIG_MAP_BYTES:
+            raise InputError(
+                f"{self._map_target} would hold {size:,} bytes, over the ConfigMap limit of 1 MiB; move its other keys "
+                "elsewhere, or use useDynamicNodes with configUpdateMode: skeleton-only"
+            )
+        stamps = {
+            "engine": "slinky",
+            "topology-managed-by": "topograph",
+            "last-updated": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "slurm-namespace": params.namespace,
+            "plugin": params.plugin,
+            "block-sizes": ",".join(map(str, params.block_sizes)),
+        }
+        return Wanted(
+            name=params.topology_configmap_name,
+            data=own,
+            stamps={f"topograph.run/{key}": value for key, value in stamps.items() if value},
+            shared=True,
+        )
+
+    async def apply(self, changes: Sequence[Write]) -> None:
+        await write_all(self.context.clients, changes)
+
+    async def watch(self, wake: Wake) -> None:
+        params, clients = self.params, self.context.clients
+        if not self.targets():
+            return
+        pods = await pod_cache(clients, params.namespace, params.pod_selector)
+
+        def has_drifted(old: KubeNode, new: KubeNode) -> bool:
+            is_edited = old.annotations.get(SPEC_ANNOTATION) != new.annotations.get(SPEC_ANNOTATION)
+            return params.use_dynamic_nodes and (is_edited or self._ownership.has_other_mark(old, new))
+
+        reads = (*params.node_selector, params.accelerator_domain_source_label)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(partial(follow_nodes, clients, wake, reads=reads, has_drifted=has_drifted))
+            tasks.start_soon(pods.follow, lambda old, new: wake(drift=False))
+            tasks.start_soon(self._maps.watch, wake)
+
+    def explain(self, node: str, topology: Topology) -> str | None:
+        if not self._planned:
+            return "its place depends on the slurmd pods; ask a running server, with --server"
+        pods, layout = self._planned
+        said = [
+            f"Slurm node {name} is {layout.explain(name)}" for name, pod in pods.items() if node in (pod.node, name)
+        ]
+        return "; ".join(said) or "not listed, as no slurmd pod runs on it"

@@ -1,0 +1,224 @@
+"""The sizes, order and padding of a configured sink's blocks."""
+
+import random
+
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.model.topology import Unknown
+from stages.sink.slurm.cache import RenderCache
+from stages.sink.slurm.inputs import Site
+from stages.sink.slurm.params import LayoutParams
+from stages.sink.slurm.render import render
+from tests.support.components import make_sink
+from tests.support.slurm import ConfiguredSink, fake_scontrol, rack, random_topology, topology, units  # noqa: F401
+
+BLOCK = {"plugin": "topology/block"}
+# Sorted by ID, racks 1 and 2 are not neighbours.
+IDS = "zaybxcwdvetfsgrh"
+
+
+def nvl(number, size=18, domain=None, first=1):
+    path = f"leaf{number:02} spine{(number + 1) // 2:02} core"
+    return rack(f"r{number}n[{first}-{size}]", path, domain or f"{IDS[number - 1]}-id")
+
+
+def racks(*sizes):
+    return [nvl(number, size) for number, size in enumerate(sizes, 1)]
+
+
+def sizes_in(text):
+    return text.partition("BlockSizes=")[2].split()[0]
+
+
+def order(text):
+    return " ".join(min(nodes).partition("n")[0] if nodes else "." for nodes in units(text).values())
+
+
+@pytest.fixture
+def sink(tmp_path):
+    return ConfiguredSink(tmp_path, **BLOCK)
+
+
+async def test_a_tray_with_a_clique_of_its_own_changes_no_size(sink):
+    whole = await sink.write(*racks(18, 18, 18, 18))
+    for _ in ("remembered", "afresh"):
+        text = await sink.write(*racks(18, 17, 18, 18), nvl(2, domain="alone", first=18))
+        assert (sizes_in(text), text) == ("18,36,72", whole.replace("r2n[1-18]", "r2n[1-17]"))
+        assert sink.notes("in no block of topology default: r2n18; they run multi-node jobs only")
+        sink.forget()
+        sink.path.unlink()
+
+
+@pytest.mark.parametrize(
+    ("counts", "sizes", "blocks"),
+    [
+        ([18] * 7, "18,36,72", 8),
+        ([17, 17, 18], "18,36", 4),
+        ([36, *[18] * 10], "18,36,72,144", 16),
+        ([1, 1, 1], "1,2", 4),
+        ([18, *[1] * 15], "18", 1),
+    ],
+)
+async def test_the_first_sizes_and_their_padding(sink, counts, sizes, blocks):
+    text = await sink.write(*racks(*counts))
+    assert (sizes_in(text), len(units(text)), len(max(units(text).values(), key=len))) == (sizes, blocks, max(counts))
+
+
+async def test_the_base_is_remembered_until_most_outgrow_it_or_none_has_over_half(sink):
+    steps = [([8, 8, 8], 8), ([7, 7, 5], 8), ([18, 7, 5], 8), ([18, 18, 5], 18), ([10, 9, 9], 18), ([9, 8, 8], 9)]
+    for counts, base in steps:
+        assert sizes_in(await sink.write(*racks(*counts))) == f"{base},{base * 2}"
+
+
+async def test_a_base_from_sub_domains_is_remembered_too(sink):
+    def halves(size):
+        return rack(f"a[1-{size}]", "leaf", "d", "x") | rack(f"b[1-{size}]", "leaf", "d", "y")
+
+    assert sizes_in(await sink.write(halves(4))) == sizes_in(await sink.write(halves(3))) == "4,8"
+
+
+@pytest.mark.parametrize("params", [{}, {"blockSizes": [18, 36, 72]}])
+async def test_a_fragment_goes_last_and_never_comes_between_racks(sink, params):
+    fragment = nvl(1, domain="0-fragment", first=16)
+    first = await sink.write(*racks(15, 18, 18), fragment, params=params)
+    assert (order(first), list(units(first).values())[3]) == ("r1 r2 r3 r1", set(fragment))
+    grown = await sink.write(*racks(15, 18, 18, 18), fragment, params=params)
+    assert order(grown) == "r1 r2 r3 r4 r1 . . ."
+    assert units(first).items() <= units(grown).items()
+    assert order(await sink.write(*racks(18, 18, 18, 18), params=params)) == "r1 r2 r3 r4"
+
+
+@pytest.mark.parametrize("params", [{}, {"blockSizes": [18, 36, 72]}])
+@pytest.mark.parametrize("winner", [None, "other"])
+async def test_a_rack_that_splits_and_heals_leaves_no_gap(sink, params, winner):
+    await sink.write(*racks(18, 18, 18), params=params)
+    await sink.write(*racks(9, 18, 18), nvl(1, domain="other", first=10), params=params)
+    await sink.write(nvl(1, domain=winner), nvl(2), nvl(3), params=params)
+    assert order(await sink.write(nvl(1, domain=winner), nvl(2), nvl(3), nvl(4), params=params)) == "r1 r2 r3 r4"
+
+
+async def test_a_block_follows_most_of_its_nodes_when_a_few_keep_the_old_id(sink):
+    await sink.write(*racks(18, 18))
+    text = await sink.write(*racks(2, 18), nvl(1, domain="new", first=3))
+    assert [len(nodes) for nodes in units(text).values()] == [16, 18, 2, 0]
+
+
+async def test_a_new_rack_takes_the_place_of_one_that_slurm_has_dropped(sink, scontrol):
+    a, b, c, d, e = (rack(f"{name}n[1-4]", f"leaf-{name} spine", name) for name in "abcde")
+    scontrol.has_partitions(all="an[1-4],bn[1-4],cn[1-4],dn[1-4]")
+    await sink.write(a, b, c, d)
+    scontrol.has_partitions(all="an[1-4],cn[1-4],dn[1-4],en[1-4]")
+    assert order(await sink.write(a, c, d, e)) == "a e c d"
+
+
+@pytest.mark.parametrize("stable", [None, False])
+async def test_given_sizes_are_listed_in_the_fabrics_order(sink, stable):
+    params = {"blockSizes": [18, 36]} | ({} if stable is None else {"stableBlocks": stable})
+    assert order(await sink.write(*racks(18, 18, 18, 18), params=params)) == "r1 r2 r3 r4"
+
+
+async def test_an_order_chosen_without_the_fabric_is_chosen_again_with_it(sink):
+    blind = [rack(f"r{number}n[1-18]", "", f"{IDS[number - 1]}-id") for number in (1, 2, 3, 4)]
+    first = await sink.write(*blind, unknown=Unknown(providers={"fabric": ("ufm",)}))
+    text = await sink.write(*racks(18, 18, 18, 18))
+    assert (order(first), order(text), units(text)) == ("r2 r4 r3 r1", "r1 r2 r3 r4", units(first))
+
+
+async def released(sink, *wiring, **params):
+    """The file as a request writes it, which is how the last release wrote it for a sink."""
+    await make_sink("slurm", sink.params | params, is_request=True).deliver(topology(*wiring))
+    return sink.path.read_text()
+
+
+@pytest.mark.parametrize("params", [{}, {"stableBlocks": False}, {"stableBlocks": True}])
+@pytest.mark.parametrize("sizes", [[], [18, 36], [9, 18, 72]])
+async def test_an_upgrade_rewrites_nothing(sink, params, sizes):
+    wiring, params = racks(18, 18, 18, 18), params | {"blockSizes": sizes}
+    before = await released(sink, *wiring, **params)
+    assert await sink.write(*wiring, params=params) == before
+    assert [path.name for path in sink.path.parent.iterdir()] == ["topology.conf"]
+
+
+async def test_an_upgrade_corrects_the_sizes_that_a_stray_tray_caused(sink):
+    wiring = [*racks(18, 17, 18, 18), nvl(2, domain="alone", first=18)]
+    assert sizes_in(await released(sink, *wiring)) == "1,2,4"
+    text = await sink.write(*wiring)
+    assert (sizes_in(text), order(text)) == ("18,36,72", "r1 r2 r3 r4")
+
+
+async def test_an_adopted_order_across_the_fabric_is_a_note_whose_advice_works(sink):
+    wiring, params = racks(18, 18, 18, 18), {"blockSizes": [18, 36]}
+    await released(sink, *wiring, **params)
+    assert order(await sink.write(*wiring, params=params)) == "r2 r4 r3 r1"
+    assert "run once with stableBlocks: false" in sink.notes("pairs them across the fabric")[0]
+    await sink.write(*wiring, params=params | {"stableBlocks": False})
+    assert (order(await sink.write(*wiring, params=params)), sink.plan.warnings) == ("r1 r2 r3 r4", [])
+
+
+async def test_block_names_survive_a_spare_node_and_a_fragment(sink):
+    params = {"blockSizes": [18], "blockName": {"nodeNameRegexp": r"^r(\d+)n", "format": "rack$1"}}
+    spare = rack("spare7", "leaf01 spine01 core", "z-id")
+    text = await sink.write(*racks(17, 16), spare, nvl(2, domain="0", first=17), params=params)
+    assert {name: len(nodes) for name, nodes in units(text).items()} == {"rack1": 18, "rack2": 16, "block003": 2}
+    assert sink.notes("spare7, r2n17, r2n18")
+
+
+async def test_a_new_domain_id_is_written_without_a_reconfigure(sink, scontrol):
+    params = {"reconfigure": True, "minReconfigureInterval": "0s"}
+    await sink.write(nvl(1), nvl(2), params=params)
+    assert "=fresh\n" in await sink.write(nvl(1, domain="fresh"), nvl(2), params=params)
+    assert scontrol.count("reconfigure") == 1
+
+
+@pytest.mark.parametrize("params", [{}, {"blockSizes": [18, 36, 72]}])
+async def test_old_slurm_gets_a_covering_size_and_a_short_block_keeps_its_members(tmp_path, scontrol, params):
+    sink, everyone = ConfiguredSink(tmp_path, **BLOCK, **params, slurmVersion="24.11"), "r[1-8]n[1-18]"
+    scontrol.has_partitions(all=everyone)
+    whole = await sink.write(*racks(*[18] * 7))
+    assert (sizes_in(whole), len(units(whole))) == ("18,36,72,144", 7)
+    sick = [*racks(15, *[18] * 6), nvl(1, 17, "pair", first=16)]
+    assert await sink.write(*sick) == whole
+    assert "scontrol update NodeName=r1n[16-18] State=DRAIN" in sink.plan.attention[0]
+    scontrol.has_partitions(all=everyone, drained="r1n[16-18]")
+    assert (await sink.write(*sick), sink.plan.attention) == (whole, [])
+    assert await sink.write(*racks(*[18] * 7, 12)) == whole
+    assert "r8n[1-12] are in no block" in sink.plan.attention[0]
+
+
+async def test_old_slurm_lowers_the_base_at_a_first_write_and_raises_it_when_it_can(tmp_path):
+    sink = ConfiguredSink(tmp_path, **BLOCK, slurmVersion="24.11")
+    for counts, sizes in [([18, 18, 16], "16,32,64"), ([18, 18, 17], "17,34,68"), ([18, 18, 18], "18,36,72")]:
+        assert sizes_in(await sink.write(*racks(*counts))) == sizes
+
+
+def test_sizes_and_order_come_from_the_machines_and_not_from_the_workers():
+    workers = topology(rack("w1", "leaf02 spine01 core", "a-id"), rack("w[2-3]", "leaf04 spine02 core", "b-id"))
+    site = Site(unattended=True, machines=topology(*racks(18, 18, 18, 18)))
+    text = render(workers, LayoutParams(**BLOCK), site).text
+    assert (sizes_in(text), [len(nodes) for nodes in units(text).values()]) == ("18,36,72", [0, 1, 0, 2])
+
+
+@pytest.mark.parametrize("version", [(24, 11), (26, 5)])
+@pytest.mark.parametrize("sizes", [(), (2,), (2, 8), (6, 12)])
+@pytest.mark.parametrize("stable", [None, False])
+def test_any_upheaval_gives_a_loadable_file_with_no_node_twice_and_then_settles(sizes, version, stable):
+    chance, numbering, cache = random.Random(3), {}, RenderCache()
+    params = LayoutParams(**BLOCK, block_sizes=sizes, stable_blocks=stable)
+    for _ in range(40):
+        wiring = random_topology(chance, sub_domains=chance.random() < 0.3)
+        options = {"version": version, "unattended": True, "dynamic_nodes": sizes == (2, 8), "cache": cache}
+        try:
+            result = render(wiring, params, Site(numbering=numbering, **options))
+        except InputError as error:
+            assert (version, sizes, "below the base size" in str(error)) == ((24, 11), (6, 12), True)
+            continue
+        numbering, blocks = result.numbering, result.layout.entries[0].shape.blocks
+        listed = [name for block in blocks for name in block.nodes]
+        assert len(listed) == len(set(listed))
+        if version == (26, 5):
+            left_out = {name: node.domain for name, node in wiring.nodes.items() if node.domain and name not in listed}
+            assert len(left_out) == len(set(left_out.values()))
+        again = render(wiring, params, Site(numbering=numbering, **options))
+        assert again.text == result.text
+        assert render(wiring, params, Site(numbering=again.numbering, **options)).numbering == again.numbering
