@@ -35,7 +35,7 @@ COPY --from=build /opt/topocast /opt/topocast
 COPY config/packaging/image-config.yaml /etc/topocast/config.yaml
 RUN ln -s /opt/topocast/bin/topocast /opt/topocast/bin/topograph /usr/local/bin/
 
-ARG VERSION=0.2.0
+ARG VERSION=0.3.0
 ARG REVISION=
 ARG SOURCE=
 LABEL org.opencontainers.image.title="topocast" \

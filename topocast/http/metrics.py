@@ -81,9 +81,6 @@ class _BoardCollector(Collector):
             dict.fromkeys(islice(missing, MAX_MISSING_SERIES), 1),
         )
         yield _gauge("topocast_leader", "1 on the replica that writes.", [], {(): service.is_leader})
-        yield _gauge(
-            "topocast_config_ok", "0 if the last reload was refused.", [], {(): not service.config_health.error}
-        )
         depths: dict[tuple[str, ...], float] = {("requests",): len(service.results.pending)}
         for feed in feeds:
             for queue, depth in feed.queue_depths().items():
