@@ -36,6 +36,8 @@ COUNTS = {
 
 @pytest.mark.parametrize("row", ROWS)
 def test_a_row_runs_and_its_counts_are_right(row):
+    if row != "model" and not os.environ.get("CI"):
+        pytest.skip("the rows take minutes: set CI=1 to run them all")
     rig = {"TOPOCAST_RIG": str(provision.CACHE)}
     command = [sys.executable, "-m", "bench", "--small", "--json", row]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | rig, capture_output=True, text=True, check=False)

@@ -14,7 +14,7 @@ from tests.support.program import ROOT, Server, eventually, free_port, save
 
 # The commands that a test cannot run as they are typed, and what is tested in their place.
 NOT_RUN = {
-    r"scripts/(test|bench)": "they would run the tests again; tests/bench runs every row at its smallest",
+    r"scripts/(test|bench)": "they would run the tests again; in CI, tests/bench runs every row at its smallest",
     r"docker |scripts/package|sudo apt |uv ": "tests/shipping builds, installs and runs the image, packages and wheel",
     r"sudoedit |(sudo )?systemctl ": "they need a terminal or systemd; the server is started directly",
     r"kind |kubectl apply -f \"https:": "they need Docker or the internet; a real API server stands in",
