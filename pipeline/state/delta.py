@@ -26,13 +26,15 @@ class Delta(Struct, frozen=True, omit_defaults=True, rename="camel"):
     no_topology: tuple[bool, bool] = (False, False)
     # The facets for which a provider had yet to answer. `None` if that was not recorded.
     awaited: tuple[str, ...] | None = None
-    # A rollback lists what stayed the same too, so that it can be made again from nothing if the state is lost.
+    # Whether it is a rollback that has not been thawed.
     is_rollback: bool = False
+    # Whether it lists what stayed the same too, so that it can be made from nothing if the state is lost.
+    is_whole: bool = False
 
     @classmethod
-    def between(cls, old: Topology, new: Topology, *, is_rollback: bool = False) -> "Delta":
+    def between(cls, old: Topology, new: Topology, *, is_whole: bool = False) -> "Delta":
         def pairs(before: Mapping[str, V], after: Mapping[str, V]) -> _Pairs[V]:
-            keys = {**before, **after} if is_rollback else differing(before, after)
+            keys = {**before, **after} if is_whole else differing(before, after)
             return {key: (before.get(key), after.get(key)) for key in keys}
 
         return cls(
@@ -44,7 +46,7 @@ class Delta(Struct, frozen=True, omit_defaults=True, rename="camel"):
             {name: pair for name, pair in pairs(old.machines, new.machines).items() if pair[BEFORE]},
             (old.no_topology, new.no_topology),
             tuple(new.unknown.providers),
-            is_rollback,
+            is_whole=is_whole,
         )
 
     def side(self, side: int) -> Topology:

@@ -121,7 +121,7 @@ class StoredFacet(Struct, frozen=True, rename="camel"):
 
 class StoredShare(Struct, frozen=True, omit_defaults=True, rename="camel"):
     has_answered: bool
-    # `None` if it is the facet's only provider.
+    # The nodes of the pending table that it places. `None` for all.
     nodes: list[str] | None = None
     suspect: StoredFacet | None = None
     partial: str = ""

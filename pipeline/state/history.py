@@ -57,6 +57,11 @@ class History:
         self._unsaved.append(record.sealed(after=self.last))
         self.newest = max(self.newest, record.revision)
 
+    def note_thaw(self, rollback: int) -> None:
+        """A thaw may make no revision, and a state that is lost later must not bring the rollback back."""
+        if (last := self.last) and last.revision == rollback:
+            self.add(last.thawed())
+
     async def flush(self, *, timeout: float = _DEADLINE) -> None:
         """Save what is unsaved, drop what has expired, and notice a file that has gone."""
         records, database = list(self._unsaved), self.database
@@ -71,8 +76,9 @@ class History:
         size = sum(len(one.packed) for one in records) // 10
         failure = await attempt(partial(self._run, work, size), what="saving the history", timeout=timeout)
         self.trouble.failing("revisions are not being saved", failure)
-        while not failure and records and self._unsaved and self._unsaved[0].revision <= records[-1].revision:
-            self._unsaved.popleft()
+        for record in () if failure else records:
+            if self._unsaved and self._unsaved[0] is record:
+                self._unsaved.popleft()
 
     async def records(self, *, before: int = 0, limit: int, node: str = "", since: float = 0) -> AsyncIterator[Record]:
         """Newest first. `node` keeps those that changed its place."""
@@ -124,8 +130,8 @@ class History:
 
     async def _from_nothing(self, wanted: Record) -> list[Record]:
         """For a revision that the present one was not made from, as when a state was lost."""
-        chain = [wanted] if wanted.delta().is_rollback else await self._ancestry(wanted.revision, down_to=0)
-        while chain[-1].base and not chain[-1].delta().is_rollback:
+        chain = [wanted] if wanted.delta().is_whole else await self._ancestry(wanted.revision, down_to=0)
+        while chain[-1].base and not chain[-1].delta().is_whole:
             if len(chain) == 1:
                 raise InputError(f"revision {wanted.revision} cannot be rebuilt, as others are missing", status=404)
             chain.pop()

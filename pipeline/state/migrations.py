@@ -29,7 +29,7 @@ class _Header(Struct):
 
 
 def read_state(data: bytes) -> State:
-    """Raises `InputError` if it cannot be used."""
+    """Its `version` is the one that it was saved in. Raises `InputError` if it cannot be used."""
     try:
         version = msgspec.json.decode(data, type=_Header).version
         if version not in (1, VERSION):
@@ -39,10 +39,6 @@ def read_state(data: bytes) -> State:
         raise InputError(f"it is damaged: {error}") from error
     # A `Raw` would keep all of `data` in memory.
     return replace(state, memories={name: part.copy() for name, part in state.memories.items()})
-
-
-def is_current(data: bytes) -> bool:
-    return msgspec.json.decode(data, type=_Header).version == VERSION
 
 
 # Format 1 has a section for each thing. Release 0.1.0 wrote only `feed/` and `sink/`.
@@ -95,10 +91,10 @@ def _from_format_1(data: bytes) -> State:
     for name in [name.removeprefix("feed/") for name in sections if name.startswith("feed/")]:
         snapshot = msgspec.json.decode(sections.pop(f"feed/{name}"), type=StoredSnapshot)
         known = msgspec.json.decode(sections.pop(f"knowledge/{name}", b"null"), type=_Knowledge1 | None)
-        # After a downgrade, 0.1.0 saved later snapshots beside knowledge that it left as it was.
+        # Its tables are differences from the snapshot of that revision, and would be wrong beside any other.
         feeds[name] = _feed(snapshot, known) if known and known.revision == snapshot.revision else StoredFeed(snapshot)
     memories = {name: part for name, part in sections.items() if not name.startswith("knowledge/")}
-    return State(feeds=feeds, freeze=freeze, memories=memories)
+    return State(1, feeds=feeds, freeze=freeze, memories=memories)
 
 
 def _feed(snapshot: StoredSnapshot, known: _Knowledge1) -> StoredFeed:

@@ -20,6 +20,10 @@ _LONGEST_GAP = 30 * 86400.0
 _decode = msgspec.json.Decoder(Delta).decode
 
 
+def _packed(delta: Delta) -> bytes:
+    return zlib.compress(msgspec.json.encode(delta), 3)
+
+
 class Record(Struct, frozen=True, array_like=True):
     revision: int
     # The revision that its delta starts from. It is the one before, unless a state was lost or could not be saved.
@@ -33,9 +37,11 @@ class Record(Struct, frozen=True, array_like=True):
     checksum: int
 
     @classmethod
-    def of(cls, previous: Snapshot | None, snapshot: Snapshot, *, is_rollback: bool = False) -> "Record":
-        delta = Delta.between(previous.topology if previous else Topology(), snapshot.topology, is_rollback=is_rollback)
-        packed = zlib.compress(msgspec.json.encode(delta), 3)
+    def of(
+        cls, previous: Snapshot | None, snapshot: Snapshot, *, is_rollback: bool = False, is_whole: bool = False
+    ) -> "Record":
+        delta = Delta.between(previous.topology if previous else Topology(), snapshot.topology, is_whole=is_whole)
+        packed = _packed(replace(delta, is_rollback=is_rollback))
         base = previous.revision if previous else 0
         return cls(snapshot.revision, base, snapshot.published, snapshot.cause, snapshot.trace_id, packed, 0.0, 0)
 
@@ -47,6 +53,9 @@ class Record(Struct, frozen=True, array_like=True):
         except msgspec.ValidationError:
             return None
         return record if record.checksum == record._sum() else None
+
+    def thawed(self) -> "Record":
+        return replace(self, packed=_packed(replace(self.delta(), is_rollback=False)))
 
     def sealed(self, *, after: "Record | None") -> "Record":
         record = replace(

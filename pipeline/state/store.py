@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from pipeline.conditions import Condition
 from pipeline.errors import Failure, InputError, TopocastError
 from pipeline.state.backend import Backend, Server
-from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX, State, StoredFeed
+from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX, VERSION, State, StoredFeed
 from pipeline.state.history import History
-from pipeline.state.migrations import is_current, read_state
+from pipeline.state.migrations import read_state
 from pipeline.state.trouble import Trouble
 from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
@@ -88,8 +88,14 @@ class StateStore:
                 self.trouble.failing("the state cannot be saved, so a restart would lose changes", failure)
                 self._saved = self._saved if failure else state
 
+    def release(self) -> None:
+        """Another replica may take the state over, so nothing is saved until it is loaded again."""
+        self.is_loaded = self._backend is None
+
     async def require_saved(self, effect: str) -> None:
         """For a command, which has not done its job unless `effect` outlasts a restart."""
+        if not self.is_loaded:
+            raise TopocastError(f"{effect}, but this server has stopped leading; see /v1/status", status=503)
         await self._notice_loss()
         await self.save()
         if error := self.trouble.error:
@@ -123,7 +129,7 @@ class StateStore:
         if (data := await backend.read()) is None:
             return "none"
         try:
-            self.state = self._saved = read_state(data)
+            found = read_state(data)
         except InputError as error:
             if self.read_only:
                 log.warning("going on without the saved state", cause=str(error), state=str(backend))
@@ -131,7 +137,8 @@ class StateStore:
                 aside = await backend.set_aside(data)
                 self.trouble.lost(f"the state {backend} cannot be used, as {error}. It is kept as {aside}; {_AFRESH}")
             return "damaged"
-        return "current" if is_current(data) else "older"
+        self.state = self._saved = replace(found, version=VERSION)
+        return "current" if found.version == VERSION else "older"
 
     def _report_missing(self, found: _Found | Failure) -> None:
         """The state and the history vouch for each other. With neither, this is a first start."""

@@ -76,11 +76,8 @@ class Differ:
 
     async def judge(self, scan: Scan[Reading]) -> Outcome:
         async with self._lock:
-            before, now = self._ledger, time.time()
             outcome = await self._advance(scan, "; ".join(scan.run.reasons))
             self._board.discovery.runs += 1
-            if self._rescans and outcome.scan:
-                _schedule_rescans(self._rescans, before, self._ledger, self._rules, now)
             return outcome
 
     async def accept(self, change: str) -> bool:
@@ -180,6 +177,8 @@ class Differ:
             is_ready = ledger.is_confirmed and topology.nodes
             snapshot = Snapshot(1, published=now, trace_id=trace_id, topology=topology) if is_ready else None
         self._ledger, self._scan = ledger, scan
+        if self._rescans:
+            _schedule_rescans(self._rescans, before, ledger, self._rules, now)
         return outcome_of(scan, ledger, snapshot, self._freeze)
 
     async def _inspected(self, ledger: Ledger) -> Ledger:

@@ -13,6 +13,7 @@ from pipeline.model.inventory import LOCAL_REGION, Identity
 from pipeline.model.observation import Observation
 from pipeline.model.overrides import Correction
 from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, Unknown, Unplaced
+from pipeline.runtime.messages import Scope
 from pipeline.secrets import redact
 from stages.diff.intake import NO_REASON
 from stages.diff.ledger import Columns, Ledger
@@ -59,7 +60,7 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
         unseen=unseen,
         corrections=corrected.corrections,
         roster=listing.roster,
-        placed_by={kind: [(name, one.nodes) for name, one in tables[kind].shares.items()] for kind in FACETS},
+        placed_by={kind: [(name, one.facet.values) for name, one in tables[kind].shares.items()] for kind in FACETS},
         cabled=tuple(cabled for one in seen for cabled in one.cabled),
     )
     topology.reuse_places(old)
@@ -129,18 +130,21 @@ def make_nodes(names: list[str], columns: Columns, old: Mapping[str, Node], reme
     return nodes
 
 
+def _failures(ledger: Ledger) -> list[tuple[Scope, str]]:
+    answers = (
+        (scope, ledger.latest[scope.provider]) for scope in ledger.listing.scopes if scope.provider in ledger.latest
+    )
+    return [
+        (scope, one.failure.message) for scope, reading in answers for one in reading.facets.values() if one.failure
+    ]
+
+
 def _unplaced(
     names: Sequence[str], ledger: Ledger, corrections: Mapping[str, Correction], unknown: Unknown
 ) -> dict[str, Unplaced]:
     scopes, old, masked, seen = ledger.listing.scopes, ledger.topology, cache(redact), _believed(ledger)
-    inventories = [inventory for scope in scopes if (inventory := ledger.inventory_of(scope.provider))]
-    failures = [
-        (scope, one.failure.message)
-        for scope in scopes
-        if scope.provider in ledger.latest
-        for one in ledger.latest[scope.provider].facets.values()
-        if one.failure
-    ]
+    skipped = _first_wins([one.skipped for scope in scopes if (one := ledger.inventory_of(scope.provider))])
+    failures = _failures(ledger)
 
     def reason_for(name: str) -> str:
         if (correction := corrections.get(name)) and correction.excluded:
@@ -153,8 +157,8 @@ def _unplaced(
 
     def unplaced(name: str) -> Unplaced:
         identity = ledger.identities.get(name)
-        if not identity and (skipped := next((one.skipped[name] for one in inventories if name in one.skipped), None)):
-            return skipped
+        if not identity and name in skipped:
+            return skipped[name]
         known = identity or old.nodes.get(name) or old.unplaced.get(name) or Identity("", "")
         return Unplaced(reason_for(name), known.instance, known.region)
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping
+from itertools import filterfalse
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline.mappings import differing
+from pipeline.mappings import differing, only
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.runtime.messages import Listing
 from pipeline.text import some
@@ -47,27 +48,23 @@ def guard(
     """`after` with its published table, and why anything is held. Additions pass at once, as do the `exempt`."""
     old, new = before.published.values, after.pending.values
     changed = {name for name in differing(old, new) if name in old and name not in exempt} if old else set()
-    off = {name for name in changed if name not in new and name in listing.down}
-    changed -= off
-    if accepting:
-        changed &= before.settling.keys() - before.held
-    settling = _settling(changed, before, after, now) if rules.settle else {}
-    unripe = {name for name, since in settling.items() if _seen_at(name, after, listing) < since + rules.settle}
-    lost = sorted(name for name in changed - unripe if name not in new)
-    # The window stands still during a hold, which would otherwise end by itself with nobody having looked.
-    oldest = math.inf if accepting else -math.inf if before.held else now - rules.window
-    recent = {name: at for name, at in before.losses.items() if at > oldest}
+    # Nobody expects to see a node that is down, so it loses nothing unless it is left out on purpose.
+    off = {name for name in changed & listing.down if name not in new}
+    changed = (changed - off) & (before.settling.keys() - before.held) if accepting else changed - off
+    settling, unripe = _settling(changed, before, after, listing, rules.settle, now)
+    lost = sorted(filterfalse(new.__contains__, changed - unripe))
+    recent: Mapping[str, float] = {} if accepting else _recent_losses(before, rules, now)
     losses = {name: at for name, at in recent.items() if name not in new}
     held, causes = _held(kind, changed - unripe, lost, rules, earlier=len(losses), had=len(old) + len(recent))
     left_out = (share.believed.excluded for share in after.shares.values() if share.believed)
     kept = held.union(off.difference(*left_out), unripe)
-    absent = {name for name in kept if name not in new}
+    absent = set(filterfalse(new.__contains__, kept))
     tables = replace(
         after,
         published=keeping(kind, after.pending, before.published, absent=absent, moved=kept - absent),
-        settling={name: since for name, since in settling.items() if name in kept},
+        settling=only(settling, kept),
         held=held,
-        losses=losses | {name: now for name in lost if name not in held},
+        losses=losses | dict.fromkeys(sorted(set(lost) - held), now),
     )
     if missed := too_many_missed(after, listing, rules, exempt):
         causes.append(
@@ -75,6 +72,11 @@ def guard(
             f"more than guard.maxLoss allows, and they would lose their {_noun(kind)}"
         )
     return tables, causes
+
+
+def _recent_losses(tables: Tables, rules: Rules, now: float) -> Mapping[str, float]:
+    """The window stands still during a hold, which would otherwise end by itself with nobody having looked."""
+    return tables.losses if tables.held else {name: at for name, at in tables.losses.items() if at > now - rules.window}
 
 
 def too_many_missed(tables: Tables, listing: Listing, rules: Rules, exempt: Collection[str]) -> frozenset[str]:
@@ -103,10 +105,15 @@ def _noun(kind: FacetName) -> str:
     return "place on the fabric" if kind == FABRIC else "domain"
 
 
-def _settling(changed: Collection[str], before: Tables, after: Tables, now: float) -> Mapping[str, float]:
-    """Since when each of these changes has been seen."""
+def _settling(
+    changed: Collection[str], before: Tables, after: Tables, listing: Listing, settle: float, now: float
+) -> tuple[Mapping[str, float], set[str]]:
+    """Since when each of these changes has been seen, and those that no scan has confirmed `settle` later."""
     old, new = before.pending.values, after.pending.values
-    return {name: before.settling.get(name, now) if old.get(name) == new.get(name) else now for name in changed}
+    times = {
+        name: before.settling.get(name, now) if old.get(name) == new.get(name) else now for name in changed if settle
+    }
+    return times, {name for name, since in times.items() if _seen_at(name, after, listing) < since + settle}
 
 
 def _seen_at(name: str, tables: Tables, listing: Listing) -> float:
@@ -115,7 +122,7 @@ def _seen_at(name: str, tables: Tables, listing: Listing) -> float:
     for scope in listing.scopes:
         if share := tables.shares.get(scope.provider):
             at = share.believed.at if share.believed else 0.0
-            if name in share.nodes:
+            if name in share.facet.values:
                 return 0.0 if name in tables.unseen else at
             times += [at] if scope.covers(name) else []
     return max(times)

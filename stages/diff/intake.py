@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from pipeline.errors import Failure
-from pipeline.mappings import missing, only, without
+from pipeline.mappings import missing, only
 from pipeline.model.facet import FABRIC, FACETS, FacetName
 from pipeline.model.inventory import Inventory
 from pipeline.model.observation import Observation
@@ -42,13 +42,13 @@ def take_in(before: Ledger, listing: Listing, answers: Mapping[str, Reading]) ->
             # One provider may have met the new machine before the others did.
             stale = [*relisted, *(name for name in reissued if not knows_as(old, name, identities[name].instance))]
             latest[scope.provider] = _limited(old, [*stale, *excluded], scope, roster)
-    tables = {}
+    tables, takes_over = {}, len(providers) == 1 and providers.isdisjoint(_providers(before.listing))
     for kind in FACETS:
         scopes = [scope for scope in listing.scopes if _looks_for(kind, scope, latest.get(scope.provider))]
         # A facet that the operator has turned off loses its nodes unguarded.
         known = before.facet(kind) if any(kind in scope.facets for scope in listing.scopes) else Tables()
         known = known.forgetting([*relisted, *reissued, *_left(known, roster)]).losing(excluded)
-        tables[kind] = _shared_out(known, scopes, roster)
+        tables[kind] = _shared_out(known, scopes, roster, takes_over=takes_over)
     ledger = replace(
         before,
         tables=_without_unselected(tables, roster),
@@ -95,34 +95,32 @@ def _out_of_scope(names: Mapping[str, object], scope: Scope, roster: Roster | No
 def _left(tables: Tables, roster: Roster | None) -> list[str]:
     if not roster:
         return []
-    known: list[Mapping[str, object]] = [tables.published.values, tables.losses]
-    known += [tables.pending.values] if tables.pending.values is not tables.published.values else []
-    known += [share.suspect.facet.values for share in tables.shares.values() if share.suspect]
-    return [name for table in known for name in missing(table, roster.machines)]
+    shares = tables.shares.values()
+    facets = [
+        tables.published,
+        tables.pending,
+        *(one.facet for one in shares),
+        *(one.suspect.facet for one in shares if one.suspect),
+    ]
+    # Most often these are all one table.
+    known: dict[int, Mapping[str, object]] = {id(facet.values): facet.values for facet in facets}
+    return [name for table in (*known.values(), tables.losses) for name in missing(table, roster.machines)]
 
 
-def _shared_out(tables: Tables, scopes: Sequence[Scope], roster: Roster | None) -> Tables:
-    """A share for each of these providers.
-
-    A node whose provider has left the config passes to the last one that covers it, so that any other may place it.
-    """
-    shares = {scope.provider: tables.shares.get(scope.provider, Share()) for scope in scopes}
-    orphans: Mapping[str, object] = tables.pending.values
-    for share in shares.values():
-        orphans = only(orphans, missing(orphans, share.nodes))
-    for scope in reversed(scopes):
-        share = shares[scope.provider]
-        if inherited := without(orphans, _out_of_scope(orphans, scope, roster)):
-            share = replace(share, nodes={**share.nodes, **inherited}, has_answered=True)
-            orphans = without(orphans, inherited)
-        shares[scope.provider] = replace(share, nodes=without(share.nodes, _out_of_scope(share.nodes, scope, roster)))
+def _shared_out(tables: Tables, scopes: Sequence[Scope], roster: Roster | None, *, takes_over: bool) -> Tables:
+    """A share for each of these providers. `takes_over` gives a new lone one all that is pending, whoever said it."""
+    first = Share(tables.pending, has_answered=bool(tables.pending.values)) if takes_over else Share()
+    shares = {}
+    for scope in scopes:
+        share = tables.shares.get(scope.provider, first)
+        shares[scope.provider] = share.without(_out_of_scope(share.facet.values, scope, roster))
     return replace(tables, shares=shares)
 
 
 def _without_unselected(tables: dict[FacetName, Tables], roster: Roster | None) -> dict[FacetName, Tables]:
     """A Node that no selector matches any longer has left, as far as this feed goes."""
     shares = [share for one in tables.values() for share in one.shares.values()]
-    left = [name for name in roster.unselected if not any(name in one.nodes for one in shares)] if roster else []
+    left = [name for name in roster.unselected if not any(name in one.facet.values for one in shares)] if roster else []
     return {kind: one.forgetting(left) for kind, one in tables.items()}
 
 
@@ -130,7 +128,7 @@ def _failing_if_empty(reading: Reading, provider: str, ledger: Ledger) -> Readin
     """Placing no node is a failure, unless every node that the provider used to place has left or is down."""
     is_missed = {
         kind: not seen.facet.values
-        and not ledger.listing.down.issuperset(ledger.facet(kind).placed_by(provider).values)
+        and not ledger.listing.down.issuperset(ledger.facet(kind).shares[provider].facet.values)
         for kind, seen in reading.facets.items()
     }
     if failure := _nothing_found(reading, provider, ledger, is_missed=any(is_missed.values())):

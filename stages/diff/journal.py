@@ -40,12 +40,17 @@ class Journal:
 
     async def publish(self, ledger: Ledger, *, cause: str, trace_id: str) -> None:
         """Save the ledger. Its topology becomes the snapshot, unless nothing vouches for it or writing is frozen."""
-        previous, topology = self.snapshot, ledger.topology
-        is_vouched_for = ledger.is_confirmed or ledger.accepted > self.ledger.accepted
-        if not is_vouched_for or not (previous or topology.nodes):
+        previous, topology, freeze = self.snapshot, ledger.topology, self.freezer.freeze
+        if not (ledger.is_confirmed or ledger.accepted > self.ledger.accepted) or not (previous or topology.nodes):
             # A rollback vouches for its snapshot only until the thaw.
-            is_confirmed = bool(previous and previous.confirmed and self.freezer.freeze)
-            return await self._commit(ledger, previous and replace(previous, confirmed=is_confirmed))
+            return await self._commit(
+                ledger, previous and replace(previous, confirmed=previous.confirmed and bool(freeze))
+            )
+        if previous and freeze and self._completes_rollback(previous, topology):
+            await self._roll_back(
+                previous.topology, topology, ledger, "rollback, completed by a provider", trace_id, freeze.why
+            )
+            return None
         fresh = await compute(partial(self._next, topology, cause, trace_id), size=len(topology.nodes))
         if self.freezer.freeze and (not previous or previous.revision != fresh.revision):
             self.waiting = fresh.changes
@@ -56,16 +61,27 @@ class Journal:
 
     async def roll_back(self, earlier: Snapshot, *, trace_id: str) -> Snapshot:
         """The ledger stays as it is, so that a thaw publishes the truth again."""
-        ledger, present = self.ledger, self.snapshot.topology if self.snapshot else Topology()
+        present, to = self.snapshot.topology if self.snapshot else Topology(), f"to revision {earlier.revision}"
+        return await self._roll_back(
+            earlier.topology, present, self.ledger, f"rollback {to}", trace_id, f"rolled back {to}"
+        )
 
+    async def _roll_back(
+        self, earlier: Topology, present: Topology, ledger: Ledger, cause: str, trace_id: str, why: str
+    ) -> Snapshot:
         def make() -> tuple[Snapshot, Changes]:
-            topology = rolled_back(earlier.topology, present, ledger)
-            snapshot = self._next(topology, f"rollback to revision {earlier.revision}", trace_id, is_forced=True)
-            return snapshot, compare(topology, ledger.topology) if ledger.is_confirmed else Changes()
+            snapshot = self._next(rolled_back(earlier, present, ledger), cause, trace_id, is_forced=True)
+            return snapshot, compare(snapshot.topology, ledger.topology) if ledger.is_confirmed else Changes()
 
-        snapshot, self.waiting = await compute(make, size=_size(earlier))
-        await self._commit(ledger, snapshot, rollback=f"rolled back to revision {earlier.revision}")
+        snapshot, self.waiting = await compute(make, size=len(earlier.nodes))
+        await self._commit(ledger, snapshot, rollback=why)
         return snapshot
+
+    def _completes_rollback(self, standing: Snapshot, topology: Topology) -> bool:
+        """Whether a provider has answered that sinks were waiting for, before they could write the rollback."""
+        freeze, awaited = self.freezer.freeze, standing.topology.unknown.providers.keys()
+        is_rollback = freeze and freeze.rollback == standing.revision and freeze.rolled_back is not None
+        return bool(is_rollback and awaited - topology.unknown.providers.keys())
 
     async def follow(self, snapshot: Snapshot) -> None:
         """Take over another journal's snapshot."""
@@ -100,8 +116,10 @@ class Journal:
             if previous and (not history.last or history.last.revision < previous.revision):
                 # A change can be undone only if the history has what it started from.
                 records.append(Record.of(None, replace(previous, cause=previous.cause or "saved before the history")))
+            # A ConfigMap has little room, and seldom loses its state without its history.
+            is_whole = is_rollback and history.database.path is not None
             if not previous or previous.revision != snapshot.revision:
-                records.append(Record.of(previous, snapshot, is_rollback=is_rollback))
+                records.append(Record.of(previous, snapshot, is_rollback=is_rollback, is_whole=is_whole))
         return stored(ledger, snapshot, saved.snapshot if saved and previous else None), records
 
 

@@ -18,8 +18,8 @@ from stages.diff.machines import Retired
 class Share(Struct, frozen=True):
     """One provider's part in a facet."""
 
-    # The nodes that it places. No later provider takes one over while this one does not see it.
-    nodes: Mapping[str, object] = {}
+    # What it says, with each node that it does not see where it was. No later provider takes such a node over.
+    facet: Facet = Facet()
     has_answered: bool = False
     # Its last answer that was believed in this process.
     believed: Observation | None = None
@@ -27,12 +27,15 @@ class Share(Struct, frozen=True):
     suspect: Observation | None = None
     doubt: str = ""
 
+    def without(self, names: Collection[str]) -> "Share":
+        return replace(self, facet=self.facet.without(names), suspect=self.suspect and self.suspect.without(names))
+
 
 class Tables(Struct, frozen=True):
     """One facet of every node, before any override. Times are seconds since the epoch."""
 
     published: Facet = Facet()
-    # What the providers say, with each unseen node where it was. What differs from `published` waits.
+    # The shares in one, where the first that has a node wins. What differs from `published` waits.
     pending: Facet = Facet()
     # By provider ID, in their order.
     shares: Mapping[str, Share] = {}
@@ -46,21 +49,14 @@ class Tables(Struct, frozen=True):
     # The nodes that lost their value within `guard.window`, and when.
     losses: Mapping[str, float] = {}
 
-    def placed_by(self, provider: str) -> Facet:
-        return self.pending.only(self.shares[provider].nodes)
-
     def losing(self, names: Collection[str]) -> "Tables":
         """As if the providers had said that these nodes have no value."""
         if not names:
             return self
-        shares = {
-            provider: replace(share, suspect=share.suspect.without(names)) if share.suspect else share
-            for provider, share in self.shares.items()
-        }
         return replace(
             self,
             pending=self.pending.without(names),
-            shares=shares,
+            shares={provider: share.without(names) for provider, share in self.shares.items()},
             unseen=without(self.unseen, names),
             missed=self.missed.difference(names),
         )

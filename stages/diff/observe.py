@@ -23,33 +23,30 @@ def observe(
 
     Such a provider keeps later ones from its nodes, so that nothing flaps when it does answer.
     """
-    before, down = ledger.facet(kind), ledger.listing.down
+    before, listing = ledger.facet(kind), ledger.listing
     after, unknown = Tables(), frozenset[str]()
-    for scope in (scope for scope in ledger.listing.scopes if scope.provider in before.shares):
-        share, placed = before.shares[scope.provider], after.pending.values
-        own, seen = before.placed_by(scope.provider).without(placed), _usable(kind, ledger, scope.provider)
+    for scope in (scope for scope in listing.scopes if scope.provider in before.shares):
+        share, seen = before.shares[scope.provider], _usable(kind, ledger, scope.provider)
         if seen:
-            heeded = seen.without([*placed, *unknown])
-            doubt = why_suspect(kind, own.without(unknown), heeded, down=down, max_loss=max_loss)
+            doubt = why_suspect(kind, share.facet, seen, down=listing.down, max_loss=max_loss)
             share = replace(share, suspect=seen if doubt else None, doubt=doubt)
         if share.suspect:
             seen = share.suspect if accepting else None
+        unseen, missed = before.unseen, before.missed
         if seen:
-            heeded = replace(seen.without([*placed, *unknown]), provisional=seen.provisional | unknown)
-            part = _updated(kind, own, heeded, ledger, now=now, drops_missed=share.suspect is not None)
-            share = Share(has_answered=True, believed=seen)
-        else:
-            unseen = {name: since for name, since in before.unseen.items() if name in own.values}
-            part = Tables(pending=own, unseen=unseen, missed=before.missed.intersection(unseen))
+            share, unseen, missed = _updated(kind, share, seen, ledger, now)
+        placed = after.pending.values
+        own = share.facet.without([*placed, *unknown])
         after = Tables(
-            pending=_joined(kind, after.pending, part.pending, scope.provider) if after.shares else part.pending,
-            shares={**after.shares, scope.provider: replace(share, nodes=part.pending.values)},
-            unseen={**after.unseen, **part.unseen},
-            missed=after.missed | part.missed,
+            pending=_joined(kind, after.pending, own, scope.provider) if after.shares else own,
+            shares={**after.shares, scope.provider: share},
+            unseen={**after.unseen, **{name: since for name, since in unseen.items() if name in own.values}},
+            missed=after.missed.union(filter(own.values.__contains__, missed)),
         )
         if not share.believed:
             unknown = unknown.union(name for name in listed if name not in placed and scope.covers(name))
-    return after, unknown
+    awaited = [name for name in unknown if name in before.pending.values and name not in after.pending.values]
+    return replace(after, pending=keeping(kind, after.pending, before.pending, absent=awaited)), unknown
 
 
 def _usable(kind: FacetName, ledger: Ledger, provider: str) -> Observation | None:
@@ -58,25 +55,25 @@ def _usable(kind: FacetName, ledger: Ledger, provider: str) -> Observation | Non
 
 
 def _updated(
-    kind: FacetName, own: Facet, seen: Observation, ledger: Ledger, *, now: float, drops_missed: bool
-) -> Tables:
-    """One provider's nodes after its answer. Not seeing a node is no evidence that it moved."""
-    before, listing, facet = ledger.facet(kind), ledger.listing, seen.facet
-    if kind == FABRIC and own.values:
-        facet = facet.without([name for name in seen.provisional if name in own.values])
-        facet = place_in_known_groups(own, facet) if seen.partial else keep_names(own, facet)
+    kind: FacetName, share: Share, seen: Observation, ledger: Ledger, now: float
+) -> tuple[Share, Mapping[str, float], frozenset[str]]:
+    """A share after an answer that is believed, with its unseen and its missed nodes.
+
+    Not seeing a node is no evidence that it moved. But to accept a suspect scan is to accept what it missed.
+    """
+    before, listing, old, facet = ledger.facet(kind), ledger.listing, share.facet, seen.facet
+    if kind == FABRIC and old.values:
+        facet = facet.without([name for name in seen.provisional if name in old.values])
+        facet = place_in_known_groups(old, facet) if seen.partial else keep_names(old, facet)
     absent = {
         name: seen.absence(name, down=listing.down, has_roster=listing.roster is not None)
-        for name in missing(own.values, facet.values)
+        for name in missing(old.values, facet.values)
     }
-    lost = (Absence.NONE, Absence.MISSED) if drops_missed else (Absence.NONE,)
+    lost = (Absence.NONE, Absence.MISSED) if share.suspect else (Absence.NONE,)
     kept = [name for name, why in absent.items() if why not in lost]
     missed = before.missed if seen.partial else frozenset(name for name in kept if absent[name] is Absence.MISSED)
-    return Tables(
-        pending=keeping(kind, facet, own, absent=kept),
-        unseen={name: before.unseen.get(name, now) for name in kept if name not in seen.provisional},
-        missed=missed.intersection(kept),
-    )
+    unseen = {name: before.unseen.get(name, now) for name in kept if name not in seen.provisional}
+    return Share(keeping(kind, facet, old, absent=kept), True, seen), unseen, missed.intersection(kept)
 
 
 def _joined(kind: FacetName, first: Facet, later: Facet, provider: str) -> Facet:

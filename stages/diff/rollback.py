@@ -1,11 +1,12 @@
 """The topologies that stand while writing is frozen. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from pipeline.mappings import only
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName
+from pipeline.model.overrides import Override
 from pipeline.model.roster import Roster
 from pipeline.model.topology import Node, Topology, Unknown, Unplaced
 from stages.diff.assemble import make_nodes
@@ -34,11 +35,21 @@ def with_evidence(published: Topology, fresh: Topology) -> Topology:
 
 
 def rolled_back(earlier: Topology, present: Topology, ledger: Ledger) -> Topology:
-    """`earlier` with today's overrides, except for what it could not know.
+    """`earlier` with today's overrides, unless those are all that there is to undo."""
+    topology = _restored(earlier, present, ledger, ledger.listing.overrides)
+    if ledger.listing.overrides and topology.nodes == present.nodes:
+        bare = _restored(earlier, present, ledger, ())
+        agreed = [name for name in topology.corrections if bare.nodes.get(name) == topology.nodes.get(name)]
+        return replace(bare, corrections=only(topology.corrections, agreed))
+    return topology
+
+
+def _restored(earlier: Topology, present: Topology, ledger: Ledger, overrides: Sequence[Override]) -> Topology:
+    """`earlier`, except for what it could not know.
 
     That is the nodes that have come, gone or become another machine since, and a facet whose provider had not answered.
     """
-    roster, overrides = ledger.listing.roster, ledger.listing.overrides
+    roster = ledger.listing.roster
     same = {name: node for name, node in earlier.nodes.items() if _is_same_machine(name, earlier, present, roster)}
     facets = _facets(replace(earlier, nodes=same), present)
     listed: dict[str, Node | Unplaced] = {**present.unplaced, **present.nodes, **same}
@@ -90,8 +101,7 @@ def _facets(earlier: Topology, present: Topology) -> dict[FacetName, Facet]:
 def _still_unknown(then: Unknown, now: Unknown, facets: Mapping[FacetName, Facet]) -> Unknown:
     """What is unknown now stays so, unless the earlier revision knew it. Sinks must not take it for none."""
     known = {kind: facets[kind].values for kind in FACETS}
-    awaited = {kind: now.providers[kind] for kind in FACETS if kind in now.providers}
-    providers = {str(kind): names for kind, names in awaited.items() if kind in then.providers or not known[kind]}
+    providers = only(now.providers, then.providers)
     return Unknown(
         now.paths.difference(known[FABRIC]) if FABRIC in providers else frozenset(),
         now.domains.difference(known[DOMAINS]) if DOMAINS in providers else frozenset(),

@@ -108,15 +108,25 @@ def _offer(ledger: Ledger, accepted: Ledger, cause: str, since: float) -> Hold:
 
 
 def _unpublished(after: Tables, before: Tables) -> Tables:
-    return replace(after, published=before.published, losses=before.losses)
+    return replace(
+        after, published=before.published, losses=before.losses, settling={**before.settling, **after.settling}
+    )
 
 
 def _with_unlisted(kind: FacetName, after: Tables, before: Tables, listed: Mapping[str, object]) -> Tables:
     def restored(new: Facet, old: Facet) -> Facet:
         return keeping(kind, new, old, absent=[name for name in missing(old.values, listed) if name not in new.values])
 
+    # A request that names another provider takes over what the last one said.
+    shares = {
+        provider: replace(
+            share, facet=restored(share.facet, old.facet if (old := before.shares.get(provider)) else before.pending)
+        )
+        for provider, share in after.shares.items()
+    }
     return replace(
         after,
+        shares=shares,
         published=restored(after.published, before.published),
         pending=restored(after.pending, before.pending),
         losses={**without(before.losses, listed), **after.losses},

@@ -1,9 +1,11 @@
 """A ledger to and from the saved state. What only this process has seen is left out."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 
 from msgspec.structs import replace
 
+from pipeline.mappings import without
 from pipeline.model.facet import DOMAINS, FABRIC, Facet, FacetName
 from pipeline.model.observation import Observation
 from pipeline.model.revision import Snapshot
@@ -47,7 +49,7 @@ def _stored_tables(tables: Tables, base: Facet) -> StoredTables:
     shares = {
         provider: StoredShare(
             share.has_answered,
-            list(share.nodes) if len(tables.shares) > 1 else None,
+            None if share.facet.values is tables.pending.values else _placed_by(provider, tables),
             StoredFacet.of(share.suspect.facet, base) if share.suspect else None,
             share.suspect.partial if share.suspect else "",
             share.doubt,
@@ -60,11 +62,19 @@ def _stored_tables(tables: Tables, base: Facet) -> StoredTables:
     )
 
 
+def _placed_by(provider: str, tables: Tables) -> list[str]:
+    """What a provider says of the nodes that an earlier one places is not worth saving."""
+    names = tables.shares[provider].facet.values
+    for earlier in takewhile(provider.__ne__, tables.shares):
+        names = without(names, tables.shares[earlier].facet.values)
+    return list(names)
+
+
 def _restored_tables(saved: StoredTables, base: Facet) -> Tables:
     pending = saved.pending.restore(base)
     shares = {
         provider: Share(
-            pending.values if share.nodes is None else dict.fromkeys(share.nodes),
+            pending if share.nodes is None else pending.only(dict.fromkeys(share.nodes)),
             share.has_answered,
             suspect=Observation(share.suspect.restore(base), partial=share.partial) if share.suspect else None,
             doubt=share.doubt,

@@ -87,16 +87,16 @@ class Control:
             snapshot = await feed.differ.roll_back(earlier)
             feeds.tell()
         with self._board.updates.subscribe() as updates, anyio.move_on_after(_WRITE_SECONDS):
-            while not self.feeds or self._is_writing(snapshot):
+            while self._store.is_loaded and (not self.feeds or self._is_writing(snapshot)):
                 await updates.receive()
         await self._store.require_saved(f"revision {revision} is published again, and writing is frozen")
-        behind = {name: health for name, health in self._board.sinks.items() if health.revision != snapshot.revision}
+        behind = {name: health for name, health in self._board.sinks.items() if health.revision < snapshot.revision}
         return snapshot, {name: health.error or "it is still writing" for name, health in behind.items()}
 
     def _is_writing(self, snapshot: Snapshot) -> bool:
         """Whether a sink has yet to write it, to fail, or to say what it waits for."""
         return any(
-            health.revision != snapshot.revision and not (health.error and (health.updated or 0) >= snapshot.published)
+            health.revision < snapshot.revision and not (health.error and (health.updated or 0) >= snapshot.published)
             for health in self._board.sinks.values()
         )
 
@@ -107,6 +107,7 @@ class Control:
     async def _thaw(self, feeds: Feeds, client: str | None) -> Freeze | None:
         if ended := self.freezer.freeze:
             self.freezer.set(None)
+            self._store.history.note_thaw(ended.rollback)
             log.info("writing is thawed", client=client, refused_requests=ended.refused or None)
             if feed := feeds.running.get(CONFIG_FEED):
                 await feed.differ.resume()

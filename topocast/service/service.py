@@ -142,10 +142,12 @@ class Service:
                     with anyio.CancelScope() as self._generation:
                         await self._run_feeds(self._wired, cause)
         finally:
-            self.board.reset()
             if self.is_leader:
                 with anyio.move_on_after(_LAST_SAVE_SECONDS, shield=True):
                     await self.store.save()
+            self.store.release()
+            self.board.reset()
+            self.board.touch()
 
     async def running_jobs(self) -> Jobs:
         """The jobs, once the feeds are running."""
