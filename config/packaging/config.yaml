@@ -3,7 +3,8 @@
 # Saving this file reloads it. Check it with `topocast validate`, and see what it would write with `topocast plan`.
 # Remove it to have /etc/topograph/topograph-config.yaml read instead.
 
-# The service runs as root, so set http.tokenFile before you listen on another address.
+# Root and the user slurm may do everything, and other local users may read. For callers on other hosts, remove `host`
+# and set `tokenFile` or `readTokenFile`.
 http: {host: 127.0.0.1, port: 49021}
 requestAggregationDelay: 15s
 

@@ -159,7 +159,7 @@ def test_a_hung_or_stopped_server_and_a_refused_token_make_the_whole_page_stale(
     expect(page.locator("#stale")).to_contain_text("no answer")
     save(tmp_path / "token", "another")
     server.start()
-    expect(page.locator("#stale")).to_contain_text("the token in the password field")
+    expect(page.locator("#stale")).to_contain_text(re.compile("The token is wrong.*in the password field"))
     # With a Basic challenge, a browser with a window would show its login box and never give the page the 401.
     refusal = page.request.get(f"{server.url}/v1/status", headers={"X-Requested-With": "fetch"})
     assert (refusal.status, refusal.headers["www-authenticate"]) == (401, "Bearer")

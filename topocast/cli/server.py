@@ -42,7 +42,7 @@ def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
     from pipeline.formats.params import convert
     from topocast.cli.remote import TOKEN_VARIABLE
     from topocast.config.loading import DEFAULT_PATHS
-    from topocast.config.settings import Listener
+    from topocast.config.settings import Listener, is_loopback
 
     path = given or next((path for path in DEFAULT_PATHS if path.exists()), None)
     try:
@@ -52,11 +52,16 @@ def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
     except (InputError, TypeError, ValueError) as error:
         raise InputError(f"cannot find the server from the config: {error}; name it with --server URL") from error
     http, ssl, folder = listener.http, listener.ssl, Path(name_of(path)).parent if path else Path()
-    if http.token_file and not os.environ.get(TOKEN_VARIABLE):
-        access = access | {"token_file": access["token_file"] or folder / http.token_file}
     if http.ssl and ssl.require_client_cert and not access["cert_file"]:
         access = access | {"cert_file": folder / ssl.cert, "key_file": folder / ssl.key}
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(http.host, http.host)
+    if not access["token_file"] and not os.environ.get(TOKEN_VARIABLE):
+        # With no token set, a local user is known without one, and the read token would only limit an operator.
+        names = [http.token_file, http.read_token_file]
+        is_known = not http.token_file and (is_loopback(host) or access["cert_file"])
+        files = [] if is_known else [folder / name for name in names if name]
+        readable = [file for file in files if os.access(file, os.R_OK)]
+        access = access | {"token_file": next(iter(readable or files), None)}
     url = f"{'https' if http.ssl else 'http'}://{f'[{host}]' if ':' in host else host}:{http.port}"
     remote = Remote(url, **access)
     remote.pinned = folder / ssl.cert if http.ssl and not access["ca_file"] else None

@@ -48,6 +48,7 @@ class Config(Struct, frozen=True):
     def own_files(self) -> dict[str, Path]:
         """The files that no sink may write, by what messages call them."""
         names = {"the stateFile": self.settings.state_file, "the credentials file": self.settings.credentials_path}
+        names |= {"the token": self.settings.http.token_file, "the read token": self.settings.http.read_token_file}
         names |= {f"the credentials file of {one.id}": one.credentials_path for one in self.settings.provider_entries}
         return {"the config": self.path} | {what: self.resolve(name) for what, name in names.items() if name}
 

@@ -1,4 +1,4 @@
-"""TLS and the bearer token, read from the files that the config names."""
+"""TLS and the bearer tokens, read from the files that the config names."""
 
 import ssl
 from hashlib import sha256
@@ -16,25 +16,29 @@ _MAX_FILE_BYTES = 1 << 20
 
 class Security(Struct, frozen=True):
     tls: ssl.SSLContext | None = None
-    token: str | None = None
+    token: str = ""
+    read_token: str = ""
     # For a standby's calls to the leader.
     peer_tls: ssl.SSLContext | None = None
     # Of the TLS files, as contexts cannot be compared.
     digest: bytes = b""
 
     def is_same_as(self, other: "Security") -> bool:
-        return (self.token, self.digest) == (other.token, other.digest)
+        return (self.token, self.read_token, self.digest) == (other.token, other.read_token, other.digest)
 
 
 def load_security(config: Config) -> Security:
     http = config.settings.http
     with blamed_on(config.path):
-        token = _token(config) if http.token_file else None
+        token = _token(config, "http.tokenFile", http.token_file)
+        read_token = _token(config, "http.readTokenFile", http.read_token_file)
+        if token and token == read_token:
+            raise InputError("http.readTokenFile holds the same token as http.tokenFile; give each its own")
         if not http.ssl:
-            return Security(token=token)
+            return Security(token=token, read_token=read_token)
         # Taken first, so that a file which changes while it is loaded is loaded again.
         digest = _digest_of_files(config)
-        return Security(_tls(config), token, _peer_tls(config), digest)
+        return Security(_tls(config), token, read_token, _peer_tls(config), digest)
 
 
 def _peer_tls(config: Config) -> ssl.SSLContext:
@@ -49,9 +53,11 @@ def _peer_tls(config: Config) -> ssl.SSLContext:
     return context
 
 
-def _token(config: Config) -> str:
-    path = config.resolve(config.settings.http.token_file)
-    with blamed_on("http.tokenFile"):
+def _token(config: Config, key: str, name: str) -> str:
+    if not name:
+        return ""
+    path = config.resolve(name)
+    with blamed_on(key):
         token = decode_text(read_bytes(path, _MAX_FILE_BYTES), str(path)).strip()
         if len(token.split()) != 1:
             raise InputError(f"{path} must hold one token and nothing else")

@@ -1,5 +1,6 @@
 """The keys of the config file. Topograph's server config is a subset."""
 
+from ipaddress import ip_address
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
@@ -25,12 +26,23 @@ def _require_positive(**durations: float | None) -> None:
             raise InputError(f"{key} must be more than zero")
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+
+
 class Http(Params, frozen=True):
     host: str = ""
     port: Annotated[int, Meta(ge=0, le=65535)] = DEFAULT_PORT
     ssl: bool = False
     writable_paths: list[str] | None = None
     token_file: str = ""
+    read_token_file: str = ""
+    anonymous: Literal["none", "read", "write"] = "none"
+    # Names or numeric IDs.
+    operator_users: tuple[str | int, ...] = ("slurm",)
     reachable_hosts: tuple[str, ...] = ()
 
 

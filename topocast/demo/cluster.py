@@ -43,7 +43,7 @@ class Cluster:
             for name, path in OUTPUTS.items()
         ]
         config = {
-            "http": {"host": host, "port": port, "writablePaths": []},
+            "http": {"host": host, "port": port, "anonymous": "read", "writablePaths": []},
             "requestAggregationDelay": "300ms",
             "stateFile": "state.json",
             "providers": [

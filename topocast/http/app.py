@@ -10,8 +10,20 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.log import server_logger
 
 from pipeline.errors import TopocastError
-from topocast.http import cabling, control, events, forwarding, guards, metrics, openapi, page, status, topograph
-from topocast.http.bodies import BodyBudget
+from topocast.http import (
+    access,
+    cabling,
+    control,
+    events,
+    forwarding,
+    guards,
+    metrics,
+    openapi,
+    page,
+    status,
+    topograph,
+)
+from topocast.http.bodies import BodyBudget, continue_later
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS
 from topocast.http.connections import Connections, listeners
 from topocast.service.service import Service
@@ -24,8 +36,7 @@ def build_app(service: Service) -> web.Application:
         metrics.measured,
         guards.within_limits,
         guards.plain_errors,
-        guards.refuse_other_sites,
-        guards.require_token,
+        access.check_rights,
         forwarding.to_leader,
     ]
     app = web.Application(middlewares=middlewares)
@@ -36,7 +47,9 @@ def build_app(service: Service) -> web.Application:
     app[events.STREAMS] = set()
     app.on_shutdown.append(events.end_streams)
     for module in (topograph, status, control, cabling, events, openapi, page, metrics):
-        app.add_routes(module.routes)
+        for one in module.routes:
+            assert isinstance(one, web.RouteDef)
+            app.add_routes([web.route(one.method, one.path, one.handler, expect_handler=continue_later, **one.kwargs)])
     return app
 
 

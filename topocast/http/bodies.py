@@ -18,7 +18,12 @@ SHARED_BYTES = 64 << 20
 LARGE_BYTES = 1 << 20
 LARGE_AT_ONCE = 2
 
+_CONTINUE = "100-continue"
 _TOO_LARGE = f"the request body is larger than the limit of {MAX_DOCUMENT_BYTES >> 20} MiB"
+
+
+async def continue_later(request: web.Request) -> None:
+    """aiohttp would answer `Expect: 100-continue` before any middleware. `Body` does, once the body is wanted."""
 
 
 class BodyBudget:
@@ -56,6 +61,8 @@ class Body:
             return b""
         # A body that is sent in chunks may be of any size.
         await self._make_room(request.content_length or MAX_DOCUMENT_BYTES)
+        if request.transport and request.version >= (1, 1) and request.headers.get("Expect", "").lower() == _CONTINUE:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
             with anyio.fail_after(self._seconds):
                 # A request keeps what it has read for as long as its connection is open. This copy of it goes at once.

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from ipaddress import ip_address
 from typing import TypeVar
 
 import msgspec
@@ -36,30 +35,9 @@ from topocast.reports.status import Accepted, AcceptRequest
 
 T = TypeVar("T")
 
-OPERATOR_PATHS = frozenset({"/v1/accept", "/v1/freeze", "/v1/thaw", "/v1/rollback"})
-# With this, a standby tells the leader that it has checked the caller.
-PEER_KEY_HEADER = "X-Topocast-Peer-Key"
-_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP", "X-Topocast-Forwarded")
 _MAX_BODY_BYTES = 4096
 
 routes = web.RouteTableDef()
-
-
-def require_operator(request: web.Request) -> None:
-    """A token or a client certificate has been checked by now. A server with neither trusts only its own host."""
-    service = request.app[SERVICE]
-    settings = service.config.settings
-    if service.security.token or (settings.http.ssl and settings.ssl.require_client_cert):
-        return
-    if service.is_peer(request.headers.get(PEER_KEY_HEADER, "")):
-        return
-    # A proxy on this host makes every caller look local.
-    is_proxied = any(header in request.headers for header in _PROXY_HEADERS)
-    if is_proxied or not request.remote or not ip_address(request.remote.removeprefix("::ffff:")).is_loopback:
-        raise InputError(
-            f"{request.path} is open only to this server's own host; run the command there, or set http.tokenFile",
-            status=403,
-        )
 
 
 async def small_body(request: web.Request, shape: type[T], form: str) -> T:
@@ -109,7 +87,6 @@ def _encoded(record: Record, node: str, listed: int | None) -> bytes:
 
 @routes.post("/v1/accept")
 async def accept(request: web.Request) -> web.Response:
-    require_operator(request)
     service, asked = request.app[SERVICE], await small_body(request, AcceptRequest, '{"change": "ID"}')
     change = asked.change.strip()
     feed, revision = await service.control.accept(change)
@@ -119,7 +96,6 @@ async def accept(request: web.Request) -> web.Response:
 
 @routes.post("/v1/freeze")
 async def freeze_writing(request: web.Request) -> web.Response:
-    require_operator(request)
     asked = await small_body(request, FreezeRequest, '{"for": "2h", "why": "TEXT"}, or empty')
     with blamed_on("for"):
         seconds = parse_duration(asked.duration) if asked.duration else None
@@ -132,7 +108,6 @@ async def freeze_writing(request: web.Request) -> web.Response:
 
 @routes.post("/v1/thaw")
 async def thaw_writing(request: web.Request) -> web.Response:
-    require_operator(request)
     service = request.app[SERVICE]
     ended = await service.control.thaw(client=request.remote)
     return as_json(Thawed(ended is not None, ended.refused if ended else 0, service.board.revision))
@@ -140,7 +115,6 @@ async def thaw_writing(request: web.Request) -> web.Response:
 
 @routes.post("/v1/rollback")
 async def rollback(request: web.Request) -> web.Response:
-    require_operator(request)
     asked = await small_body(request, RollbackRequest, '{"revision": N}')
     snapshot, unwritten = await request.app[SERVICE].control.roll_back(asked.revision)
     log.warning("rolled back and frozen", to=asked.revision, revision=snapshot.revision, client=request.remote)

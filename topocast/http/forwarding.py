@@ -8,9 +8,8 @@ from aiohttp import web
 
 from pipeline.clients import Clients
 from pipeline.errors import TopocastError
+from topocast.http.callers import CALLER, vouching_for
 from topocast.http.common import SERVICE, Handler, read_body
-from topocast.http.control import OPERATOR_PATHS, PEER_KEY_HEADER, require_operator
-from topocast.http.status import FORWARDED_HOST
 
 _FORWARDED = "X-Topocast-Forwarded"
 _REQUEST_HEADERS = ("Authorization", "Content-Type", "Accept", "traceparent", "tracestate", "Last-Event-ID")
@@ -28,17 +27,13 @@ async def _session(_clients: Clients) -> AsyncIterator[aiohttp.ClientSession]:
 @web.middleware
 async def to_leader(request: web.Request, handler: Handler) -> web.StreamResponse:
     service = request.app[SERVICE]
-    if service.is_leader or not request.path.startswith("/v1/"):
+    if service.is_leader or not request.path.startswith("/v1/") or request.match_info.http_exception:
         return await handler(request)
     # Two replicas can each take the other for the leader for a moment.
     if not (leader := service.leader_url) or _FORWARDED in request.headers:
         raise TopocastError(f"no replica is known to lead: {service.lease_error or 'try again shortly'}", status=503)
     headers = {name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers}
-    headers[FORWARDED_HOST] = request.host
-    if request.path in OPERATOR_PATHS:
-        # The leader sees only this replica's address, so the caller is judged here.
-        require_operator(request)
-        headers[PEER_KEY_HEADER] = service.leader_key
+    headers |= vouching_for(request[CALLER], service.leader_key)
     body, session = await read_body(request), await service.clients.shared(_session)
     try:
         reply = await session.request(

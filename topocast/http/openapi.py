@@ -11,7 +11,7 @@ from stages.normalize.cabling.plans.model import Plan
 from topocast import __version__
 from topocast.feed.request import Request
 from topocast.http.common import as_json
-from topocast.http.guards import OPEN_PATHS
+from topocast.http.rights import ROUTES, Right
 from topocast.reports.check import CheckReport
 from topocast.reports.history import ChangeEvent, FreezeRequest, Frozen, Revisions, RollbackRequest, RolledBack, Thawed
 from topocast.reports.node import NodeReport
@@ -195,9 +195,11 @@ def description() -> dict[str, Any]:
     paths = _paths()
     for path, methods in paths.items():
         for method, operation in methods.items():
-            if path not in OPEN_PATHS:
+            if (right := ROUTES.get((method.upper(), path), ROUTES.get(("*", path), Right.WRITE))) is not Right.NONE:
+                operation["description"] = f"Needs the right to {right.name.lower()}."
+                operation["responses"].setdefault("403", _text("This caller may not do that."))
                 operation["security"] = [{}, {"bearer": []}, *([{"basic": []}] if method == "get" else [])]
-                operation["responses"]["401"] = _text("http.tokenFile is set, and the token is missing or wrong.")
+                operation["responses"]["401"] = _text("A token would allow this, and it is missing or wrong.")
             if path.startswith("/v1/"):
                 operation["responses"]["503"] = _text("No replica is leading. Try again after Retry-After.")
     return {

@@ -1,6 +1,5 @@
 """The probes, and what the pipeline knows."""
 
-import re
 import shlex
 import time
 from collections.abc import Mapping
@@ -17,18 +16,19 @@ from pipeline.runtime.status import Board, Health
 from pipeline.state.document import CONFIG_FEED
 from pipeline.text import quoted
 from topocast import __version__
+from topocast.config.loading import Config
+from topocast.http.access import who_may_write
 from topocast.http.boards import Latest, board_of, guards, running_feeds, shown_feed
+from topocast.http.callers import CALLER, Caller
 from topocast.http.common import SERVICE, as_json
 from topocast.http.control import whole_number
 from topocast.http.domain_metrics import unhealthy_nodes
+from topocast.http.rights import Right
 from topocast.reports.history import MAX_LISTED, ChangeEvent, Frozen
 from topocast.reports.node import report_on
 from topocast.reports.snapshot import ChangeList, Sight
 from topocast.reports.status import FeedStatus, HeldChange, SinkPlan, Status
 from topocast.service.service import Service
-
-FORWARDED_HOST = "X-Forwarded-Host"
-_HOST = re.compile(r"[A-Za-z0-9_.:\[\]-]{1,300}").fullmatch
 
 
 class Replies:
@@ -72,7 +72,7 @@ async def status(request: web.Request) -> web.Response:
         unhealthy = await _marked_unhealthy(service)
         if service.board.topology.unplaced is nodes:
             reasons = cast("Mapping[str, str]", unplaced)
-            return as_json(_status_of(service, reasons, unhealthy, _command_options(request)))
+            return as_json(_status_of(service, reasons, unhealthy, request[CALLER]))
 
 
 async def _marked_unhealthy(service: Service) -> list[str]:
@@ -82,19 +82,23 @@ async def _marked_unhealthy(service: Service) -> list[str]:
     return sorted(name for name in found if name in topology.nodes) if found and found is not topology.unseen else []
 
 
-def _command_options(request: web.Request) -> str:
-    """How a command reaches this server: at the address that this reader used, and with the config's token."""
-    config, host = request.app[SERVICE].config, request.headers.get(FORWARDED_HOST) or request.headers.get("Host", "")
-    http, ssl = config.settings.http, config.settings.ssl
-    scheme = "https" if request.secure or request.headers.get("X-Forwarded-Proto") == "https" else "http"
-    options = ["--server", f"{scheme}://{host if _HOST(host) else f'localhost:{http.port}'}"]
-    options += ["--token-file", str(config.resolve(http.token_file))] if http.token_file else []
-    options += ["--ca-file", str(config.resolve(ssl.ca_cert))] if http.ssl and ssl.ca_cert else []
-    return shlex.join(options)
+def _reaching(config: Config, caller: Caller) -> tuple[str, str]:
+    """The options with which a command reaches this server, and who can run it where, if that needs saying."""
+    http = config.settings.http
+    note = "" if caller.right is Right.WRITE else f"Only {who_may_write(http)} can run commands that change something. "
+    if caller.local_host and not http.ssl:
+        token = ["--token-file", str(config.resolve(http.token_file))] if http.token_file else []
+        return shlex.join(["--server", f"http://{caller.local_host}", *token]), note.strip()
+    # The config leads a command past any proxy, and to the certificates.
+    where = (
+        "in the server's pod, with kubectl exec" if config.settings.leader_election.lease else "on the server's host"
+    )
+    return shlex.join(["-c", str(config.path.absolute())]), f"{note}Run this {where}."
 
 
-def _status_of(service: Service, unplaced: Mapping[str, str], unhealthy: list[str], options: str) -> Status:
+def _status_of(service: Service, unplaced: Mapping[str, str], unhealthy: list[str], caller: Caller) -> Status:
     board, feeds, shown = service.board, guards(service), shown_feed(service)
+    options, note = _reaching(service.config, caller)
     return Status(
         version=__version__,
         time=time.time(),
@@ -124,6 +128,7 @@ def _status_of(service: Service, unplaced: Mapping[str, str], unhealthy: list[st
         unhealthy=unhealthy,
         passive=not service.config.settings.sinks,
         command_options=options,
+        command_note=note,
     )
 
 

@@ -156,7 +156,7 @@ export function revisionDetail(view, value) {
       isKept && revision < newest && part(
         "To go back to it",
         muted("This publishes the revision again, and then freezes all writing until you thaw it."),
-        command(`topocast rollback ${revision} ${status.commandOptions}`),
+        command(`topocast rollback ${revision} ${status.commandOptions}`, status),
       ),
     ],
   };
@@ -172,7 +172,7 @@ export function heldDetail({ server, status, model }, id) {
     found: wouldChange && namesIn(wouldChange),
     body: [
       element("p", `It is held because ${held.cause}.`),
-      !status.frozen && command(`topocast accept ${id} ${status.commandOptions}`),
+      !status.frozen && command(`topocast accept ${id} ${status.commandOptions}`, status),
       progress(reply),
       wouldChange && part("Accepting it would publish", wholly(`held ${id}`, wouldChange, {}, model)),
     ],

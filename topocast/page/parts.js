@@ -2,7 +2,6 @@
 
 import { link } from "./address.js";
 import { element, having, keyed } from "./dom.js";
-import { ownUrl } from "./server.js";
 import { naturally, number } from "./words.js";
 
 // One click adds no more than this, so that a list of 100,000 names cannot freeze a phone.
@@ -41,14 +40,11 @@ export const facts = (...pairs) =>
   element("dl", pairs.filter(([, ...value]) => value.flat(Infinity).some(Boolean)).map(([label, ...value]) =>
     keyed(label, element("div", element("dt", label), element("dd", value)))));
 
-const shellQuoted = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
-
-// Only the page knows the path that a proxy puts before the server's routes, so it gives its own address.
-export function command(text) {
-  const reaching = text.replace(/ --server \S+/, () => ` --server ${shellQuoted(ownUrl)}`);
+// `commandNote` says who can run it, and where.
+export function command(text, { commandNote }) {
   // Each word is a box of its own, so that no line ends in the middle of an option.
-  const words = reaching.split(" ").map((word, index) => [index && " ", element("span", word)]);
-  return element("div.command", element("code", words), element("button.copy", "Copy"));
+  const words = text.split(" ").map((word, index) => [index && " ", element("span", word)]);
+  return [element("div.command", element("code", words), element("button.copy", "Copy")), commandNote && muted(commandNote)];
 }
 
 // What to say while a reply is awaited or cannot be had.

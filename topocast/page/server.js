@@ -12,7 +12,6 @@ const REST_MS = 100;
 
 // Relative to the page, so that it works below a proxy's prefix. `origin` leaves out any password in the address.
 const base = new URL(".", location.origin + location.pathname);
-export const ownUrl = base.href.replace(/\/$/, "");
 export const urlOf = (route, query = {}) =>
   new URL(`v1/${route}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`, base).href;
 
@@ -27,7 +26,9 @@ async function get(url, timeout, controller = new AbortController()) {
     const isJson = reply.headers.get("Content-Type")?.includes("json");
     if (reply.ok && isJson) return { text };
     const isOurs = reply.headers.get("Content-Type")?.startsWith("text/plain");
-    return { failure: { code: reply.status, message: (isOurs && text.trim()) || `an unexpected reply, ${reply.status}` } };
+    // The browser adds the password itself, so only the server can tell whether there was one.
+    const isTokenSent = reply.headers.get("WWW-Authenticate")?.includes("invalid_token");
+    return { failure: { code: reply.status, isTokenSent, message: (isOurs && text.trim()) || `an unexpected reply, ${reply.status}` } };
   } catch {
     return { failure: { message: "the server does not answer" } };
   } finally {

@@ -47,7 +47,7 @@ function entryRow(entry, view) {
     element("div.title", element("h3", heading), element("p", "since ", clockAndAge(entry.since))),
     element("p", entry.message, more && !entry.message.endsWith(".") && ".", more && [" ", linkTo(href(target[0], target[1], null), more)]),
     held && heldChange(held, view),
-    entry.command && command(entry.command),
+    entry.command && command(entry.command, view.status),
   ));
 }
 
@@ -99,7 +99,8 @@ export function staleNotice({ status, failure }) {
   const since = status && ["This page is stale since ", clockAndAge(status.time), ". "];
   if (failure.code === 401) {
     const again = element("button.reload", "Log in again");
-    return element("p", element("b", since), "The server wants its token. ", again, " with any user name, and the token in the password field.");
+    const cause = failure.isTokenSent ? "The token is wrong, or has been replaced. " : "The server wants its token. ";
+    return element("p", element("b", since), cause, again, " with any user name, and the token in the password field.");
   }
   const cause = failure.code ? `The server says: ${failure.message}.` : "There is no answer from the server.";
   return element("p", element("b", since), `${cause} The page keeps trying.`);

@@ -55,6 +55,8 @@ class Status(Struct, frozen=True, kw_only=True, rename="camel"):
     passive: bool = False
     # The options with which a command reaches this server.
     command_options: str = ""
+    # Who can run the commands, and where. Empty for a local caller who may write.
+    command_note: str = ""
 
 
 class AcceptRequest(Params, frozen=True):

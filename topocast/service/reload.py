@@ -128,7 +128,8 @@ def _differs_on_disk(config: Config) -> bool:
 
 def _signatures(config: Config) -> dict[Path, Signature]:
     settings = config.settings
-    names = [settings.credentials_path, settings.http.token_file, *(one.credentials_path for one in settings.providers)]
+    names = [settings.credentials_path, *(one.credentials_path for one in settings.providers)]
+    names += [settings.http.token_file, settings.http.read_token_file]
     if settings.http.ssl:
         names += [settings.ssl.cert, settings.ssl.key, settings.ssl.ca_cert]
     paths = [config.path.absolute(), *(config.resolve(name) for name in names if name)]

@@ -19,13 +19,15 @@ engine:
 sinks: []
 sources: []
 
-# Any other key of the config file, such as `guard`, and two of the chart's own.
+# Any other key of the config file, such as `guard`, and three of the chart's own.
 config:
   requestAggregationDelay: 15s
   # A Secret with the key credentials.yaml.
   credentialsSecret: ""
-  # A Secret with the key `token`, which the API then asks for.
+  # Secrets with the key `token`. The first token may do everything, and the second may only read. With neither, and
+  # no `http: {anonymous: read}`, the API answers only `kubectl exec`, `kubectl port-forward`, probes and scrapers.
   tokenSecret: ""
+  readTokenSecret: ""
 
 # What keeps an invalid config from being installed.
 validation:
@@ -34,7 +36,7 @@ validation:
   # The names of the providers, engines and sources that plugins add to the image.
   plugins: []
   # Also runs `topocast validate` in a Job before each install and upgrade, which checks everything else.
-  hook: false
+  hook: true
 
 # `qps` and `burst`.
 kubeClient: {}

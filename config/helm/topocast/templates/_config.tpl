@@ -17,11 +17,12 @@
 {{- if or .provider.creds (and .config.credentialsSecret (not .hasOwnCredentials)) }}
   {{- $_ := set $config "credentialsPath" "/etc/topograph/credentials/credentials.yaml" }}
 {{- end }}
-{{- $_ := mergeOverwrite $config (omit .config "credentialsSecret" "tokenSecret" | deepCopy) }}
+{{- $_ := mergeOverwrite $config (omit .config "credentialsSecret" "tokenSecret" "readTokenSecret" | deepCopy) }}
 {{- /* A merge skips an empty value, and here that turns the status off. */}}
 {{- if and (hasKey .config "statusConfigMap") (not .config.statusConfigMap) }}{{ $_ := unset $config "statusConfigMap" }}{{ end }}
 {{- $http := set (default dict $config.http) "port" .service.port }}
 {{- if .config.tokenSecret }}{{ $_ := set $http "tokenFile" "/etc/topograph/token/token" }}{{ end }}
+{{- if .config.readTokenSecret }}{{ $_ := set $http "readTokenFile" "/etc/topograph/read-token/token" }}{{ end }}
 {{- toYaml (set $config "http" $http) }}
 {{- end }}
 

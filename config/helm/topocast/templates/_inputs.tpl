@@ -31,6 +31,9 @@ the `config` ConfigMap and of the Secret for inline `credentials`.
 {{- with $v.config.tokenSecret }}
   {{- $_ := set $mounts "/etc/topograph/token" (dict "name" "api-token" "secret" (dict "secretName" .)) }}
 {{- end }}
+{{- with $v.config.readTokenSecret }}
+  {{- $_ := set $mounts "/etc/topograph/read-token" (dict "name" "api-read-token" "secret" (dict "secretName" .)) }}
+{{- end }}
 {{- with $v.gcp.serviceAccountKeysSecret }}
   {{- $_ := set $env "GOOGLE_APPLICATION_CREDENTIALS" "/etc/topograph/gcp/service-account-keys.json" }}
   {{- $_ := set $mounts "/etc/topograph/gcp" (dict "name" "gcp" "secret" (dict "secretName" .)) }}
