@@ -8,6 +8,7 @@ class Size(Struct, frozen=True):
     model_nodes: int = 100_000
     kubernetes_nodes: int = 5_000
     traced_nodes: int = 10_000
+    open_sockets: int = 10_000
     # How often a quick measurement is repeated, and a slow one.
     runs: int = 7
     slow_runs: int = 3
@@ -22,6 +23,7 @@ class Size(Struct, frozen=True):
 FULL = Size()
 # Enough to show that each benchmark works and that its counts are right. Its times mean little.
 SMALL = Size(
+    open_sockets=100,
     capture_hosts=1_280,
     model_nodes=720,
     kubernetes_nodes=72,

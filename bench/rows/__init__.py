@@ -4,7 +4,20 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from bench.figures import Figure
-from bench.rows import apiserver, commands, growth, history, page, placement, probes, rest, scaling, soak, tracing
+from bench.rows import (
+    apiserver,
+    callers,
+    commands,
+    growth,
+    history,
+    page,
+    placement,
+    probes,
+    rest,
+    scaling,
+    soak,
+    tracing,
+)
 from bench.sizes import Size
 
 ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
@@ -18,6 +31,7 @@ ROWS: dict[str, Callable[[Size, Path], Awaitable[list[Figure]]]] = {
     "rest": rest.measure,
     "scaling": scaling.measure,
     "probes": probes.measure,
+    "callers": callers.measure,
     "tracing": tracing.measure,
     "history": history.measure,
     "placement": placement.measure,

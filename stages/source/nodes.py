@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
 from pipeline.model.inventory import NodeKeys
 from pipeline.runtime.components import Source
 
 
 class NodesParams(Params, frozen=True):
-    node_selector: dict[str, str] = {}
+    node_selector: NodeSelector = {}
     # Further labels whose changes count.
     node_labels: tuple[str, ...] = ()
     node_readiness: bool = False

@@ -28,6 +28,7 @@ COUNTS = {
     "rest": [0, 0],
     "scaling": [0],
     "probes": [1, 0],
+    "callers": [0],
     "tracing": [21, 7, 7],
     "page": [0],
     "soak": [0, 0, 0],

@@ -37,6 +37,8 @@ class Reader:
         self.config_path = folder / "etc/topocast/config.yaml"
         # Replaced in commands, their output and configs.
         self.replacements = {"/etc/": f"{folder}/etc/", "49021": str(self.port), "scripts/topocast": "topocast"}
+        # No pod runs in a test's cluster, so Helm would wait for its hook for ever.
+        self.replacements |= {f"helm {verb} ": f"helm {verb} --no-hooks " for verb in ("install", "upgrade")}
         self._daemons = []
         # Still false after a test that was skipped.
         self.has_begun = False

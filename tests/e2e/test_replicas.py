@@ -144,6 +144,25 @@ def test_a_client_gets_its_answer_from_either_replica(replicas):
     assert '"id":"n3"' in answer[1]
 
 
+def test_a_standby_judges_its_caller_and_vouches_for_no_more_than_that_right(cluster, serve):
+    env = {"KUBECONFIG": str(cluster.kubeconfig_for(cluster.new_user(), "default"))}
+    config, remote = {"leaderElection": {"lease": "topocast"}}, {"X-Forwarded-For": "192.0.2.7"}
+    leader = serve(config, env=env, name="leader")
+    eventually(lambda: leads(leader))
+    standby = serve(config, env=env, name="standby")
+    eventually(lambda: standby.call("/v1/thaw", {})[0] == 200)
+    assert standby.status()["commandOptions"] == f"--server {standby.url}"
+    assert [standby.call(path, headers=remote)[0] for path in ("/v1/status", "/v1/none")] == [403, 404]
+    standby.configure(config | {"http": {"anonymous": "read"}})
+    eventually(lambda: standby.call("/v1/status", headers=remote)[0] == 200)
+    assert "Only root" in json.loads(standby.call("/v1/status", headers=remote)[1])["commandNote"]
+    assert standby.call("/v1/thaw", {}, headers=remote | {"X-Topocast-Peer-Right": "WRITE"})[0] == 403
+    # The lease's key does not stand in for a token.
+    leader.configure(config | {"http": {"tokenFile": str(save(leader.config_path.with_name("token"), "open-sesame"))}})
+    eventually(lambda: standby.call("/v1/thaw", {})[0] == 401)
+    assert standby.call("/v1/thaw", {}, headers={"Authorization": "Bearer open-sesame"})[0] == 200
+
+
 def test_a_standby_reaches_the_leader_over_tls_with_a_client_certificate_and_a_token(cluster, serve, tmp_path):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
     for options in (

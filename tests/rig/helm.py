@@ -35,13 +35,17 @@ class Release:
 
     @classmethod
     def render(cls, *values, name="topocast", version="1.34.0"):
+        """Without the validation hook's copies of the config, unless the values ask for the hook."""
         options = ["--namespace", NAMESPACE, "--kube-version", version]
+        if not any(isinstance(given, dict) and "hook" in given.get("validation", {}) for given in values):
+            options.append("--set=validation.hook=false")
         return cls(helm("template", name, CHART, *options, values=values))
 
     @classmethod
     def install(cls, *values, name="topocast"):
-        """Into the cluster that $KUBECONFIG names."""
-        helm("upgrade", "--install", name, CHART, "--namespace", NAMESPACE, "--create-namespace", values=values)
+        """Into the cluster that $KUBECONFIG names. No pod runs there, so Helm would wait for a hook for ever."""
+        options = ["--namespace", NAMESPACE, "--create-namespace", "--no-hooks"]
+        helm("upgrade", "--install", name, CHART, *options, values=values)
         return cls(helm("get", "manifest", name, "--namespace", NAMESPACE))
 
     def all(self, kind):

@@ -329,6 +329,16 @@ def test_a_plugin_is_let_through_by_name():
     assert Release.render({"provider": provider, "validation": {"plugins": ["acme"]}}).config()["provider"] == provider
 
 
+def test_the_hook_is_on_by_default_and_both_tokens_are_mounted():
+    secrets = {"tokenSecret": "writers", "readTokenSecret": "readers"}
+    release = Release(helm("template", "topocast", CHART, values=[{"config": secrets}]))
+    for kind in ("Job", "Deployment"):
+        volumes = {one["name"]: one.get("secret") for one in release.pod(kind)["spec"]["volumes"]}
+        mounted = {f"{one['mountPath']}/token": volumes[one["name"]] for one in release.container(kind)["volumeMounts"]}
+        http = release.config(kind)["http"]
+        assert [mounted[http[key]]["secretName"] for key in ("tokenFile", "readTokenFile")] == ["writers", "readers"]
+
+
 def test_the_hook_validates_the_new_config_and_needs_nothing_that_the_release_makes(tmp_path):
     twins = [{"name": "one", "engine": "k8s"}, {"name": "two", "engine": "k8s"}]
     release = Release.render({"validation": {"hook": True}, "sinks": twins})

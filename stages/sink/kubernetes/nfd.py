@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from itertools import count, takewhile
+from typing import Annotated
 
 import anyio
 
@@ -11,6 +12,7 @@ from pipeline.clients.kubernetes.names import check_label_key, check_labels, che
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import Resource
 from pipeline.errors import InputError, UpstreamError
+from pipeline.formats.marks import READS_LABELS, NodeSelector
 from pipeline.formats.params import Params
 from pipeline.mappings import differing, missing, only, updated
 from pipeline.model.facet import FacetName
@@ -43,10 +45,10 @@ _WATCHED = "topograph.run/engine=nfd"
 
 
 class NfdParams(Params, frozen=True):
-    node_selector: dict[str, str] = {}
+    node_selector: NodeSelector = {}
     cleanup: bool = True
     groups: bool = True
-    accelerator_domain_source_label: str = ""
+    accelerator_domain_source_label: Annotated[str, READS_LABELS] = ""
 
     def __post_init__(self) -> None:
         check_labels(self.node_selector, "nodeSelector")

@@ -28,6 +28,7 @@ from topocast.feed.blueprint import Blueprint
 from topocast.feed.request import ProviderRequest, Request
 from topocast.feed.wiring import Wiring
 from topocast.service.requests.identity import digest, secret_digest
+from topocast.service.requests.labels import check_labels_of
 from topocast.service.requests.logins import LoginRules
 from topocast.service.requests.parameters import ENGINE_PARAMS, PROVIDER_PARAMS, Classes, chosen, value_at
 
@@ -64,6 +65,7 @@ class RequestValidator:
         is_configured = not name or settings.entry_for(name) is not None
         owner = self._owner(request)
         sink = owner or self._sink(wiring, request)
+        check_labels_of(request, settings)
         nodes = request.nodes or (settings.nodes if is_configured or not settings.provider_entries else [])
         kubernetes = sink.engine.uses_kubernetes or bool(self._standing and self._standing.uses_kubernetes)
         blueprint = wiring.feed(providers, nodes, kubernetes=kubernetes, is_configured=is_configured)

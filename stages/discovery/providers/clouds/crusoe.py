@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.clients.kubernetes.names import check_labels
 from pipeline.errors import InputError
+from pipeline.formats.marks import NodeSelector
 from pipeline.model.inventory import INSTANCE_ANNOTATION, Identity, NodeKeys
 from pipeline.text import some
 from stages.discovery.providers.clouds.base import CloudParams, CloudProvider
@@ -19,7 +20,7 @@ CLIQUE = "nvidia.com/gpu.clique"
 
 
 class CrusoeParams(CloudParams, frozen=True):
-    node_selector: dict[str, str] = {}
+    node_selector: NodeSelector = {}
 
     def __post_init__(self) -> None:
         check_labels(self.node_selector, "nodeSelector")

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from pipeline.clients.kubernetes.names import check_labels
 from pipeline.errors import InputError, NothingFoundError
+from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.findings import Domains, Findings
@@ -15,7 +16,7 @@ from stages.discovery.providers.nvlink.kubernetes import NodeDomains
 
 
 class DraParams(Params, frozen=True):
-    node_selector: dict[str, str] = {}
+    node_selector: NodeSelector = {}
     accelerator: AcceleratorSection = Accelerator("kubernetes-label", LabelSource(CLIQUE_LABEL))
 
     def __post_init__(self) -> None:

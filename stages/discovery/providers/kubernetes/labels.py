@@ -12,6 +12,7 @@ from pipeline.clients.kubernetes.member_nodes import MemberNodes
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import InputError, NothingFoundError
+from pipeline.formats.marks import READS_LABELS, NodeSelector
 from pipeline.formats.params import Params
 from pipeline.mappings import updated
 from pipeline.model.facet import FABRIC, FACETS, FacetName, SwitchPath
@@ -52,6 +53,9 @@ PRESETS = {
         "topology.nebius.com/tier-0",
     ),
 }
+PRESET_LABELS = frozenset(
+    key for one in PRESETS.values() for key in (*one.tiers, one.domain, one.fallback_domain) if key
+)
 
 
 class _Row(Struct, frozen=True, gc=False):
@@ -65,10 +69,10 @@ class _Row(Struct, frozen=True, gc=False):
 
 
 class KubernetesParams(Params, frozen=True):
-    topology_labels: Annotated[tuple[str, ...], Meta(max_length=MAX_TIERS)] = ()
+    topology_labels: Annotated[tuple[str, ...], Meta(max_length=MAX_TIERS), READS_LABELS] = ()
     preset: Literal["eks", "gke", "oke", "nebius"] | None = None
-    accelerator_label: str = ""
-    node_selector: dict[str, str] = {}
+    accelerator_label: Annotated[str, READS_LABELS] = ""
+    node_selector: NodeSelector = {}
     require_ready: bool = False
     on_missing_label: Literal["skip", "fail"] = "skip"
 

@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from pipeline.clients.kubernetes.names import check_label_key, check_namespace, check_object_name
 from pipeline.errors import InputError
+from pipeline.formats.marks import READS_LABELS
 from pipeline.formats.params import Params, if_empty
 
 CLIQUE_LABEL = "nvidia.com/gpu.clique"
 
 
 class LabelSource(Params, frozen=True):
-    key: str = ""
+    key: Annotated[str, READS_LABELS] = ""
 
 
 class SmiSource(Params, frozen=True):

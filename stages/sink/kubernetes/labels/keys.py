@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
+from pipeline.formats.marks import READS_LABELS, WRITES_LABELS, NodeSelector
 from pipeline.formats.params import Params
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.model.topology import DOMAIN_LABEL, MAX_TIERS, SUB_DOMAIN_LABEL, Place
@@ -18,13 +19,13 @@ _OLD_DOMAIN = "network.topology.nvidia.com/accelerator"
 
 
 class LabelsParams(Params, frozen=True):
-    node_selector: dict[str, str] = {}
-    fabric_labels: Annotated[tuple[str, ...], Meta(max_length=MAX_TIERS)] = ()
-    accelerator_label: str = ""
-    accelerator_domain_source_label: str = ""
+    node_selector: NodeSelector = {}
+    fabric_labels: Annotated[tuple[str, ...], Meta(max_length=MAX_TIERS), WRITES_LABELS] = ()
+    accelerator_label: Annotated[str, WRITES_LABELS] = ""
+    accelerator_domain_source_label: Annotated[str, READS_LABELS] = ""
     preset: Literal["topograph-0.5"] | None = None
     pad_tiers: bool = False
-    health_label: str = ""
+    health_label: Annotated[str, WRITES_LABELS] = ""
 
 
 class Keys(Struct, frozen=True):
@@ -77,6 +78,11 @@ class Keys(Struct, frozen=True):
             if place.sub_domain:
                 labels[SUB_DOMAIN_LABEL] = place.sub_domain
         return labels
+
+
+def is_topology_key(key: str) -> bool:
+    """Whether it is written by default, or by a preset."""
+    return is_default_key(key) or key in (*_OLD_TIERS, _OLD_DOMAIN)
 
 
 def is_default_key(key: str) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Meta
 from pipeline.clients.kubernetes.names import check_label_key, check_labels, check_namespace, check_object_name
 from pipeline.clients.kubernetes.selectors import LabelSelector
 from pipeline.errors import InputError
+from pipeline.formats.marks import READS_LABELS, NodeSelector
 from pipeline.text import quoted
 from stages.sink.slurm.params import BLOCK, TREE, LayoutParams, TopologyParams
 from stages.sink.slurm.version import DYNAMIC_SINCE, Version, release
@@ -39,8 +40,8 @@ class SlinkyParams(LayoutParams, frozen=True, kw_only=True):
     # The key inside the ConfigMap.
     topology_config_path: Annotated[str, Meta(min_length=1)]
     topologies: Mapping[str, SlinkyTopology] = {}
-    node_selector: dict[str, str] = {}
-    accelerator_domain_source_label: str = ""
+    node_selector: NodeSelector = {}
+    accelerator_domain_source_label: Annotated[str, READS_LABELS] = ""
     use_dynamic_nodes: bool = False
     config_update_mode: Literal["", "skeleton-only", "none"] = ""
 

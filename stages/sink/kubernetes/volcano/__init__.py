@@ -8,6 +8,7 @@ import anyio
 from pipeline.clients.kubernetes.names import MAX_LABEL_VALUE, check_labels, is_object_name, name_for
 from pipeline.clients.kubernetes.resources import Resource
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
 from pipeline.mappings import Inputs, only, without
 from pipeline.model.facet import FacetName
@@ -28,7 +29,7 @@ HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "hypernodes", "HyperNode")
 
 
 class VolcanoParams(Params, frozen=True):
-    node_selector: dict[str, str] = {}
+    node_selector: NodeSelector = {}
 
     def __post_init__(self) -> None:
         check_labels(self.node_selector, "nodeSelector")

@@ -9,6 +9,7 @@ from pipeline.clients.kubernetes.daemon_sets import running_pods
 from pipeline.clients.kubernetes.exec import exec_in_pod
 from pipeline.clients.kubernetes.names import check_labels, check_namespace, check_object_name
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory, NodeKeys
@@ -35,7 +36,7 @@ class BrokerPods(Params, frozen=True):
 
 class KubernetesParams(LiveParams, frozen=True):
     # Limits only where domains are looked for, as in Topograph.
-    node_selector: dict[str, str] = {}
+    node_selector: NodeSelector = {}
     broker: BrokerPods = BrokerPods()
 
 

@@ -11,6 +11,7 @@ from pipeline.clients.command import run_command
 from pipeline.clients.kubernetes.names import check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import NodeSelector
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory, NodeKeys
@@ -31,7 +32,7 @@ _INTERFACES = Path("/sys/class/net")
 
 
 class KubernetesParams(LldpParams, frozen=True):
-    node_selector: dict[str, str] = {}
+    node_selector: NodeSelector = {}
     rail_id: str = field(name="railID", default="")
     socket: str = ""
 
