@@ -1,15 +1,15 @@
 """The saved state. Users keep it, so a change here needs a new version and a step in `migrations.py`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from msgspec import Raw, Struct
 
-from pipeline.mappings import differing, without
+from pipeline.mappings import differing, only, without
 from pipeline.model.facet import Facet, FacetName, SwitchPath, Value
 from pipeline.model.overrides import Override
 from pipeline.model.revision import Hold, Snapshot
-from pipeline.model.topology import Node, Topology, Unknown, Unplaced
+from pipeline.model.topology import Node, Place, Topology, Unknown, Unplaced
 from pipeline.text import clock_time
 
 V = TypeVar("V")
@@ -43,12 +43,19 @@ class StoredSnapshot(Struct, frozen=True, omit_defaults=True, rename="camel"):
     unknown: Unknown = Unknown()
 
     @classmethod
-    def of(cls, snapshot: Snapshot, last: "StoredSnapshot | None" = None) -> "StoredSnapshot":
+    def of(cls, snapshot: Snapshot, last: "tuple[Topology, StoredSnapshot] | None" = None) -> "StoredSnapshot":
+        """The places that have not changed since the `last` topology are taken from how that was stored."""
         topology = snapshot.topology
+        touched: Collection[Place] = topology.places
+        places = []
+        if last:
+            names = differing(last[0].nodes, topology.nodes)
+            touched = {node.place for side in (last[0], topology) for node in only(side.nodes, names).values()}
+            places = [one for one in last[1].places if Place(one.path, one.domain, one.sub_domain) not in touched]
         return cls(
             snapshot.revision,
             snapshot.published,
-            last.places if last and last.revision == snapshot.revision else _places(topology),
+            places + _places(only(topology.places, touched).values(), topology.nodes),
             topology.unplaced,
             topology.switch_names,
             topology.groups,
@@ -69,9 +76,9 @@ class StoredSnapshot(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return Snapshot(self.revision, published=self.published, topology=topology, confirmed=False)
 
 
-def _places(topology: Topology) -> list[StoredPlace]:
-    places, nodes = list[StoredPlace](), topology.nodes
-    for names in topology.places.values():
+def _places(groups: Iterable[Sequence[str]], nodes: Mapping[str, Node]) -> list[StoredPlace]:
+    places = list[StoredPlace]()
+    for names in groups:
         place = None
         for name in names:
             node = nodes[name]

@@ -134,7 +134,9 @@ class Differ:
     def tell(self) -> None:
         """Bring the board up to date with the hold and the freeze."""
         report_hold(self._board, self._ledger.hold, self._freeze)
-        self._board.conditions.set(DIFF, *conditions_of(self._board, self._ledger.unseen_loss, self._freeze))
+        # Nobody watches a feed that has no memory, and its cables are inspected only if someone asks.
+        if self._journal:
+            self._board.conditions.set(DIFF, *conditions_of(self._board, self._ledger.unseen_loss, self._freeze))
 
     @property
     def _freeze(self) -> Freeze | None:

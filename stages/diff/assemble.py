@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from pipeline.mappings import missing, updated, without
+from pipeline.mappings import missing, only, updated, without
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName, Value
 from pipeline.model.inventory import LOCAL_REGION, Identity
 from pipeline.model.observation import Observation
@@ -30,8 +30,7 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
     winners = winners_of(listing.overrides, listed)
     found = Corrected({kind: tables[kind].published for kind in FACETS}, unknown)
     corrected = apply_overrides(listing.overrides, winners, found, listed)
-    providers = [scope.provider for scope in listing.scopes]
-    readings = [one for name in providers if (one := ledger.believed.get(name) or ledger.latest.get(name))]
+    readings = list(only({**ledger.latest, **ledger.believed}, [scope.provider for scope in listing.scopes]).values())
     fabric, seen = corrected.facets[FABRIC], _believed(ledger)
     columns = Columns(
         ledger.identities,
@@ -45,7 +44,7 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
     nodes = _nodes(ledger, columns, set(unseen).union(*corrected.unknown.values()))
     awaited = _unknown(ledger, corrected.unknown)
     unplaced = _unplaced(missing(listed, nodes), ledger, corrected.corrections, awaited)
-    is_whole = len(ledger.believed) == len(providers)
+    is_whole = len(ledger.believed) == len(listing.scopes)
     topology = Topology(
         nodes,
         old.unplaced if unplaced == old.unplaced else unplaced,

@@ -120,7 +120,8 @@ class Journal:
             is_whole = is_rollback and history.database.path is not None
             if not previous or previous.revision != snapshot.revision:
                 records.append(Record.of(previous, snapshot, is_rollback=is_rollback, is_whole=is_whole))
-        return stored(ledger, snapshot, saved.snapshot if saved and previous else None), records
+        last = (previous.topology, saved.snapshot) if saved and previous else None
+        return stored(ledger, snapshot, last), records
 
 
 async def recover_rollback(store: StateStore, freezer: Freezer) -> None:

@@ -1,6 +1,7 @@
 """Keeps the name of a merged group of switches for as long as most of its nodes stay together."""
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import count
 
 from msgspec.structs import replace
@@ -37,12 +38,16 @@ def _renames(old: Facet, new: Facet) -> dict[str, str]:
         chosen |= {now: was for was, now in matched.items()}
         taken.update(matched)
     for group in sorted(new.groups.keys() - chosen.keys()):
-        spares = (name for name in new.groups[group] if name not in new.groups and name not in old.groups)
-        numbered = (f"{group}-{number}" for number in count(2))
-        own = [group] if group not in taken else []
-        chosen[group] = next(name for names in (own, spares, numbered) for name in names if name not in taken)
+        chosen[group] = next(name for name in _names_for(group, old, new) if name not in taken)
         taken.add(chosen[group])
     return {group: name for group, name in chosen.items() if group != name}
+
+
+def _names_for(group: str, old: Facet, new: Facet) -> Iterator[str]:
+    """Its own name, or if another group has kept that, a switch's that is no group's."""
+    yield group
+    yield from (name for name in new.groups[group] if name not in new.groups and name not in old.groups)
+    yield from (f"{group}-{number}" for number in count(2))
 
 
 def _shared_nodes(old: Facet, new: Facet) -> Shared:

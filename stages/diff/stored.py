@@ -16,7 +16,7 @@ from pipeline.state.document import StoredFacet, StoredFeed, StoredShare, Stored
 from stages.diff.ledger import Ledger, Share, Tables
 
 
-def stored(ledger: Ledger, snapshot: Snapshot, last: StoredSnapshot | None) -> StoredFeed:
+def stored(ledger: Ledger, snapshot: Snapshot, last: tuple[Topology, StoredSnapshot] | None) -> StoredFeed:
     base, listing = _facets(snapshot.topology, ledger), ledger.listing
     return StoredFeed(
         StoredSnapshot.of(snapshot, last),

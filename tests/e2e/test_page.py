@@ -117,7 +117,9 @@ def test_a_degraded_discovery_and_a_failing_state_store_are_in_the_verdict(page,
     (tmp_path / "state").rename(tmp_path / "elsewhere")
     save(tmp_path / "state", "a file where the folder was")
     save(tmp_path / "a.yaml", model("a[1-5]"))
-    expect(entry(page, "The state store is failing")).to_contain_text("a restart would lose changes")
+    expect(entry(page, "The state or the history is failing").filter(has_text="restart")).to_contain_text(
+        "a restart would lose changes"
+    )
 
 
 def pause_in_a_second(page):

@@ -1,6 +1,6 @@
 """The base of the engines that describe a `k8s` sink's labels to a scheduler, in an object of kind Topology."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import anyio
@@ -107,16 +107,7 @@ class TopologyEngine(Engine[TopologyParams, Put]):
                 best = labelling.levels()
                 levels = current if self._still_serve(current, labelling, topology) else best
                 await self._note_witness(levels, labelling)
-                warnings += labelling.omissions(levels)
-                if unused := [key for key in best if key not in levels]:
-                    warnings.append(
-                        f"the Topology {name} keeps its levels, although every node now has {', '.join(unused)}; "
-                        f"to use that, set levels, or change name and point {self.users} at the new one"
-                    )
-                if levels != best and not labelling.described_by(levels):
-                    warnings.append(
-                        f"the nodes that had all levels of the Topology {name} have left; it waits for them"
-                    )
+                warnings += self._notes_on(levels, best, labelling)
             warnings += labelling.losses(levels)
         if found and found.deleting:
             warnings.append(f"the Topology {name} is being deleted; it is created again once {self.users} let it go")
@@ -129,6 +120,17 @@ class TopologyEngine(Engine[TopologyParams, Put]):
         spec = None if levels == current else {"levels": [{"nodeLabel": key} for key in levels]}
         put = objects.put(Wanted(name=name, spec=spec, shared=True), found)
         return Plan([put] if put else [], warnings=warnings)
+
+    def _notes_on(self, levels: list[str], best: list[str], labelling: Labelling) -> Iterator[str]:
+        name = self.params.name
+        yield from labelling.omissions(levels)
+        if unused := [key for key in best if key not in levels]:
+            yield (
+                f"the Topology {name} keeps its levels, although every node now has {', '.join(unused)}; "
+                f"to use that, set levels, or change name and point {self.users} at the new one"
+            )
+        if levels != best and not labelling.described_by(levels):
+            yield f"the nodes that had all levels of the Topology {name} have left; it waits for them"
 
     def _witness_of(self, levels: list[str]) -> str:
         witness = self.context.memory.recall(_Witness)

@@ -21,42 +21,57 @@ _TRIM, _DELETE, _REPLACE, _JOIN = 0, 1, 1_000, 1_001
 
 def transition(objects: Objects, wanted: Mapping[str, HyperNode], live: Live, pinned: Collection[str]) -> list[Write]:
     """`pinned` are wanted HyperNodes that someone else's lists, which therefore must not be deleted."""
-    members = {name: members_of(found) for name, found in live.items()}
-    kept, deleted = _first_step(wanted, members, pinned)
-    parents: dict[Member, list[str]] = {}
-    for name, own in members.items():
-        for member in own - kept.get(name, set()):
-            parents.setdefault(member, []).append(name)
+    plan = _Transition(objects, wanted, live, pinned)
+    leaving = [write for name in live if (write := plan.leave(name))]
+    trimmed = {write.name for write in leaving if write.step == _TRIM}
+    return [*leaving, *filter(None, (plan.join(name, is_trimmed=name in trimmed) for name in wanted))]
 
-    def left_by(member: Member) -> list[str]:
-        return [objects.target(parent) for parent in parents.get(member, ())]
 
-    def depth(name: str, below: tuple[str, ...] = ()) -> int:
-        above = [parent for parent in parents.get(("HyperNode", name), ()) if parent not in below]
-        return max((depth(parent, (name, *below)) + 1 for parent in above), default=0)
+class _Transition:
+    def __init__(self, objects: Objects, wanted: Mapping[str, HyperNode], live: Live, pinned: Collection[str]) -> None:
+        self._objects, self._wanted, self._live = objects, wanted, live
+        self._members = {name: members_of(found) for name, found in live.items()}
+        self._kept, self._deleted = _first_step(wanted, self._members, pinned)
+        # For each member, the parents that it has to leave.
+        self._parents: dict[Member, list[str]] = {}
+        for name, own in self._members.items():
+            for member in own - self._kept.get(name, set()):
+                self._parents.setdefault(member, []).append(name)
+        # One that keeps no member and cannot be deleted is changed in place. Its children are deleted by the next plan.
+        self._in_place = {name for name, kept in self._kept.items() if not kept}
+        self._waiting = {child for name in self._in_place for child in _subtree(name, live)} & self._deleted
 
-    # One that keeps no member and cannot be deleted is changed in place. Its children are deleted by the next plan.
-    in_place = {name for name in live if name not in deleted and not kept[name]}
-    waiting = {child for name in in_place for child in _subtree(name, live)} & deleted
-    writes: list[Write | None] = []
-    for name, found in live.items():
-        if name in deleted - waiting and not found.deleting:
-            needs = frozenset(left_by(("HyperNode", name)))
-            writes.append(objects.delete(found, step=_DELETE + depth(name), needs=needs))
-        elif kept.get(name) and members[name] - kept[name]:
-            writes.append(objects.put(_wanted(name, wanted[name], kept[name]), found, step=_TRIM))
-    trimmed = {write.target for write in writes if write and write.step == _TRIM}
-    for name, hypernode in wanted.items():
-        joining, target = hypernode.members - kept.get(name, set()), objects.target(name)
-        if (joining or target not in trimmed) and name not in waiting:
-            needs = frozenset([target, *(parent for member in joining for parent in left_by(member))])
-            is_leaf = name in in_place and all(kind == "Node" for kind, _ in hypernode.members)
-            step = _REPLACE if is_leaf else _JOIN + hypernode.tier
-            current = None if name in deleted and not live[name].deleting else live.get(name)
-            if current and target in trimmed:
-                current = replace(current, spec=_wanted(name, hypernode, kept[name]).spec)
-            writes.append(objects.put(_wanted(name, hypernode, hypernode.members), current, step=step, needs=needs))
-    return [write for write in writes if write]
+    def leave(self, name: str) -> Write | None:
+        """Delete it, or trim the members that it loses."""
+        found, kept = self._live[name], self._kept.get(name)
+        if name in self._deleted and name not in self._waiting and not found.deleting:
+            needs = frozenset(self._left_by(("HyperNode", name)))
+            return self._objects.delete(found, step=_DELETE + self._depth(name), needs=needs)
+        if kept and self._members[name] - kept:
+            return self._objects.put(_wanted(name, self._wanted[name], kept), found, step=_TRIM)
+        return None
+
+    def join(self, name: str, *, is_trimmed: bool) -> Write | None:
+        """Create it, or add the members that it gains."""
+        hypernode, current = self._wanted[name], self._live.get(name)
+        joining = hypernode.members - self._kept.get(name, set())
+        if (is_trimmed and not joining) or name in self._waiting:
+            return None
+        if current and name in self._deleted and not current.deleting:
+            current = None
+        elif current and is_trimmed:
+            current = replace(current, spec=_wanted(name, hypernode, self._kept[name]).spec)
+        needs = frozenset([self._objects.target(name)]).union(*map(self._left_by, joining))
+        is_leaf = name in self._in_place and all(kind == "Node" for kind, _ in hypernode.members)
+        step = _REPLACE if is_leaf else _JOIN + hypernode.tier
+        return self._objects.put(_wanted(name, hypernode, hypernode.members), current, step=step, needs=needs)
+
+    def _left_by(self, member: Member) -> list[str]:
+        return [self._objects.target(parent) for parent in self._parents.get(member, ())]
+
+    def _depth(self, name: str, below: tuple[str, ...] = ()) -> int:
+        above = [parent for parent in self._parents.get(("HyperNode", name), ()) if parent not in below]
+        return max((self._depth(parent, (name, *below)) + 1 for parent in above), default=0)
 
 
 def _first_step(
