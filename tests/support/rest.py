@@ -9,18 +9,17 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
-from stages.diff.decide import decide
-from stages.diff.knowledge import Knowledge, absorb
 
 from pipeline.clients import open_clients
 from pipeline.errors import Failure
-from pipeline.model.facet import FACETS, Facet
+from pipeline.model.facet import FACETS
 from pipeline.model.inventory import Identity, Inventory
 from pipeline.runtime.messages import Answer, Listing, Scope
 from pipeline.secrets import protect_credentials
 from pipeline.supervision import attempt
-from stages.diff.assemble import Assembled
 from stages.diff.guard import Rules
+from stages.diff.ledger import Ledger
+from stages.diff.step import step
 from stages.normalize.reading import reading_of
 from tests.support.components import make_provider
 
@@ -73,21 +72,11 @@ async def discovered(name, params, credentials=None, nodes=None, **settings):
         return findings
     scope = Scope(name)
     reading = reading_of(Answer(1, findings, scope, inventory))
-    knowledge = absorb(Knowledge(), Listing([scope]), {name: reading}, now=1, max_loss=1)
-    topology = decide(knowledge, Assembled(), rules=Rules(), now=1).assembled.topology
+    topology = step(Ledger(), Listing([scope]), {name: reading}, rules=Rules(), now=1).topology
     return SimpleNamespace(topology=topology, **{kind: _state(reading.facets.get(kind)) for kind in FACETS})
 
 
-def _state(facet):
-    if isinstance(facet, Facet):
-        return SimpleNamespace(state="partial" if facet.partial else "complete", failure=Failure(facet.partial))
-    return SimpleNamespace(state="failed" if facet else "unused", failure=facet)
-
-
-def paths_of(candidate):
-    assert not isinstance(candidate, Failure), candidate
-    return {name: node.path for name, node in candidate.topology.nodes.items() if node.path}
-
-
-def domains_of(candidate):
-    return {name: node.domain for name, node in candidate.topology.nodes.items() if node.domain}
+def _state(seen):
+    if seen and not seen.failure:
+        return SimpleNamespace(state="partial" if seen.partial else "complete", failure=Failure(seen.partial))
+    return SimpleNamespace(state="failed" if seen else "absent", failure=seen and seen.failure)
