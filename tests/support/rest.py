@@ -79,4 +79,4 @@ async def discovered(name, params, credentials=None, nodes=None, **settings):
 def _state(seen):
     if seen and not seen.failure:
         return SimpleNamespace(state="partial" if seen.partial else "complete", failure=Failure(seen.partial))
-    return SimpleNamespace(state="failed" if seen else "absent", failure=seen and seen.failure)
+    return SimpleNamespace(state="failed" if seen else "unused", failure=seen and seen.failure)
