@@ -136,9 +136,8 @@ class Source(Component[P], ABC):
 class Provider(Component[P], ABC):
     # Whether its findings hold their own inventory, as those from a model or capture do.
     lists_nodes: ClassVar[bool] = False
-    # Parameters that decide where credentials go. A caller who sets one must bring credentials too.
+    # A plugin's way to give parameters the marks `ENDPOINT` and `CONFIG_ONLY`, by their key paths.
     endpoint_params: ClassVar[tuple[str, ...]] = ()
-    # Parameters that only the config may set.
     operator_params: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, params: P, context: ProviderContext) -> None:

@@ -1,4 +1,4 @@
-"""Every parameter of every provider and engine has a class, and the validator holds a request to it."""
+"""Every parameter of every provider and engine is marked or listed as open, and a request is held to that."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from msgspec import inspect
 
 from pipeline.clients import Clients
 from pipeline.errors import InputError
+from pipeline.formats.marks import CHOOSES_DATA, CONFIG_ONLY, ENDPOINT, READS_LABELS, WRITES_LABELS, marked
 from pipeline.formats.params import convert
 from pipeline.state.store import StateStore
 from stages.discovery.registry import PROVIDERS
@@ -15,14 +16,20 @@ from tests.support.program import ROOT
 from topocast.config.loading import Config
 from topocast.config.settings import Settings
 from topocast.feed.request import Request
-from topocast.service.requests.parameters import ENGINE_PARAMS, PROVIDER_PARAMS, Classes
 from topocast.service.requests.validator import RequestValidator
 
-COMPONENTS = [
-    pytest.param(registry, table, name, id=f"{registry.kind}-{name}")
-    for registry, table in ((PROVIDERS, PROVIDER_PARAMS), (ENGINES, ENGINE_PARAMS))
-    for name in sorted({*registry._built_in, *table})
-]
+# The parameters that any request may set to anything.
+OPEN = """
+accelerator.computeDomainCliques accelerator.source adapters api_error blockName.format blockName.nodeNameRegexp
+blockSizes cleanup clusterDefault configUpdateMode description errorMessage excludeDevices excludeSwitches
+generateResponseCode groups ibnetdiscoverFileName includeDevices includeSwitches interfaceRegex interfaces
+labelsFrom levels lldpFileName minReconfigureInterval missingNodes modelFileName name namespace nodeNameMap nodes
+nvlinkMachineTypes onMissingLabel padTiers partition path pins plugin podSelector.matchExpressions.key
+podSelector.matchExpressions.operator podSelector.matchExpressions.values podSelector.matchLabels preset railID
+reconfigure requireReady root scanTimeout serviceAccountKeysSecret slurmVersion stableBlocks testcaseName timeout
+topology topologyConfigPath topologyConfigmapName topologyResponseCode trimTiers useDynamicNodes
+workloadIdentityFederation
+"""
 API = {"request": {"url": "https://127.0.0.1:9/hosts"}}
 BMC = {"parsing": {"fields": {"acceleratorDomain": "/bmc/password"}}}
 
@@ -39,8 +46,9 @@ def paths_of(kind):
     return [*key_paths(inspect.type_info(kind.params_type()))]
 
 
-def within(path, sections):
-    return any(f"{path}.".startswith(f"{section}.") for section in sections.split())
+def within(path, kind, *marks):
+    sections = [section for mark in marks for section in marked(kind.params_type(), mark)]
+    return any(f"{path}.".startswith(f"{section}.") for section in sections)
 
 
 def nested(path, value):
@@ -60,38 +68,28 @@ def refusal(name, params, configured=None, *, credentials=None, creds=None):
     return ""
 
 
-@pytest.mark.parametrize(("registry", "table", "name"), COMPONENTS)
-def test_every_parameter_has_one_class(registry, table, name):
-    kind, classes = registry.load(name), table.get(name, Classes())
-    paths, callers = paths_of(kind), classes.caller.split()
-    counts = {
-        path: (path in callers) + within(path, classes.credentials) + within(path, classes.operator) for path in paths
-    }
-    unclassed = " ".join(path for path, count in counts.items() if not count)
-    assert not unclassed, (
-        f'In topocast/service/requests/parameters.py, add "{unclassed}" to {registry.kind.upper()}_PARAMS["{name}"]: '
-        "under `credentials` if it chooses what is fetched or extracted, or from where; under `operator` if it chooses "
-        "a program, where one runs, or what the process's own identity is used for; else under `caller`"
+def test_every_parameter_is_marked_or_listed_as_open():
+    marks = CONFIG_ONLY, ENDPOINT, CHOOSES_DATA, READS_LABELS, WRITES_LABELS
+    kinds = [registry.load(name) for registry in (PROVIDERS, ENGINES) for name in registry._built_in]
+    paths = {path for kind in kinds for path in paths_of(kind) if not within(path, kind, *marks)}
+    assert {path.removeprefix("topologies.") for path in paths} == set(OPEN.split()), (
+        "give a new parameter one of the marks in pipeline/formats/marks.py, or add it to OPEN if none fits"
     )
-    assert [path for path, count in counts.items() if count > 1] == []
-    listed = f"{classes.caller} {classes.credentials} {classes.operator}".split()
-    assert [key for key in listed if not any(within(path, key) for path in paths)] == [], "no such parameters"
-    assert set(getattr(kind, "endpoint_params", ())) <= set(classes.credentials.split())
-    assert set(getattr(kind, "operator_params", ())) <= set(classes.operator.split())
 
 
-@pytest.mark.parametrize("name", PROVIDER_PARAMS)
-def test_a_request_is_held_to_each_parameters_class(name):
-    classes, lent, own = PROVIDER_PARAMS[name], {"token": "of-the-operator"}, {"token": "of-the-caller"}
-    for path in paths_of(PROVIDERS.load(name)):
+@pytest.mark.parametrize("name", PROVIDERS._built_in)
+def test_a_request_is_held_to_each_parameters_mark(name):
+    kind, lent, own = PROVIDERS.load(name), {"token": "of-the-operator"}, {"token": "of-the-caller"}
+    for path in paths_of(kind):
         configured = nested(path, "the-configs")
         assert not refusal(name, configured, configured, credentials=lent), path
+        if within(path, kind, READS_LABELS):
+            continue
         # Null would put the default in place of the config's value.
         for asked in (nested(path, "other"), nested(path.upper(), "other"), nested(path, None)):
-            assert bool(refusal(name, asked, configured, credentials=lent)) == (not within(path, classes.caller)), path
-            assert bool(refusal(name, asked, configured, credentials=lent, creds=own)) == within(
-                path, classes.operator
-            ), path
+            is_kept, is_lent = within(path, kind, CONFIG_ONLY), within(path, kind, ENDPOINT, CHOOSES_DATA)
+            assert bool(refusal(name, asked, configured, credentials=lent)) == (is_kept or is_lent), path
+            assert bool(refusal(name, asked, configured, credentials=lent, creds=own)) == is_kept, path
 
 
 def test_the_configs_api_is_not_lent_even_where_it_has_no_credentials_file():

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.http import Api, Tls
 from pipeline.errors import InputError
+from pipeline.formats.marks import ENDPOINT
 from pipeline.formats.params import Params, convert
 from pipeline.runtime.components import ProviderContext
 
@@ -13,7 +14,7 @@ T = TypeVar("T")
 
 Text = Annotated[str, Meta(min_length=1, max_length=65_536)]
 
-# They decide who can pose as the endpoint, so they belong in every `endpoint_params`.
+# They decide who can pose as the endpoint.
 TLS_PARAMS = ("caFile", "insecureSkipVerify")
 ALL_ERRORS = range(400, 600)
 
@@ -27,8 +28,8 @@ class TlsParams(Protocol):
 
 
 class RestParams(Params, frozen=True, kw_only=True):
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
+    ca_file: Annotated[str, ENDPOINT] = ""
+    insecure_skip_verify: Annotated[bool, ENDPOINT] = False
 
 
 class Wire(Struct, frozen=True, gc=False):

@@ -1,7 +1,7 @@
 """Decides what a request may do, which feed it joins and which sink answers it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.access import CallerAccess, real_path
 from pipeline.errors import InputError
+from pipeline.formats.marks import ADDRESS, CHOOSES_DATA, CONFIG_ONLY, ENDPOINT, Marked, marked
 from pipeline.secrets import names_a_secret, protect_credentials
 from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX
 from pipeline.state.store import StateStore
@@ -22,6 +23,7 @@ from stages.discovery.inventory.fixed import NodeGroup
 from stages.discovery.registry import PROVIDERS
 from stages.sink.delivery import Sink
 from stages.sink.file_engine import FileParams, FileTarget, file_target
+from stages.sink.registry import ENGINES
 from topocast.config.loading import Config
 from topocast.config.providers import ProviderSettings
 from topocast.feed.blueprint import Blueprint
@@ -30,7 +32,7 @@ from topocast.feed.wiring import Wiring
 from topocast.service.requests.identity import digest, secret_digest
 from topocast.service.requests.labels import check_labels_of
 from topocast.service.requests.logins import LoginRules
-from topocast.service.requests.parameters import ENGINE_PARAMS, PROVIDER_PARAMS, Classes, chosen, value_at
+from topocast.service.requests.parameters import chosen, value_at
 
 _OTHER_FORM = {"topology.conf": "topology.yaml", "topology.yaml": "topology.conf"}
 
@@ -89,9 +91,7 @@ class RequestValidator:
         )
 
     def _sink(self, wiring: Wiring, request: Request) -> Sink:
-        classes = ENGINE_PARAMS.get(request.engine.name, Classes())
-        # An engine takes no credentials from a request.
-        kept = f"{classes.operator} {classes.credentials}".split()
+        kept = marked(ENGINES.load(request.engine.name).params_type(), CONFIG_ONLY)
         if refused := next(chosen(kept, request.engine.params or {}, self._config.settings.engine_params), None):
             raise InputError(f"engine.params.{refused} can only be set in the config", status=403)
         sink = wiring.request_sink(request.engine, self._standing.sinks if self._standing else ())
@@ -108,11 +108,12 @@ class RequestValidator:
     def _provider(self, wiring: Wiring, request: Request) -> ProviderEntry:
         asked, settings = request.provider, self._config.settings
         kind, entry = PROVIDERS.load(asked.name), settings.entry_for(asked.name) or ProviderSettings(asked.name)
-        classes, credentials = PROVIDER_PARAMS.get(asked.name, Classes()), self._config.credentials_for(entry.id)
+        shape, credentials = kind.params_type(), self._config.credentials_for(entry.id)
         params, configured = asked.params or {}, settings.params_for(asked.name)
-        if refused := next(chosen([*kind.operator_params, *classes.operator.split()], params, configured), None):
+        kept = {**marked(shape, CONFIG_ONLY), **_plain(kind.operator_params)}
+        if refused := next(chosen(kept, params, configured), None):
             raise InputError(f"provider.params.{refused} can only be set in the config", status=403)
-        redirected = [*chosen([*kind.endpoint_params], params, configured)]
+        redirected = [*chosen({**marked(shape, ENDPOINT), **_plain(kind.endpoint_params)}, params, configured)]
         # A caller cannot redirect the config's credentials.
         if redirected and credentials and not asked.creds:
             raise InputError(
@@ -120,13 +121,12 @@ class RequestValidator:
                 "configured endpoints; set it in the config's providerParams, or send provider.creds",
                 status=403,
             )
-        fetching = [key for key in classes.credentials.split() if key not in kind.endpoint_params]
-        if key := next(chosen(fetching, params, configured), None):
-            # The first is the address. One that the config gives may trust this machine without credentials.
-            lent = [value_at(configured, address) for address in kind.endpoint_params[:1] if address not in redirected]
+        if key := next(chosen(marked(shape, CHOOSES_DATA), params, configured), None):
+            # An address that the config gives may trust this machine without credentials.
+            lent = [value_at(configured, address) for address in marked(shape, ADDRESS) if address not in redirected]
             _check_nothing_is_borrowed(key, asked, credentials, lent[0] if lent else None)
         protect_credentials(asked.creds or {})
-        own = frozenset(chosen([key.lower() for key in params], params, configured))
+        own = frozenset(chosen(_plain(map(str.lower, params)), params, configured))
         return wiring.entry(replace(entry, params=params), "provider.params", asked.creds or credentials, own)
 
     def _owner(self, request: Request) -> Sink | None:
@@ -148,6 +148,10 @@ class RequestValidator:
             }:
                 raise _taken(sink, "and Slurm reads only one of topology.conf and topology.yaml")
         return None
+
+
+def _plain(paths: Iterable[str]) -> Marked:
+    return {path: {} for path in paths}
 
 
 def _check_nothing_is_borrowed(key: str, asked: ProviderRequest, credentials: object, address: object) -> None:

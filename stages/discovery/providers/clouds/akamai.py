@@ -1,11 +1,13 @@
 """Provider `akamai`: Akamai Cloud's topology API."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Annotated
 
 import msgspec
 
 from pipeline.clients.http import Entry, Page, all_pages, bearer, check_url
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import ADDRESS
 from pipeline.model.inventory import Identity
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.clouds.base import MetadataProvider, PageSizes, RestMetadataParams
@@ -13,7 +15,6 @@ from stages.discovery.providers.clouds.metadata import WORD, MetadataService, Se
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
-    TLS_PARAMS,
     TokenCredentials,
     Wire,
     api_of,
@@ -24,7 +25,7 @@ from stages.discovery.providers.uplinks import records_under
 
 class AkamaiParams(RestMetadataParams, frozen=True, kw_only=True):
     # With a default, any request could send another provider's `token` to Akamai.
-    api_url: str
+    api_url: Annotated[str, ADDRESS]
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,7 +79,6 @@ async def _records(get: Callable[[int], Awaitable[_Listing]]) -> list[Record]:
 
 
 class AkamaiProvider(MetadataProvider[AkamaiParams]):
-    endpoint_params = ("apiUrl", *TLS_PARAMS)
     page_sizes = PageSizes(most=500)
     region_pattern = None
     has_domains = False

@@ -78,7 +78,6 @@ async def _records(describe: Describe, ids: Sequence[str], page_size: int) -> li
 
 
 class AwsProvider(MetadataProvider[sdk.SdkParams]):
-    operator_params = sdk.OPERATOR_PARAMS
     page_sizes = PageSizes(default=100, most=100)
     region_pattern = REGION
     instance_pattern = r"i-[A-Za-z0-9-]+"

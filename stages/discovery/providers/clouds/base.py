@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.http import BadRecords
 from pipeline.errors import InputError
+from pipeline.formats.marks import CONFIG_ONLY, ENDPOINT
 from pipeline.formats.params import Params
 from pipeline.model.facet import FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
@@ -36,7 +37,7 @@ class CloudParams(Params, frozen=True):
 
 
 class MetadataParams(CloudParams, frozen=True):
-    imds_url: str = ""
+    imds_url: Annotated[str, CONFIG_ONLY] = ""
 
     def __post_init__(self) -> None:
         check_metadata_url(self.imds_url, "imdsUrl")
@@ -44,13 +45,13 @@ class MetadataParams(CloudParams, frozen=True):
 
 # A struct can inherit fields from only one base, so each base of a REST provider's parameters has its variant.
 class RestCloudParams(CloudParams, frozen=True, kw_only=True):
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
+    ca_file: Annotated[str, ENDPOINT] = ""
+    insecure_skip_verify: Annotated[bool, ENDPOINT] = False
 
 
 class RestMetadataParams(MetadataParams, frozen=True, kw_only=True):
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
+    ca_file: Annotated[str, ENDPOINT] = ""
+    insecure_skip_verify: Annotated[bool, ENDPOINT] = False
 
 
 class PageSizes(Struct, frozen=True):
@@ -171,7 +172,6 @@ class CloudProvider(Provider[P]):
 class MetadataProvider(CloudProvider[M]):
     """A cloud whose machines can ask a metadata service who they are."""
 
-    operator_params: ClassVar[tuple[str, ...]] = ("imdsUrl",)
     metadata: ClassVar[MetadataService]
     # Set once this feed's inventory has come from Slurm.
     _hosts: KnownHosts | None = None

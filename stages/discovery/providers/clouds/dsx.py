@@ -1,6 +1,7 @@
 """Provider `dsx`: the topology API of NVIDIA DSX."""
 
 from collections.abc import Iterable, Mapping
+from typing import Annotated
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -8,16 +9,17 @@ from msgspec.structs import replace
 from pipeline.clients.http import Api, Auth, Entry, Login, Page, Token, all_pages, bearer, check_url, segment
 from pipeline.clients.http.oauth import client_token, token_endpoint
 from pipeline.errors import InputError
+from pipeline.formats.marks import ADDRESS, CHOOSES_DATA
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.clouds.base import CloudProvider, PageSizes, RestCloudParams
 from stages.discovery.providers.records import Record
-from stages.discovery.providers.rest import TLS_PARAMS, Text, Wire, api_of, credentials_of
+from stages.discovery.providers.rest import Text, Wire, api_of, credentials_of
 from stages.discovery.providers.uplinks import records_under
 
 
 class DsxParams(RestCloudParams, frozen=True, kw_only=True):
-    base_url: str = field(name="base_url")
-    vpc_id: Text = field(name="vpc_id")
+    base_url: Annotated[str, ADDRESS] = field(name="base_url")
+    vpc_id: Annotated[Text, CHOOSES_DATA] = field(name="vpc_id")
 
 
 class _Credentials(Struct, frozen=True):
@@ -67,7 +69,6 @@ def _oauth(api: Api, client: _Credentials) -> Auth:
 
 
 class DsxProvider(CloudProvider[DsxParams]):
-    endpoint_params = ("base_url", *TLS_PARAMS)
     page_sizes = PageSizes(default=1000, least=100)
     regional = False
     region_pattern = None

@@ -1,14 +1,15 @@
 """Provider `firebird`: Firebird's topology API."""
 
 from collections.abc import Iterable, Mapping
+from typing import Annotated
 
 from pipeline.clients.http import Entry, Login, Page, Token, all_pages, check_url
+from pipeline.formats.marks import ADDRESS
 from pipeline.runtime.components import ProviderContext
 from stages.discovery.providers.clouds.base import CloudProvider, RestCloudParams
 from stages.discovery.providers.records import Record, listed_once
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
-    TLS_PARAMS,
     ClientCredentials,
     Wire,
     api_of,
@@ -17,7 +18,7 @@ from stages.discovery.providers.rest import (
 
 
 class FirebirdParams(RestCloudParams, frozen=True, kw_only=True):
-    api_url: str
+    api_url: Annotated[str, ADDRESS]
 
     def __post_init__(self) -> None:
         check_url(self.api_url, "apiUrl", https=True)
@@ -45,7 +46,6 @@ class _Listing(Wire, frozen=True, rename="camel"):
 
 
 class FirebirdProvider(CloudProvider[FirebirdParams]):
-    endpoint_params = ("apiUrl", *TLS_PARAMS)
     regional = False
     region_pattern = None
     has_domains = False

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 from msgspec import field
 
@@ -13,13 +14,13 @@ from pipeline.clients.files import read_file
 from pipeline.clients.http import Api, Auth, Entry, Login, Page, Token, all_pages, bearer, check_url
 from pipeline.errors import InputError
 from pipeline.formats.encoding import decode_text
+from pipeline.formats.marks import ADDRESS, ENDPOINT, marked
 from pipeline.formats.params import Params
 from pipeline.runtime.components import ProviderContext
 from pipeline.secrets import protect
 from stages.discovery.providers.clouds.base import CloudProvider, PageSizes, RestCloudParams
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import (
-    TLS_PARAMS,
     Text,
     TokenCredentials,
     Wire,
@@ -32,7 +33,7 @@ _MAX_JWT_BYTES = 1 << 16
 
 
 class LambdaiParams(RestCloudParams, frozen=True, kw_only=True):
-    url: str
+    url: Annotated[str, ADDRESS]
 
     def __post_init__(self) -> None:
         check_url(self.url, "url")
@@ -93,7 +94,6 @@ async def _exchange(api: Api, identity: str, path: Path) -> Token:
 
 
 class LambdaiProvider(CloudProvider[LambdaiParams]):
-    endpoint_params = ("url", *TLS_PARAMS)
     page_sizes = PageSizes(default=200)
     provider_id_scheme = "lambda"
 
@@ -109,7 +109,7 @@ class LambdaiProvider(CloudProvider[LambdaiParams]):
         identity = os.environ.get("LAMBDA_IDENTITY_LRN", "").strip() or os.environ.get("LAMBDA_ROLE_LRN", "").strip()
         if not identity:
             raise InputError("give the credential token, or set LAMBDA_IDENTITY_LRN for workload identity")
-        if chosen := [key for key in self.endpoint_params if key.lower() in self.context.caller_params]:
+        if chosen := [key for key in marked(LambdaiParams, ENDPOINT) if key.lower() in self.context.caller_params]:
             raise InputError(
                 f"{chosen[0]} is not the config's, and the workload identity goes only to a configured endpoint; "
                 "set it in the config's providerParams, or send the credential token",

@@ -70,7 +70,6 @@ def _record(item: Any) -> Record:
 
 
 class NebiusProvider(MetadataProvider[sdk.SdkParams]):
-    operator_params = sdk.OPERATOR_PARAMS
     page_sizes = PageSizes(default=200, most=999)
     # A project lies in one region, and the call names only the project.
     regional = False

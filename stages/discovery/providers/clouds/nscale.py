@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.clients.http import BadRecords, Entry, Page, all_pages, bearer, check_url
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import ADDRESS
 from pipeline.formats.params import Params
 from pipeline.model.host_names import match_names
 from pipeline.model.inventory import Identity
@@ -20,7 +21,6 @@ from stages.discovery.providers.clouds.metadata import WORD, MetadataService, ch
 from stages.discovery.providers.records import Record
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
-    TLS_PARAMS,
     Text,
     Wire,
     api_of,
@@ -30,8 +30,8 @@ from stages.discovery.providers.rest import (
 
 class NscaleParams(RestMetadataParams, frozen=True, kw_only=True):
     trim_tiers: Annotated[int, Meta(ge=0)] = 0
-    radar_api_url: str
-    instance_api_url: str = ""
+    radar_api_url: Annotated[str, ADDRESS]
+    instance_api_url: Annotated[str, ADDRESS] = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,7 +92,6 @@ async def _records(get: Callable[[int], Awaitable[_Listing]], bad: BadRecords) -
 
 
 class NscaleProvider(MetadataProvider[NscaleParams]):
-    endpoint_params = ("radarApiUrl", "instanceApiUrl", *TLS_PARAMS)
     metadata = MetadataService("http://169.254.169.254/openstack/latest/meta_data.json", paths=("",))
     _identifies_by_name = False
 

@@ -38,8 +38,6 @@ class _Host(Struct, frozen=True, rename="camel"):
 
 
 class OciImdsProvider(Provider[MetadataParams]):
-    operator_params = ("imdsUrl",)
-
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
         members, service = inventory.members, _SERVICE.at(self.params.imds_url)

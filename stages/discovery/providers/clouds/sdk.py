@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import anyio
 
 from pipeline.clients.http import check_url
 from pipeline.errors import NotInstalledError, UpstreamError
 from pipeline.formats.duration import format_duration
+from pipeline.formats.marks import CONFIG_ONLY
 from pipeline.telemetry.metrics import Metric
 from pipeline.telemetry.tracing import child_span
 from stages.discovery.providers.clouds.base import MetadataParams
@@ -22,14 +23,13 @@ T = TypeVar("T")
 CALL_SECONDS = 30.0
 MAX_THREADS = 32
 # `endpoint` is among them because a machine's own credentials would follow a caller to any address.
-OPERATOR_PARAMS = ("endpoint", "imdsUrl")
 LATENCY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 _threads = threading.BoundedSemaphore(MAX_THREADS)
 
 
 class SdkParams(MetadataParams, frozen=True):
-    endpoint: str = ""
+    endpoint: Annotated[str, CONFIG_ONLY] = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()

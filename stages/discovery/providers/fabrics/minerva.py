@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import field
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.http import BadRecords, Entry, Page, StaticAuth, all_pages, check_url
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import ADDRESS, CHOOSES_DATA
 from pipeline.model.cabling import Cabling
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.findings import Domains, Findings
@@ -19,7 +20,7 @@ from pipeline.model.inventory import Inventory
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import attempt, compute
 from stages.discovery.providers.fabrics.devices import Link, cabling_between, domains_of
-from stages.discovery.providers.rest import TLS_PARAMS, KeyCredentials, RestParams, Wire, api_of, credentials_of
+from stages.discovery.providers.rest import KeyCredentials, RestParams, Wire, api_of, credentials_of
 
 _MAX_PAGE_SIZE = 500
 _SWITCH_ROLES = ("leaf", "spine", "super_spine")
@@ -27,8 +28,8 @@ _NO_ROLE = (None, "", "unknown")
 
 
 class MinervaParams(RestParams, frozen=True):
-    api_url: str
-    nvlink: bool = True
+    api_url: Annotated[str, ADDRESS]
+    nvlink: Annotated[bool, CHOOSES_DATA] = True
 
     def __post_init__(self) -> None:
         check_url(self.api_url, "apiUrl", https=True)
@@ -68,8 +69,6 @@ class _Export(Wire, frozen=True, rename="camel"):
 
 
 class MinervaProvider(Provider[MinervaParams]):
-    endpoint_params = ("apiUrl", *TLS_PARAMS)
-
     def __init__(self, params: MinervaParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         key = credentials_of(context, KeyCredentials).api_key.strip()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.http import BadRecords, Entry, HttpError, Page, all_pages, bearer, check_url, said
 from pipeline.errors import InputError, UpstreamError
+from pipeline.formats.marks import ADDRESS, CHOOSES_DATA
 from pipeline.model.cabling import Cabling
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
@@ -17,7 +18,7 @@ from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
 from pipeline.text import quoted
 from stages.discovery.providers.fabrics.devices import Link, cabling_between
-from stages.discovery.providers.rest import TLS_PARAMS, RestParams, Text, TokenCredentials, Wire, api_of, credentials_of
+from stages.discovery.providers.rest import RestParams, Text, TokenCredentials, Wire, api_of, credentials_of
 
 _PAGE_SIZE = 100
 _MAX_PAGE_SIZE = 1000
@@ -48,12 +49,12 @@ _SomeNames = Text | Annotated[tuple[Text, ...], Meta(min_length=1)]
 
 
 class NautobotParams(RestParams, frozen=True):
-    endpoint: str
-    device_role: _SomeNames
-    switch_roles: _SomeNames
-    location: _Names = ()
-    platform: _Names = ()
-    exclude_statuses: _Names = ("Deleted",)
+    endpoint: Annotated[str, ADDRESS]
+    device_role: Annotated[_SomeNames, CHOOSES_DATA]
+    switch_roles: Annotated[_SomeNames, CHOOSES_DATA]
+    location: Annotated[_Names, CHOOSES_DATA] = ()
+    platform: Annotated[_Names, CHOOSES_DATA] = ()
+    exclude_statuses: Annotated[_Names, CHOOSES_DATA] = ("Deleted",)
     trim_tiers: Annotated[int, Meta(ge=0, le=2)] = 0
 
     def __post_init__(self) -> None:
@@ -142,8 +143,6 @@ class _OlderReleaseError(UpstreamError):
 
 
 class NautobotProvider(Provider[NautobotParams]):
-    endpoint_params = ("endpoint", *TLS_PARAMS)
-
     def __init__(self, params: NautobotParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         auth = bearer(credentials_of(context, TokenCredentials).token, "Token")

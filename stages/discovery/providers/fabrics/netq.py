@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
+from typing import Annotated
 
 from msgspec import field
 from msgspec.structs import replace
 
 from pipeline.clients.http import Api, BadRecords, Entry, HttpError, Login, Token, basic, check_url, segment
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import ADDRESS, CHOOSES_DATA
 from pipeline.model.cabling import Cabling
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.findings import Domains, Findings
@@ -18,7 +20,6 @@ from pipeline.supervision import attempt, compute
 from stages.discovery.providers.fabrics.devices import Link, cabling_between, domains_of
 from stages.discovery.providers.rest import (
     ALL_ERRORS,
-    TLS_PARAMS,
     PasswordCredentials,
     RestParams,
     Wire,
@@ -33,8 +34,8 @@ _MAX_PREMISES = 256
 
 
 class NetqParams(RestParams, frozen=True):
-    api_url: str
-    nmx: bool = True
+    api_url: Annotated[str, ADDRESS]
+    nmx: Annotated[bool, CHOOSES_DATA] = True
 
     def __post_init__(self) -> None:
         check_url(self.api_url, "apiUrl")
@@ -94,8 +95,6 @@ class _ComputeNode(Entry, frozen=True, rename="pascal"):
 
 
 class NetqProvider(Provider[NetqParams]):
-    endpoint_params = ("apiUrl", *TLS_PARAMS)
-
     def __init__(self, params: NetqParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         self._user = credentials_of(context, PasswordCredentials)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import anyio
 from msgspec.structs import replace
 
 from pipeline.clients.http import BadRecords, Entry, basic, bearer, check_url, said
 from pipeline.errors import Failure, UpstreamError
+from pipeline.formats.marks import ADDRESS, ENDPOINT
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
@@ -21,7 +22,6 @@ from stages.discovery.providers.fabrics.devices import nothing_cabled
 from stages.discovery.providers.fabrics.infiniband.options import FabricOptions, ScanReader
 from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch, SwitchPort, port_key
 from stages.discovery.providers.rest import (
-    TLS_PARAMS,
     PasswordCredentials,
     TokenCredentials,
     Wire,
@@ -38,9 +38,9 @@ _NAMED_END = re.compile(r"\b([0-9a-f]{16})_([0-9]{1,3})\b", re.IGNORECASE).finda
 
 
 class UfmParams(FabricOptions, frozen=True):
-    api_url: str
-    ca_file: str = ""
-    insecure_skip_verify: bool = False
+    api_url: Annotated[str, ADDRESS]
+    ca_file: Annotated[str, ENDPOINT] = ""
+    insecure_skip_verify: Annotated[bool, ENDPOINT] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,8 +87,6 @@ class _End(Wire, frozen=True):
 
 
 class UfmProvider(Provider[UfmParams]):
-    endpoint_params = ("apiUrl", *TLS_PARAMS)
-
     def __init__(self, params: UfmParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         if "token" in map(str.lower, context.credentials or ()):

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pipeline.clients.kubernetes.names import check_label_key, check_namespace, check_object_name
 from pipeline.errors import InputError
-from pipeline.formats.marks import READS_LABELS
+from pipeline.formats.marks import CONFIG_ONLY, READS_LABELS, config_only
 from pipeline.formats.params import Params, if_empty
 
 CLIQUE_LABEL = "nvidia.com/gpu.clique"
+_NAMESPACE, _DAEMON_SET = "gpu-operator", "nvidia-device-plugin-daemonset"
 
 
 class LabelSource(Params, frozen=True):
@@ -15,9 +16,9 @@ class LabelSource(Params, frozen=True):
 
 
 class SmiSource(Params, frozen=True):
-    gpu_operator_namespace: str = ""
-    device_plugin_daemon_set: str = ""
-    container: str = ""
+    gpu_operator_namespace: Annotated[str, config_only(unless=_NAMESPACE)] = ""
+    device_plugin_daemon_set: Annotated[str, config_only(unless=_DAEMON_SET)] = ""
+    container: Annotated[str, CONFIG_ONLY] = ""
 
     def __post_init__(self) -> None:
         check_namespace(self.namespace, "gpuOperatorNamespace")
@@ -25,11 +26,11 @@ class SmiSource(Params, frozen=True):
 
     @property
     def namespace(self) -> str:
-        return self.gpu_operator_namespace.strip() or "gpu-operator"
+        return self.gpu_operator_namespace.strip() or _NAMESPACE
 
     @property
     def daemon_set(self) -> str:
-        return self.device_plugin_daemon_set.strip() or "nvidia-device-plugin-daemonset"
+        return self.device_plugin_daemon_set.strip() or _DAEMON_SET
 
 
 class Accelerator(Params, frozen=True):

@@ -10,6 +10,7 @@ from aiohttp import web
 from pipeline.clients import Clients, open_clients
 from pipeline.clients.pdsh import Reply
 from pipeline.errors import Failure, InputError
+from pipeline.formats.marks import ENDPOINT, marked
 from pipeline.model.inventory import Identity
 from tests.support.brokers import own_identity
 from tests.support.cloud import serving, started
@@ -44,7 +45,7 @@ def test_credentials_go_only_where_a_parameter_says(name):
     params, credentials = SETUPS[name]
     provider = make_provider(name, params(LOCAL), credentials)
     address = next(iter(params(LOCAL)))
-    assert {address, "caFile", "insecureSkipVerify"} <= set(provider.endpoint_params)
+    assert {address, "caFile", "insecureSkipVerify"} <= set(marked(provider.params_type(), ENDPOINT))
     with pytest.raises(InputError, match="is required"):
         make_provider(name, {key: value for key, value in params(LOCAL).items() if key != address}, credentials)
     for url in ("127.0.0.1", "ftp://127.0.0.1", "https://user:hidden@127.0.0.1", "https://127.0.0.1:x"):

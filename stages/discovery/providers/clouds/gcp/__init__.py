@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 from msgspec import Struct, field
@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from pipeline.clients.http import Api, Entry, HttpError, Page, all_pages, segment
 from pipeline.clients.retries import with_retries
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import CONFIG_ONLY_IF_SET
 from pipeline.model.inventory import Identity, NodeKeys
 from pipeline.runtime.components import ProviderContext
 from pipeline.telemetry.metrics import Metric
@@ -42,7 +43,7 @@ _MISSING = {
 
 
 class GcpParams(sdk.SdkParams, frozen=True):
-    project_id: str = field(name="project_id", default="")
+    project_id: Annotated[str, CONFIG_ONLY_IF_SET] = field(name="project_id", default="")
     nvlink_machine_types: tuple[str, ...] = NVLINK_MACHINE_TYPES
     # The Helm chart reads these two, and passes them on with the rest.
     service_account_keys_secret: Any = None
@@ -94,7 +95,6 @@ def _record(key: str, item: _Instance, nvlink_types: tuple[str, ...]) -> Record:
 
 
 class GcpProvider(MetadataProvider[GcpParams]):
-    operator_params = sdk.OPERATOR_PARAMS
     page_sizes = PageSizes(default=500, most=500)
     region_pattern = REGION
     region_label = ZONE_LABEL

@@ -27,7 +27,6 @@ _HOLDS_SECRET = re.compile(r"auth|key|token|secret|passw|cookie|signature", re.I
 
 
 class HttpProvider(CloudProvider[HttpParams]):
-    endpoint_params = ("request", "auth", *TLS_PARAMS)
     page_sizes = PageSizes(most=100_000)
     regional = False
     region_pattern = None

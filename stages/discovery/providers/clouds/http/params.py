@@ -10,6 +10,7 @@ from pipeline.clients.http.oauth import AuthStyle
 from pipeline.clients.http.paging import MAX_PAGES
 from pipeline.errors import InputError
 from pipeline.formats.duration import Duration
+from pipeline.formats.marks import ADDRESS, CHOOSES_DATA, ENDPOINT
 from pipeline.formats.params import Params
 from pipeline.text import quoted
 from stages.discovery.providers.clouds.base import RestCloudParams
@@ -108,13 +109,13 @@ class Parsing(_Strict, frozen=True):
 
 
 class HttpParams(RestCloudParams, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    request: Request
-    auth: Authentication = Authentication()
-    pagination: Pagination = Pagination()
-    parsing: Parsing = Parsing()
+    request: Annotated[Request, ADDRESS]
+    auth: Annotated[Authentication, ENDPOINT] = Authentication()
+    pagination: Annotated[Pagination, CHOOSES_DATA] = Pagination()
+    parsing: Annotated[Parsing, CHOOSES_DATA] = Parsing()
     missing_nodes: Literal["error", "warn"] = "warn"
     timeout: Duration = Duration(300)
-    max_response_bytes: Annotated[int, Meta(ge=1, le=1 << 29)] = 32 << 20
+    max_response_bytes: Annotated[int, Meta(ge=1, le=1 << 29), CHOOSES_DATA] = 32 << 20
 
     def __post_init__(self) -> None:
         if self.timeout <= 0:

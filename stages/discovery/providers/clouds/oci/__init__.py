@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from urllib.parse import urlencode
 
 import anyio
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.http import Api, Entry, HttpError, Page, all_pages, check_url, segment
 from pipeline.errors import UpstreamError, sole_error
+from pipeline.formats.marks import CONFIG_ONLY
 from pipeline.model.facet import DOMAINS
 from pipeline.model.inventory import Identity
 from pipeline.runtime.components import ProviderContext
@@ -36,7 +37,7 @@ _TIERS = ("localBlock", "networkBlock", "hpcIsland")
 
 
 class OciParams(sdk.SdkParams, frozen=True):
-    federation_endpoint: str = ""
+    federation_endpoint: Annotated[str, CONFIG_ONLY] = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,7 +101,6 @@ def _record(host: _Host, rack: str, names: Mapping[str, str]) -> Record:
 
 
 class OciProvider(MetadataProvider[OciParams]):
-    operator_params = (*sdk.OPERATOR_PARAMS, "federationEndpoint")
     region_pattern = REGION
     instance_pattern = r"ocid1\.[A-Za-z0-9._-]+"
     provider_id_scheme = "oci"

@@ -4,11 +4,12 @@ import os
 import shutil
 from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar
+from typing import Annotated
 
 from pipeline.clients.command import run_command
 from pipeline.clients.pdsh import run_on_host
 from pipeline.errors import InputError, UpstreamError
+from pipeline.formats.marks import CONFIG_ONLY
 from pipeline.model.findings import Findings
 from pipeline.model.host_names import Aliases
 from pipeline.model.hostlist import expand
@@ -22,14 +23,12 @@ from stages.discovery.providers.nvlink.smi import domains_by_pdsh
 
 class BareMetalParams(LiveParams, frozen=True):
     # Unset, the scan is local only if this host has ibnetdiscover and no pdsh.
-    local: bool | None = None
-    scan_from: str = ""
-    sudo: bool = True
+    local: Annotated[bool | None, CONFIG_ONLY] = None
+    scan_from: Annotated[str, CONFIG_ONLY] = ""
+    sudo: Annotated[bool, CONFIG_ONLY] = True
 
 
 class BareMetalProvider(LiveProvider[BareMetalParams]):
-    operator_params: ClassVar[tuple[str, ...]] = ("local", "scanFrom", "sudo")
-
     def __init__(self, params: BareMetalParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         if params.accelerator.label or params.accelerator.compute_domain_cliques:

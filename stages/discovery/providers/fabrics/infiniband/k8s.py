@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.daemon_sets import running_pods
 from pipeline.clients.kubernetes.exec import exec_in_pod
 from pipeline.clients.kubernetes.names import check_labels, check_namespace, check_object_name
 from pipeline.errors import UpstreamError
-from pipeline.formats.marks import NodeSelector
+from pipeline.formats.marks import CONFIG_ONLY, NodeSelector
 from pipeline.formats.params import Params
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory, NodeKeys
@@ -37,12 +37,11 @@ class BrokerPods(Params, frozen=True):
 class KubernetesParams(LiveParams, frozen=True):
     # Limits only where domains are looked for, as in Topograph.
     node_selector: NodeSelector = {}
-    broker: BrokerPods = BrokerPods()
+    broker: Annotated[BrokerPods, CONFIG_ONLY] = BrokerPods()
 
 
 class KubernetesProvider(LiveProvider[KubernetesParams], LooksOnNode):
     uses_kubernetes = True
-    operator_params: ClassVar[tuple[str, ...]] = ("broker",)
 
     def __init__(self, params: KubernetesParams, context: ProviderContext) -> None:
         super().__init__(params, context)

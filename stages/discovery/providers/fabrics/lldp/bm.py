@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Collection
-from typing import ClassVar
+from typing import Annotated
 
 from pipeline.clients.pdsh import Reply, run_on_hosts
 from pipeline.errors import UpstreamError
+from pipeline.formats.marks import CONFIG_ONLY
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
@@ -16,13 +17,11 @@ from stages.discovery.providers.fabrics.lldp.selection import LldpParams, Select
 
 
 class BareMetalParams(LldpParams, frozen=True):
-    socket: str = ""
-    sudo: bool = False
+    socket: Annotated[str, CONFIG_ONLY] = ""
+    sudo: Annotated[bool, CONFIG_ONLY] = False
 
 
 class BareMetalProvider(Provider[BareMetalParams]):
-    operator_params: ClassVar[tuple[str, ...]] = ("socket", "sudo")
-
     def __init__(self, params: BareMetalParams, context: ProviderContext) -> None:
         super().__init__(params, context)
         self._selection = Selection(params)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated
 
 import msgspec
 from msgspec import field
@@ -11,7 +11,7 @@ from pipeline.clients.command import run_command
 from pipeline.clients.kubernetes.names import check_labels
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import UpstreamError
-from pipeline.formats.marks import NodeSelector
+from pipeline.formats.marks import CONFIG_ONLY, NodeSelector
 from pipeline.model.facet import FABRIC, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory, NodeKeys
@@ -34,12 +34,11 @@ _INTERFACES = Path("/sys/class/net")
 class KubernetesParams(LldpParams, frozen=True):
     node_selector: NodeSelector = {}
     rail_id: str = field(name="railID", default="")
-    socket: str = ""
+    socket: Annotated[str, CONFIG_ONLY] = ""
 
 
 class KubernetesProvider(Provider[KubernetesParams], LooksOnNode):
     uses_kubernetes = True
-    operator_params: ClassVar[tuple[str, ...]] = ("socket",)
 
     def __init__(self, params: KubernetesParams, context: ProviderContext) -> None:
         super().__init__(params, context)
