@@ -138,7 +138,7 @@ def test_the_settings_let_others_in(controller):
     eventually(lambda: controller.reads(remote=True) == 200)
     assert [controller.writes(**who) for who in ({"remote": True}, {"uid": SLURM}, {"uid": OTHER})] == [403, 403, 202]
     status = json.loads(controller.call("/v1/status", remote=True)[1])
-    assert status["commandOptions"] == f"-c {controller.config}"
+    assert status["commandOptions"] == f"--config {controller.config}"
     controller.configure(anonymous="write")
     eventually(lambda: controller.writes(remote=True) == 202)
 

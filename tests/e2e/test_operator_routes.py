@@ -1,6 +1,7 @@
 """The snapshot, events, accepting a change and the OpenAPI description, with the commands that use them."""
 
 import json
+import shlex
 import subprocess
 import urllib.request
 from contextlib import ExitStack
@@ -133,6 +134,10 @@ def test_commands_reach_a_server_with_tls_and_a_token(serve, tmp_path):
     assert show("--ca-file", "cert", TOPOCAST_TOKEN="open-sesame") == (0, "")
     assert show("--ca-file", "cert") == (2, "give the right one with --token-file or TOPOCAST_TOKEN")
     assert show("--token-file", token) == (1, "see --ca-file")
+    reach = ["--cert-file", "cert", "--key-file", "key", "--ca-file", "cert", "--token-file", token]
+    assert topocast("freeze", "-c", server.config_path).returncode == 0
+    status = topocast("status", "--json", "--server", f"https://127.0.0.1:{server.port}", *reach, cwd=tmp_path)
+    assert "has resumed" in topocast("thaw", *shlex.split(json.loads(status.stdout)["commandOptions"])).stdout
     server.stop()
     assert show() == (1, "check the scheme, host and port")
 

@@ -133,6 +133,19 @@ def pause_in_a_second(page):
     return True
 
 
+def test_a_reader_behind_a_proxy_is_told_who_can_run_a_command_which_then_works(page, serve, tmp_path):
+    save(tmp_path / "model.yaml", model("n[1-4]"))
+    save(tmp_path / "read-token", TOKEN)
+    server = serve(model_config(GRAPH, http={"readTokenFile": "read-token"}))
+    eventually(lambda: server.call("/v1/freeze", {})[0] == 200)
+    page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.7"})
+    page.goto(server.url)
+    frozen = entry(page, "Writing is frozen")
+    expect(frozen).to_contain_text(re.compile(r"Only root.*http.operatorUsers \(slurm\).*on the server's host"))
+    run_as_shown(frozen.locator("code"))
+    expect(page.locator("#verdict h2")).to_have_text("All is well")
+
+
 def test_a_hung_or_stopped_server_and_a_refused_token_make_the_whole_page_stale(page, serve, tmp_path):
     save(tmp_path / "model.yaml", model("n[1-4]"))
     save(tmp_path / "token", TOKEN)

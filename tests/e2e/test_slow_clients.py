@@ -37,7 +37,7 @@ def sending(server, text):
 
 
 def posting(length):
-    return f"POST /v1/generate HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n\r\n{{"
+    return f"POST /v1/generate HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{{"
 
 
 def test_clients_that_stall_while_sending_are_dropped_and_hold_up_nobody(server):
@@ -66,7 +66,7 @@ def test_a_client_that_stops_reading_is_dropped(server, tmp_path):
         return False
 
     # More than the kernel's buffers hold.
-    with sending(server, f"GET /v1/topology?uid={uid} HTTP/1.1\r\nHost: x\r\n\r\n" * 12) as reader:
+    with sending(server, f"GET /v1/topology?uid={uid} HTTP/1.1\r\nHost: localhost\r\n\r\n" * 12) as reader:
         eventually(is_dropped, interval=0.5)
     assert server.call("/healthz")[0] == 200
 
@@ -94,9 +94,8 @@ def test_bodies_count_by_their_inflated_size(serve):
     assert server.call("/v1/generate", gzip.compress(json.dumps(REQUEST).encode()), headers=zipped)[0] == 202
     before = peak_memory(server)
     with ExitStack() as stack:
-        head = (
-            f"POST /v1/generate HTTP/1.1\r\nHost: x\r\nContent-Encoding: gzip\r\nContent-Length: {len(packed)}\r\n\r\n"
-        )
+        head = "POST /v1/generate HTTP/1.1\r\nHost: localhost\r\nContent-Encoding: gzip\r\n"
+        head += f"Content-Length: {len(packed)}\r\n\r\n"
         connections = [stack.enter_context(sending(server, head)) for _ in range(40)]
         for connection in connections:
             connection.sendall(packed[:-1])

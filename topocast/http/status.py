@@ -93,7 +93,8 @@ def _reaching(config: Config, caller: Caller) -> tuple[str, str]:
     where = (
         "in the server's pod, with kubectl exec" if config.settings.leader_election.lease else "on the server's host"
     )
-    return shlex.join(["-c", str(config.path.absolute())]), f"{note}Run this {where}."
+    # Not `-c`, which `topocast status` must leave in the commands that read the config for themselves.
+    return shlex.join(["--config", str(config.path.absolute())]), f"{note}Run this {where}."
 
 
 def _status_of(service: Service, unplaced: Mapping[str, str], unhealthy: list[str], caller: Caller) -> Status:
