@@ -31,6 +31,7 @@ def can(verbs, *resources, where=""):
 
 OWN = can("create", "leases", "configmaps", where="topograph")
 OWN |= can("get update", "leases/topocast", "configmaps/topocast-state", where="topograph")
+OWN |= can("list watch", "configmaps/topocast-state", where="topograph")
 OWN |= can("list watch patch", "configmaps/topocast-status", where="topograph")
 OWN |= can("get create patch", "events", where="topograph")
 NODES = can("list watch", "nodes") | can("get create patch", "events", where="default")

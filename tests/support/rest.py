@@ -80,3 +80,12 @@ def _state(seen):
     if seen and not seen.failure:
         return SimpleNamespace(state="partial" if seen.partial else "complete", failure=Failure(seen.partial))
     return SimpleNamespace(state="failed" if seen else "unused", failure=seen and seen.failure)
+
+
+def paths_of(candidate):
+    assert not isinstance(candidate, Failure), candidate
+    return {name: node.path for name, node in candidate.topology.nodes.items() if node.path}
+
+
+def domains_of(candidate):
+    return {name: node.domain for name, node in candidate.topology.nodes.items() if node.domain}
