@@ -26,6 +26,8 @@ Kind = Literal[
     "sink-behind",
     "sink-contested",
     "sink-needs-action",
+    "scheduler-stale",
+    "scheduler-config",
     "sink-without-target",
     "request-failed",
     "nodes-unseen",

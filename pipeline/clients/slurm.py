@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from pipeline.clients.command import run_command
 from pipeline.errors import InputError, TopocastError
+from pipeline.formats.slurm_topology import Section, is_shown, read_shown
 from pipeline.model.hostlist import expand
+from pipeline.model.workload import Partition
 from pipeline.supervision import compute
 from pipeline.text import quoted
 
@@ -41,10 +43,12 @@ class SlurmNode(Struct, frozen=True):
     host_name: str = ""
     # Whether it can take no job. Slurm wakes a node that it has powered off, so that one can.
     unhealthy: bool = False
+    # The `Topology=` of a dynamic node, which outlasts a reconfigure.
+    own_topology: str = ""
 
 
-async def scontrol(*arguments: str) -> str:
-    return (await run_command(["scontrol", *arguments], timeout=SCONTROL_SECONDS, env=_SHOW_EVERYTHING)).check().text
+async def scontrol(*arguments: str, timeout: float = SCONTROL_SECONDS) -> str:
+    return (await run_command(["scontrol", *arguments], timeout=timeout, env=_SHOW_EVERYTHING)).check().text
 
 
 def has_scontrol() -> bool:
@@ -64,8 +68,8 @@ async def ping() -> Literal["up", "down", "unknown"]:
     return "unknown"
 
 
-async def show_nodes() -> dict[str, SlurmNode]:
-    output = await scontrol("show", "nodes", "-o")
+async def show_nodes(timeout: float = SCONTROL_SECONDS) -> dict[str, SlurmNode]:
+    output = await scontrol("show", "nodes", "-o", timeout=timeout)
     return await compute(lambda: parse_nodes(output), size=output.count("\n"))
 
 
@@ -84,8 +88,13 @@ def parse_nodes(output: str) -> dict[str, SlurmNode]:
     for record in node_records(output):
         name, state, address, partitions, gres, host_name = (field(record, key) for key in _NODE_FIELDS)
         offline, unhealthy = _condition(state)
-        nodes[name] = SlurmNode(offline, address, partitions, bool(_GPUS(gres)), host_name, unhealthy)
+        own = field(record, "Topology") if "DYNAMIC" in state else ""
+        nodes[name] = SlurmNode(offline, address, partitions, has_gpus(gres), host_name, unhealthy, own)
     return nodes
+
+
+def has_gpus(gres: str) -> bool:
+    return bool(_GPUS(gres))
 
 
 def state_flags(state: str) -> set[str]:
@@ -102,6 +111,34 @@ def _condition(state: str) -> tuple[bool, bool]:
     """Whether a node in this state is offline, and whether it is unhealthy."""
     unhealthy = is_unhealthy(flags := state_flags(state))
     return unhealthy or bool(flags & (_POWER_SAVING | _MAINTENANCE)), unhealthy
+
+
+async def show_partitions(timeout: float = SCONTROL_SECONDS) -> dict[str, Partition]:
+    partitions = {}
+    for record in (await scontrol("show", "partition", "-o", timeout=timeout)).split("\n"):
+        if record.startswith("PartitionName="):
+            name, state, most = (field(record, key) for key in ("PartitionName", "State", "MaxNodes"))
+            partitions[name] = Partition(
+                frozenset(parse_partition(record, name)),
+                field(record, "Topology").removeprefix("(null)"),
+                "" if state in ("UP", "") else state.lower(),
+                int(most) if most.isdecimal() else None,
+                field(record, "Default") == "YES",
+            )
+    return partitions
+
+
+async def show_topology(name: str = "", timeout: float = SCONTROL_SECONDS) -> Section:
+    """What slurmctld holds, by default as its default topology. One that is flat or unknown to it is empty."""
+    output = await scontrol("show", "topology", *filter(None, [name]), timeout=timeout)
+    if output.strip() and not (is_shown(output) or "RingName=" in output or "Torus" in output):
+        raise TopocastError(f"scontrol show topology printed no topology; it said {quoted(output.strip())}")
+    return read_shown(output, name)
+
+
+async def show_config(timeout: float = SCONTROL_SECONDS) -> dict[str, str]:
+    lines = (await scontrol("show", "config", timeout=timeout)).split("\n")
+    return {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
 
 
 def parse_partition(output: str, partition: str) -> list[str]:

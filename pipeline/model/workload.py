@@ -1,9 +1,12 @@
 """What a scheduler says of its nodes and jobs at this moment."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
+
+from pipeline.text import counted
 
 Scheduler = Literal["slurm", "kubernetes"]
 SCHEDULER_NAMES: dict[Scheduler, str] = {"slurm": "Slurm", "kubernetes": "Kubernetes"}
@@ -16,6 +19,51 @@ class NodeState(Struct, frozen=True, gc=False):
     obstacle: str = ""
     # Slurm's NodeHostName. A fabric knows the node by it.
     host: str = ""
+    has_gpus: bool = False
+
+
+class Partition(Struct, frozen=True):
+    """One of Slurm's partitions."""
+
+    nodes: frozenset[str] = frozenset()
+    # The topology that it names. With none it has the default one.
+    topology: str = ""
+    # Why it starts no job, such as `down`. Empty if it is up.
+    obstacle: str = ""
+    max_nodes: int | None = None
+    is_default: bool = False
+
+
+class Trial(Struct, frozen=True):
+    """A job on an idle partition, and where it would run before and after a write."""
+
+    partition: str
+    nodes: int
+    before: str
+    after: str
+    # What the write does to it, as in `would be refused`. Empty if nothing.
+    effect: str = ""
+    # Whether that is harm which nobody has asked for.
+    hurts: bool = False
+
+
+def effects(trials: Iterable[Trial]) -> Iterator[tuple[str, bool]]:
+    """A sentence for each range of sizes that fare alike, and whether they are hurt."""
+    for (partition, effect, hurts), run in groupby(trials, key=lambda one: (one.partition, one.effect, one.hurts)):
+        sizes = [one.nodes for one in run]
+        span = f"{sizes[0]:,} to {sizes[-1]:,} nodes" if len(sizes) > 1 else counted(sizes[0], "node")
+        if effect:
+            yield f"{partition}: jobs of {span} {effect}", hurts
+
+
+class Pending(Struct, frozen=True):
+    # The scheduler's own word for why it waits.
+    reason: str
+    nodes: int
+    partitions: Sequence[str]
+    segment: int = 0
+    # The most leaves that it may span, while it still insists on that.
+    switches: int = 0
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -26,3 +74,5 @@ class Job(Struct, frozen=True, gc=False):
     owner: str = ""
     # What the caller should know of this answer, such as that the job has ended.
     warning: str = ""
+    # What it asks for, if it has not started.
+    pending: Pending | None = None

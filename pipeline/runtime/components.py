@@ -12,11 +12,13 @@ from msgspec import Struct
 
 from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
+from pipeline.conditions import Condition
 from pipeline.formats.params import Params
 from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Identity, Inventory, NodeKeys
 from pipeline.model.topology import Topology
+from pipeline.model.workload import Trial
 from pipeline.state.store import Memory
 
 if TYPE_CHECKING:
@@ -87,6 +89,14 @@ class Plan(Struct, Generic[C], frozen=True):
     pending: str = ""
     # What a person must do although the sink works, each with its cause and the next step.
     attention: Sequence[str] = ()
+    # Why the target is written, where a new topology is not why. Such a write is held if it would hurt a job.
+    cause: str = ""
+    # Places trial jobs by the target as it is and as it would be.
+    trials: Callable[[], Sequence[Trial]] | None = None
+    # The ID to accept, if the stage has held the write.
+    held: str = ""
+    # What is wrong with the scheduler's side, as `Engine.read_back` has found it.
+    conditions: Sequence[Condition] = ()
 
     @property
     def writes(self) -> list[C]:
@@ -184,6 +194,14 @@ class Engine(Component[P], ABC, Generic[P, C]):
     @abstractmethod
     async def apply(self, changes: Sequence[C]) -> None:
         """Make the changes of the latest plan. Never called with none."""
+
+    async def read_back(self, plan: Plan[C]) -> Plan[C]:
+        """`plan`, with what the scheduler now holds wrongly and what could not be checked. It follows any writes."""
+        return plan
+
+    def switch_names(self, topology: Topology) -> Mapping[str, str]:
+        """By ID, the operator's own names for switches, where the target has such."""
+        return {}
 
     def targets(self) -> Sequence[Target]:
         """What it writes. An engine with no target only returns text."""

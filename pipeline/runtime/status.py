@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -66,6 +67,8 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     warnings: tuple[str, ...] = ()
     attention: tuple[str, ...] = ()
     contested: Contest | None = None
+    # The ID of a write that is held.
+    change: str | None = None
 
 
 class Board:
@@ -78,6 +81,8 @@ class Board:
         self.sources: dict[str, Health] = {}
         self.discovery = DiscoveryHealth()
         self.sinks: dict[str, SinkHealth] = {}
+        # By sink and then by ID, the operator's own names for switches.
+        self._switch_names: dict[str, Mapping[str, str]] = {}
         self.snapshot: Snapshot | None = None
         # What the last discovery saw, kept only while nothing is published: its reasons say why.
         self.unpublished = Topology()
@@ -90,7 +95,7 @@ class Board:
 
     def restart(self, *, has_sinks: bool, has_providers: bool) -> None:
         """For a new config. What the old one's discoveries found stands until the new one's replace it."""
-        self.sources, self.sinks = {}, {}
+        self.sources, self.sinks, self._switch_names = {}, {}, {}
         self.conditions.keep_only([DIFF, STARTING.kind] if has_sinks else [])
         if not has_sinks:
             # Nothing discovers until a request comes, so nothing would ever end the old config's failure or hold.
@@ -107,6 +112,13 @@ class Board:
     @property
     def topology(self) -> Topology:
         return self.snapshot.topology if self.snapshot else self.unpublished
+
+    def name_switches(self, sink: str, names: Mapping[str, str]) -> None:
+        self._switch_names[sink] = names
+
+    @property
+    def switch_names(self) -> dict[str, str]:
+        return {switch: name for names in self._switch_names.values() for switch, name in names.items()}
 
     def touch(self) -> None:
         self.updates.publish(None)

@@ -17,6 +17,8 @@ V = TypeVar("V")
 VERSION = 2
 CONFIG_FEED = "config"
 # Starts the names of the feeds, targets and sinks that requests make.
+# The kind of memory that has a sink's last writes.
+WRITES = "writes"
 REQUEST_PREFIX = "request-"
 
 
@@ -157,6 +159,14 @@ class StoredFeed(Struct, frozen=True, omit_defaults=True):
     machines: Mapping[str, str] = {}
     accepted: int = 0
     hold: Hold | None = None
+
+
+class Write(Struct, frozen=True):
+    """A sink changed its target. `at` is in seconds since the epoch."""
+
+    sink: str
+    at: float
+    cause: str
 
 
 class Freeze(Struct, frozen=True, rename="camel"):

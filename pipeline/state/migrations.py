@@ -93,8 +93,51 @@ def _from_format_1(data: bytes) -> State:
         known = msgspec.json.decode(sections.pop(f"knowledge/{name}", b"null"), type=_Knowledge1 | None)
         # Its tables are differences from the snapshot of that revision, and would be wrong beside any other.
         feeds[name] = _feed(snapshot, known) if known and known.revision == snapshot.revision else StoredFeed(snapshot)
-    memories = {name: part for name, part in sections.items() if not name.startswith("knowledge/")}
+    memories = {name: _sink(part) for name, part in sections.items() if not name.startswith("knowledge/")}
     return State(1, feeds=feeds, freeze=freeze, memories=memories)
+
+
+class _Tree1(Struct):
+    names: dict[str, str] = {}
+    kept: dict[str, str] = {}
+    parents: dict[str, str] = {}
+    roots: list[tuple[str, str]] = []
+
+
+class _Numbering1(Struct):
+    base: int
+    # Each has a block's name, domain, group and hosts, and then any state.
+    slots: list[list[str]]
+    kept: list[dict[str, str]] = []
+    tree: _Tree1 | None = None
+
+
+def _sink(part: Raw) -> Raw:
+    """A Slurm sink had a numbering, where it now has each topology as it was written."""
+    record = msgspec.json.decode(part)
+    if not isinstance(record, dict) or "numbering" not in record:
+        return part
+    for holder in filter(None, (record, record.get("undo"))):
+        numbering = msgspec.convert(holder.pop("numbering"), dict[str, _Numbering1])
+        holder["memo"] = {"written": {name: _written(name, one) for name, one in numbering.items()}}
+    return Raw(msgspec.json.encode(record))
+
+
+def _written(name: str, numbering: _Numbering1) -> dict[str, Any]:
+    if tree := numbering.tree:
+        grafted = sorted({*tree.kept, *tree.parents, *tree.parents.values(), *dict(tree.roots)})
+        children = {one: [child for child, parent in tree.parents.items() if parent == one] for one in grafted}
+        switches = [(one, tree.kept.get(one), ",".join(children[one]) or None) for one in grafted]
+        section = {"name": name, "switches": switches, "notes": {alias: own for own, alias in tree.names.items()}}
+        return {"section": section, "kept": ",".join(tree.kept.values()), "grafted": grafted}
+    slots = [(*slot, "", "", "", "")[:5] for slot in numbering.slots]
+    blocks = [(block, None if state == "vacant" else hosts or None) for block, _, _, hosts, state in slots]
+    notes = {block: group for block, _, group, _, _ in slots if group}
+    return {
+        "section": {"name": name, "blocks": blocks, "sizes": [numbering.base], "notes": notes},
+        "kept": ",".join(block["hosts"] for block in numbering.kept),
+        "retired": [(block, hosts) for block, _, _, hosts, state in slots if state == "vacant" and hosts],
+    }
 
 
 def _feed(snapshot: StoredSnapshot, known: _Knowledge1) -> StoredFeed:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pipeline.conditions import Condition
 from pipeline.errors import Failure, InputError, TopocastError
 from pipeline.state.backend import Backend, Server
-from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX, VERSION, State, StoredFeed
+from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX, VERSION, WRITES, State, StoredFeed, Write
 from pipeline.state.history import History
 from pipeline.state.migrations import read_state
 from pipeline.state.trouble import Trouble
@@ -47,6 +47,11 @@ class StateStore:
 
     def memory(self, kind: str, name: str, *, is_dry: bool = False) -> "Memory":
         return Memory(self, f"{kind}/{name}", is_dry=is_dry)
+
+    def writes(self) -> list[Write]:
+        """The last writes of every sink, newest first."""
+        parts = (Memory(self, key).recall(list[Write]) for key in self.state.memories if key.startswith(f"{WRITES}/"))
+        return sorted((write for part in parts for write in part or ()), key=lambda write: -write.at)
 
     def keep_feed(self, key: str, feed: StoredFeed) -> None:
         if self.state.feeds.get(key) != feed:
@@ -174,12 +179,17 @@ class Memory:
             return None
 
     async def remember(self, value: object) -> None:
+        self.note(value)
+        if self._unsaved is None:
+            await self._store.save()
+
+    def note(self, value: object) -> None:
+        """For what may wait a few seconds, until the next save."""
         encoded = msgspec.Raw(msgspec.json.encode(value))
         if self._unsaved is not None:
             self._unsaved[self._key] = encoded
         else:
             self._store.keep_memory(self._key, encoded)
-            await self._store.save()
 
     def part(self, kind: str) -> "Memory":
         """The part of that kind which has the same name."""

@@ -106,7 +106,7 @@ class SinkActor:
             report.postponed(is_failing=bool(self._failures))
         else:
             await self._succeeded(result, revision, is_repair=is_repair)
-            report.succeeded(result, described, revision, trace.trace_id, is_repair=is_repair)
+            report.succeeded(result, described, snapshot, trace.trace_id, is_repair=is_repair)
         await self._tell_requests(outcome, result, is_refused=(traced and was_frozen) or report.is_stopped)
 
     async def _unless_frozen(self, revision: int, write: Callable[[], Awaitable[None]]) -> str:
@@ -125,7 +125,8 @@ class SinkActor:
             retrying = result.transient and not result.retried and self._failures < JOB_ATTEMPTS
             self.results.publish(SinkResult(outcome.run, outcome.in_context(result), retrying))
         elif not self.sink.postpones(result):
-            output = outcome.in_context(Failure(result.pending)) if result.pending else result.output
+            failure = Failure(result.pending, 409) if result.held else outcome.in_context(Failure(result.pending))
+            output = failure if result.pending else result.output
             self.results.publish(SinkResult(outcome.run, output))
 
     def _failed(self) -> None:

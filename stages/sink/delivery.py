@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from pipeline.errors import Failure
@@ -15,6 +15,7 @@ from pipeline.secrets import redact
 from pipeline.supervision import attempt, in_thread
 from pipeline.telemetry.stage import stage_span
 from pipeline.telemetry.tracing import SpanRef
+from stages.sink.gate import Gate
 
 MAX_SHOWN = 20
 _UNCONFIRMED = "waiting for a discovery to confirm the saved topology"
@@ -31,6 +32,7 @@ class Sink(Struct, frozen=True):
     timeout: float = 600.0
     # What the engine claimed when it was built.
     targets: Sequence[Target] = ()
+    gate: Gate = field(default_factory=Gate)
 
     @property
     def name(self) -> str:
@@ -86,11 +88,16 @@ class Sink(Struct, frozen=True):
             plan = replace(await engine.plan_recovery(topology), pending=awaited)
         else:
             plan = await engine.plan(topology)
-        if plan.changes and not plan.wait and not self.dry_run:
+        plan = await self.gate.judged(plan, engine.context)
+        if plan.held and not self.dry_run:
+            plan = replace(plan, changes=())
+        elif plan.changes and not plan.wait and not self.dry_run:
             write = partial(engine.apply, plan.changes)
             if refusal := await (apply or _unhindered)(write):
-                return replace(plan, changes=(), pending=refusal)
-        return plan
+                plan = replace(plan, changes=(), pending=refusal)
+            else:
+                await self.gate.close(engine.context)
+        return await engine.read_back(plan)
 
 
 async def _unhindered(write: Callable[[], Awaitable[None]]) -> str:

@@ -4,11 +4,15 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipeline.conditions import PLAN, VALIDATE, Condition
+from msgspec.structs import replace
+
+from pipeline.conditions import PLAN, VALIDATE, Command, Condition
 from pipeline.errors import Failure
+from pipeline.model.revision import Snapshot
 from pipeline.runtime.components import Change, Plan
 from pipeline.runtime.messages import Outcome
 from pipeline.runtime.status import Board, Contest, SinkHealth
+from pipeline.state.document import WRITES, Write
 from pipeline.state.freeze import Freezer
 from pipeline.telemetry.logs import log
 from stages.sink.delivery import MAX_SHOWN, Sink
@@ -16,6 +20,9 @@ from stages.sink.delivery import MAX_SHOWN, Sink
 MAX_LOGGED_CHARACTERS = 4096
 # A sink that is only busy writing needs nobody.
 BEHIND_SECONDS = 10.0
+# They are part of every save of the state.
+WRITES_KEPT = 50
+_MAX_CAUSE_CHARACTERS = 200
 
 
 class SinkReport:
@@ -27,6 +34,8 @@ class SinkReport:
         self.watch_failure: Failure | None = None
         # Whether the freeze stopped its last write.
         self.is_stopped = False
+        self._read_back: Sequence[Condition] = ()
+        self._started = time.time()
         # The newest revision that it was given. After a reload it answers for the one that is published.
         self._wanted = board.revision if board.discovery.state != "pending" else 0
         self.tell()
@@ -57,8 +66,12 @@ class SinkReport:
         log.warning("another writer keeps changing a sink's target", sink=self._sink.name, target=target)
 
     def succeeded(
-        self, plan: Plan[Any], described: Sequence[str], revision: int, trace_id: str, *, is_repair: bool
+        self, plan: Plan[Any], described: Sequence[str], snapshot: Snapshot, trace_id: str, *, is_repair: bool
     ) -> None:
+        revision, self._read_back = snapshot.revision, plan.conditions
+        if plan.writes and not self._sink.dry_run:
+            self._remember_write(plan.cause or self._cause(snapshot, is_repair=is_repair))
+        self._board.name_switches(self._sink.name, self._sink.engine.switch_names(snapshot.topology))
         self._note_writes(plan.writes, tuple(map(_shortened, described)), revision, trace_id, is_repair=is_repair)
         health, blind = self.health, [self.watch_failure.message] if self.watch_failure else []
         warnings, attention = (*blind, *plan.warnings)[:MAX_SHOWN], (*blind, *plan.attention)[:MAX_SHOWN]
@@ -66,12 +79,28 @@ class SinkReport:
             if warning not in (*health.warnings, *health.attention):
                 log.warning(warning, sink=self._sink.name if log.is_serving else None, trace_id=trace_id)
         health.warnings, health.attention = warnings, attention
+        health.change = plan.held or None
         if plan.pending:
-            health.set("pending", plan.pending)
+            health.set("held" if plan.held else "pending", plan.pending)
         else:
             health.revision, health.behind_since = revision, time.time() if revision < self._wanted else None
             health.set("ok")
         self.tell()
+
+    def _cause(self, snapshot: Snapshot, *, is_repair: bool) -> str:
+        if self._sink.is_request:
+            return "a request"
+        if is_repair:
+            return "the repair of someone else's edit"
+        if snapshot.revision == self.health.revision:
+            return "a change on the scheduler's side"
+        is_old = not self.health.revision and snapshot.published < self._started
+        return "a start, or a new config" if is_old else f"revision {snapshot.revision}: {snapshot.cause}"
+
+    def _remember_write(self, cause: str) -> None:
+        memory = self._sink.engine.context.memory.part(WRITES)
+        write = Write(self._sink.name, time.time(), cause[:_MAX_CAUSE_CHARACTERS])
+        memory.note([*(memory.recall(list[Write]) or ()), write][-WRITES_KEPT:])
 
     def tell(self) -> None:
         self._board.conditions.set(self, *self._conditions())
@@ -109,9 +138,12 @@ class SinkReport:
             message = f"{name}: another writer keeps changing {contest.target}; stop one of the two"
             yield Condition("sink-contested", name, message, PLAN, contest.since, until=contest.until)
         yield from (Condition("sink-needs-action", matter, f"{name}: {matter}", PLAN) for matter in health.attention)
+        yield from (replace(one, message=f"{name}: {one.message}") for one in self._read_back)
 
     def _why_unwritten(self) -> Condition | None:
         health, name = self.health, self._sink.name
+        if health.change:
+            return Condition("held", name, f"{name}: {health.error}", Command(f"accept {health.change}"))
         if self._freezer.freeze:
             message = f"{name}: the target is missing or does not hold revision {self._wanted}, and writing is frozen"
             return Condition("sink-pending", name, message, PLAN) if self.is_stopped else None

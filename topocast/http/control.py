@@ -65,9 +65,8 @@ async def history(request: web.Request) -> web.StreamResponse:
     with blamed_on("since"):
         oldest = parse_since(since) if since else 0
     node = node.encode(errors="replace").decode()
-    records = request.app[SERVICE].store.history.records(
-        before=before or 0, limit=limit or DEFAULT_LIMIT, node=node, since=oldest
-    )
+    store = request.app[SERVICE].store
+    records = store.history.records(before=before or 0, limit=limit or DEFAULT_LIMIT, node=node, since=oldest)
     # One revision can move every node, so each is sent before the next is unpacked.
     response, opening = web.StreamResponse(headers={"Content-Type": "application/json"}), b'{"revisions":['
     with suppress(ConnectionError):
@@ -77,7 +76,8 @@ async def history(request: web.Request) -> web.StreamResponse:
             await response.write(opening + text)
             opening = b","
         await response.prepare(request)
-        await response.write_eof(opening.removesuffix(b",") + b"]}")
+        writes = [] if node or before else [one for one in store.writes() if one.at >= oldest][: limit or DEFAULT_LIMIT]
+        await response.write_eof(opening.removesuffix(b",") + b'],"writes":' + msgspec.json.encode(writes) + b"}")
     return response
 
 

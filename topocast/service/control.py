@@ -43,7 +43,14 @@ class Control:
                 if await differ.accept(change):
                     await self._store.require_saved(f"change {change} is published as revision {board.revision}")
                     return key, board.revision
+            for key, sink, wake in feeds.sinks():
+                if change and sink.gate.held == change:
+                    await sink.gate.accept(sink.engine.context)
+                    wake()
+                    await self._store.require_saved(f"the write {change} is accepted")
+                    return key, self._board.revision
         held = [board.hold.id for _, _, board, _ in guards if board.hold]
+        held += [sink.gate.held for _, sink, _ in feeds.sinks() if sink.gate.held]
         if change in held:
             raise TopocastError("no discovery has listed the nodes since the start; try again shortly", status=503)
         instead = "another one is; look at it with topocast show --server URL" if held else "no change is"

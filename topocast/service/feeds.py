@@ -1,7 +1,8 @@
 """What is running: the config's feed, the feeds that requests opened, and the targets that requests write."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from anyio.abc import TaskGroup
@@ -69,6 +70,13 @@ class Feeds:
         everything: dict[str, Feed | RequestTarget] = {**self.running, **self.targets}
         for key, one in everything.items():
             yield key, one.provider, one.board, one.differ
+
+    def sinks(self) -> Iterator[tuple[str, Sink, Callable[[], None]]]:
+        """Each sink with the key of its feed or target, and what to call once its held write is accepted."""
+        for key, feed in self.running.items():
+            yield from ((key, actor.sink, partial(actor.wake, drift=False)) for actor in feed.sinks)
+        for key, target in self.targets.items():
+            yield from ((key, sink, target.forget_hold) for sink in target.sinks())
 
     def tell(self) -> None:
         """Have each part say again what needs a person, since a freeze has begun or ended."""

@@ -1,75 +1,66 @@
 """Engine `slurm`: topology.conf or topology.yaml, as text or kept in a file that slurmctld is made to load."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated
 
 import anyio
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pipeline.clients.files import read_bytes, read_if_present, replace_file
+from pipeline.clients.files import read_bytes, read_if_present
+from pipeline.clients.slurm import has_scontrol
 from pipeline.clients.slurm_conf import read_includes, with_includes
+from pipeline.conditions import PLAN, Condition
 from pipeline.errors import InputError, TopocastError
 from pipeline.formats.duration import Duration
+from pipeline.formats.marks import CONFIG_ONLY
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.model.hostlist import expand
 from pipeline.model.topology import Topology
-from pipeline.runtime.components import Change, EngineContext, Plan, Wake
+from pipeline.runtime.components import EngineContext, Plan, Wake
 from pipeline.supervision import compute
-from stages.sink.file_engine import MAX_TARGET_BYTES, FileTarget, TextChange
-from stages.sink.slurm.adoption import read_existing
+from stages.sink.file_engine import MAX_TARGET_BYTES, FileTarget
 from stages.sink.slurm.cache import RenderCache
+from stages.sink.slurm.changes import AfterWrite, Move, Reconfigure, Remember, SlurmChange, Write, make
 from stages.sink.slurm.check import says_the_same
+from stages.sink.slurm.controller import Controller
 from stages.sink.slurm.inputs import Site
-from stages.sink.slurm.params import BLOCK, TREE, LayoutParams
+from stages.sink.slurm.loading import STAGED, Loading
+from stages.sink.slurm.memo import Start
+from stages.sink.slurm.params import BLOCK, FLAT, TREE, LayoutParams
+from stages.sink.slurm.previous import aliases_in
+from stages.sink.slurm.read_back import config_faults, shapes
 from stages.sink.slurm.render import Rendered, render
-from stages.sink.slurm.safe_write import COPY_SUFFIX, Record, keep_copy, write_and_reconfigure
-from stages.sink.slurm.site import (
-    SlurmNodes,
-    installed_version,
-    known_to_slurm,
-    partition_members,
-    warnings_about_folder,
-)
+from stages.sink.slurm.safe_write import Record
+from stages.sink.slurm.site import faults_in_folder, installed_version, known_to_slurm
 from stages.sink.slurm.text import banner, is_ours, without_banner
 from stages.sink.slurm.tree import NO_TOPOLOGY
+from stages.sink.slurm.trials import nodes_in
 from stages.sink.slurm.version import NEWEST, SHORT_UNITS_SINCE, Version, parse_version
+
+# Slurm reads only one of the two, and a site that changes over wants to keep its names.
+_OTHER_FORM = {"topology.conf": "topology.yaml", "topology.yaml": "topology.conf"}
 
 
 class SlurmParams(LayoutParams, frozen=True, kw_only=True):
     reconfigure: bool = False
     min_reconfigure_interval: Duration = Duration(30)
+    after_write: Annotated[tuple[Annotated[str, Meta(min_length=1)], ...], CONFIG_ONLY] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.after_write and not self.topology_config_path:
+            raise InputError("afterWrite is run with the file's path, so it needs topologyConfigPath")
 
 
-class Write(TextChange, frozen=True):
-    record: Record
-    # Whether the old text is someone else's work, of which a copy is kept.
-    keeps_copy: bool = False
-
-    def describe(self) -> str:
-        diff = TextChange.describe(self)
-        return f"{diff}\nkeep the old file as {self.target}{COPY_SUFFIX}" if self.keeps_copy else diff
-
-
-class Reconfigure(Change, frozen=True):
-    # What the file holds already, or is about to.
-    content: bytes
-    record: Record
-
-    def describe(self) -> str:
-        return f"run scontrol reconfigure, so that slurmctld loads {self.target}"
-
-
-class Remember(Change, frozen=True):
-    is_write: ClassVar[bool] = False
-    record: Record
-
-    def describe(self) -> str:
-        return f"remember the names and sizes in {self.target}, which stays as it is"
-
-
-SlurmChange = Write | Reconfigure | Remember
+class _Planned(Struct):
+    topology: Topology
+    rendered: Rendered
+    # Whether the file holds it.
+    is_in_place: bool = False
 
 
 class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
@@ -80,8 +71,9 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             raise InputError(fault)
         self._is_unattended = bool(params.topology_config_path) and not context.is_request
         self._cache = RenderCache(is_on=self._is_unattended)
-        self._slurm = SlurmNodes()
-        self._planned: tuple[Topology, Rendered] | None = None
+        self._slurm = Controller()
+        self._loading = Loading(self._slurm)
+        self._planned: _Planned | None = None
 
     def needed_facets(self) -> Collection[FacetName]:
         return () if self._is_unattended else self.params.needed_facets()
@@ -91,160 +83,239 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
 
     async def plan(self, topology: Topology) -> Plan[SlurmChange]:
         if not (path := self.path()):
-            rendered, _ = await self._render(topology, Record(""), None)
+            rendered, _ = await self._render(topology, Record(""), self._start(None, Path(), Record("")))
             return Plan(output=rendered.text, warnings=rendered.warnings)
         before, old = Record.of(path, self.context.memory), await read_if_present(path, MAX_TARGET_BYTES)
-        awaited = topology.unknown.explain(self.params.needed_facets())
-        if self._is_unattended and (not topology.nodes or (awaited and not self._can_go_on(topology, before, old))):
+        await self._slurm.refresh(before.slurm_nodes, before.named_topologies)
+        start, awaited = await self._found(path, old, before), topology.unknown.explain(self.params.needed_facets())
+        if self._is_unattended and (not topology.nodes or (awaited and not self._can_go_on(topology, start))):
             kept = [] if awaited else [f"no node is placed, so {path} stays as it is: Slurm cannot load an empty one"]
-            return replace(self._owed_reconfigure(path, before, old), warnings=kept, pending=awaited)
-        rendered, after = await self._render(topology, before, old)
-        changes = await self._changes(path, old, rendered.text, before, after)
+            return replace(await self._owed_reconfigure(path, before, old), warnings=kept, pending=awaited)
+        rendered, after = await self._render(topology, before, start, old)
+        changes = await self._changes(path, old, start, rendered, before, after)
+        is_rewritten = bool(changes) and isinstance(changes[0], Write)
+        self._planned = _Planned(topology, rendered, is_in_place=not is_rewritten)
         is_reconfiguring = changes and isinstance(changes[-1], Reconfigure)
-        warnings = [*rendered.warnings, *await warnings_about_folder(path, self.params)]
-        if self._slurm.error:
-            warnings.append(f"Slurm's last known list of nodes is used, as it cannot be asked: {self._slurm.error}")
+        is_waiting = self._slurm.is_staged and self.context.is_request
         return Plan(
             changes,
-            warnings=warnings,
+            warnings=[*start.warnings, *rendered.warnings],
             wait=before.wait(self.params.min_reconfigure_interval) if is_reconfiguring else 0.0,
-            pending=awaited,
+            pending=f"{path} is written but not loaded, as {STAGED}" if is_waiting else awaited,
             attention=rendered.attention,
+            cause=start.cause if is_rewritten else "",
+            trials=partial(start.trials, rendered, topology, self._slurm.partitions) if is_rewritten else None,
         )
 
     async def _changes(
-        self, path: Path, old: bytes | None, text: str, before: Record, after: Record
+        self, path: Path, old: bytes | None, start: Start, rendered: Rendered, before: Record, after: Record
     ) -> list[SlurmChange]:
-        params, changes, must_load = self.params, list[SlurmChange](), before.owes_reconfigure
+        params, target, text = self.params, str(path), rendered.text
         # Under another banner, such as Topograph's, the same text is the same file.
-        if (content := old) is None or without_banner(content) != text.encode():
-            content, after = (
-                (banner(params.plugin or "per-partition topologies") + text).encode(),
-                replace(after, has_written=True),
+        is_kept = old is not None and without_banner(old) == text.encode()
+        content = old if old and is_kept else (banner(params.plugin or "per-partition topologies") + text).encode()
+        moves, must_load = None, False
+        if params.reconfigure:
+            is_reshaped = not is_kept and not (
+                old and is_ours(old) and shapes(start.file.sections) == shapes(rendered.sections)
             )
-            keeps_copy = self._is_unattended and not before.has_written and bool(old and not is_ours(old))
-            changes.append(Write(str(path), old, content, after, keeps_copy))
-            if params.reconfigure and not must_load:
-                same = partial(says_the_same, old or b"", content, is_yaml=bool(params.topologies), cache=self._cache)
-                # A domain's new ID changes only a comment, which is not worth a reconfigure.
-                must_load = not (
-                    self._is_unattended and old and is_ours(old) and await compute(same, size=text.count("\n"))
-                )
-        if params.reconfigure and must_load:
-            changes.append(Reconfigure(str(path), content, after))
-        if not changes and (after.numbering, after.slurm_nodes) != (before.numbering, before.slurm_nodes):
-            changes.append(Remember(str(path), after))
-        return changes
+            # A domain's new ID changes only a comment, which is not worth a reconfigure.
+            same = partial(says_the_same, old or b"", content, is_yaml=bool(params.topologies), cache=self._cache)
+            is_same = is_kept or (self._is_unattended and await compute(same, size=text.count("\n")))
+            moves, must_load = await self._loading.choose(
+                rendered,
+                after.version or NEWEST,
+                is_reshaped=is_reshaped,
+                is_owed=before.owes_reconfigure or not is_same,
+            )
+            if must_load and self._slurm.is_staged:
+                must_load, after = False, replace(after, owes_reconfigure=True)
+        elif self._is_unattended:
+            await self._loading.difference(rendered)
+        keeps_copy = self._is_unattended and not before.memo.written and bool(old and not is_ours(old))
+        changes: list[SlurmChange] = [] if is_kept else [Write(target, old, content, after, keeps_copy)]
+        if params.after_write and (changes or before.owes_sharing):
+            changes.append(AfterWrite(target, after))
+        if moves or must_load:
+            changes.append(Move(target, moves, after) if moves else Reconfigure(target, content, after))
+        return changes or ([Remember(target, after)] if after != before else [])
 
-    def _can_go_on(self, topology: Topology, before: Record, old: bytes | None) -> bool:
+    def _can_go_on(self, topology: Topology, start: Start) -> bool:
         """Whether the nodes that are known can be written without taking anything from those that are not."""
-        needed = self.params.needed_facets()
         found = {FABRIC: any(place.path for place in topology.places), DOMAINS: any(p.domain for p in topology.places)}
-        if not all(found[facet] for facet in needed):
-            return False
-        try:
-            existing = read_existing(old or b"", is_yaml=bool(self.params.topologies))
-        except InputError:
+        if start.warnings or not all(found[facet] for facet in self.params.needed_facets()):
             return False
         # Adoption keeps the place of every node that is not placed.
-        if not before.numbering and not existing.is_ours:
+        if not start.written and not start.file.is_ours:
             return True
+        kept = frozenset(expand([start.file.kept, *(one.kept for one in start.written.values())]))
         return not any(
             facet in topology.unknown_facets(host)
-            for section in existing.sections.values()
+            for section in [one.section for one in start.written.values()] or start.file.sections
             for facet, units in ((FABRIC, section.switches), (DOMAINS, section.blocks))
             for unit in units
             for host in expand(unit.nodes or "")
-            if host not in existing.kept and not unit.name.startswith(NO_TOPOLOGY)
+            if host not in kept and not unit.name.startswith(NO_TOPOLOGY)
         )
 
     async def plan_recovery(self, topology: Topology) -> Plan[SlurmChange]:
         if (path := self.path()) and (content := await read_if_present(path, MAX_TARGET_BYTES)) is not None:
-            return self._owed_reconfigure(path, Record.of(path, self.context.memory), content)
+            return await self._owed_reconfigure(path, Record.of(path, self.context.memory), content)
         return await super().plan_recovery(topology)
 
-    def _owed_reconfigure(self, path: Path, record: Record, content: bytes | None) -> Plan[SlurmChange]:
+    async def _owed_reconfigure(self, path: Path, record: Record, content: bytes | None) -> Plan[SlurmChange]:
+        self._planned = None
         if not (self.params.reconfigure and record.owes_reconfigure) or content is None:
             return Plan()
-        done = replace(record, owes_reconfigure=False, undo=None)
-        return Plan([Reconfigure(str(path), content, done)], wait=record.wait(self.params.min_reconfigure_interval))
+        await self._slurm.config()
+        done = replace(record, owes_reconfigure=False, owes_sharing=False, undo=None)
+        changes = [] if self._slurm.is_staged else [Reconfigure(str(path), content, done)]
+        return Plan(changes, wait=record.wait(self.params.min_reconfigure_interval))
 
-    async def _render(self, topology: Topology, before: Record, old: bytes | None) -> tuple[Rendered, Record]:
+    async def _found(self, path: Path, old: bytes | None, before: Record) -> Start:
+        if old is None and not before.memo.written and self._is_unattended and path.name in _OTHER_FORM:
+            path = path.with_name(_OTHER_FORM[path.name])
+            old = await read_if_present(path, MAX_TARGET_BYTES)
+        if old and not before.memo.written and not self._is_yaml(path):
+            old = await read_includes(old, path)
+        return await compute(partial(self._start, old, path, before), size=(old or b"").count(b"\n"))
+
+    def _is_yaml(self, path: Path) -> bool:
+        return path.name == "topology.yaml" if path.name in _OTHER_FORM else bool(self.params.topologies)
+
+    def _start(self, content: bytes | None, path: Path, before: Record) -> Start:
+        is_running = self._is_unattended and has_scontrol() and not self._slurm.error
+        return Start.of(
+            content,
+            str(path),
+            before.memo,
+            self.params,
+            self._cache,
+            is_request=not self._is_unattended,
+            is_yaml=self._is_yaml(path),
+            may_be_loaded=is_running,
+        )
+
+    async def _render(
+        self, topology: Topology, before: Record, start: Start, old: bytes | None = None
+    ) -> tuple[Rendered, Record]:
         """The output, and what there will be to remember once it is in place."""
         params = self.params
-        stated, asked = parse_version(self.params.slurm_version), None
-        # A tree in topology.conf is the same for every release.
-        if not stated and (params.topologies or params.plugin == BLOCK):
+        stated, asked = parse_version(params.slurm_version), None
+        # A tree in topology.conf is the same for every release, but not every one moves nodes live.
+        if not stated and (params.topologies or params.plugin == BLOCK or params.reconfigure):
             asked = await installed_version() or before.version
         version, listed = stated or asked or NEWEST, topology
         params.require(version)
         is_for_this_slurm = params.topology_config_path and (asked or params.reconfigure)
         if params.plugin == BLOCK and version < SHORT_UNITS_SINCE and is_for_this_slurm:
             listed = await known_to_slurm(topology, old, version)
-        if self._is_unattended:
-            await self._slurm.refresh(before.slurm_nodes)
-            if old and not before.numbering and not params.topologies and (path := self.path()):
-                old = await read_includes(old, path)
-        site = replace(self._site(before, version), members=await partition_members(params), existing=old)
+        site = replace(self._site(start, version), members=await self._members(start))
         rendered = await compute(lambda: render(listed, params, site), size=len(topology.nodes) + params.listed_nodes())
-        self._planned = topology, rendered
-        return rendered, replace(
-            before,
-            numbering=rendered.numbering,
-            version=stated or asked,
-            owes_reconfigure=False,
-            undo=None,
-            slurm_nodes=self._slurm.saved,
-        )
+        named = {name: one.topology for name, one in self._slurm.partitions.items() if one.topology}
+        saved = self._slurm.saved_nodes if self._is_unattended else None
+        after = Record(before.path, start.after(rendered), stated or asked, slurm_nodes=saved, named_topologies=named)
+        return rendered, replace(after, reconfigured_at=before.reconfigured_at)
 
-    def _site(self, record: Record, version: Version) -> Site:
+    async def _members(self, start: Start) -> dict[str, Sequence[str]]:
+        """The nodes of the partition that each topology lists, and of every partition that names it."""
+        members: dict[str, Sequence[str]] = {}
+        for name, entry in self.params.topologies.items():
+            hosts = [host for one in self._slurm.partitions.values() if one.topology == name for host in one.nodes]
+            try:
+                hosts += await self._slurm.members(entry.partition) if entry.asks_partition else ()
+            except TopocastError:
+                # While Slurm cannot be asked, the file is the best that is known.
+                listed = next((nodes_in(one) for one in start.file.sections if one.name == name), None)
+                if not (listed and self._is_unattended and (self._slurm.error or not has_scontrol())):
+                    raise
+                hosts += listed
+            if entry.plugin != FLAT and (hosts or entry.asks_partition):
+                members[name] = hosts
+        return members
+
+    def _site(self, start: Start, version: Version) -> Site:
+        nodes = self._slurm.nodes
         return Site(
             version=version,
-            numbering=record.numbering,
+            written=start.written,
+            file=start.file,
             unattended=self._is_unattended,
-            slurm_nodes=self._slurm.partitions,
-            drained=self._slurm.drained,
+            slurm_nodes=nodes.partitions if nodes and self._is_unattended else None,
+            drained=nodes.drained if nodes else frozenset(),
+            named_topologies=frozenset(one.topology for one in self._slurm.partitions.values()),
+            named_blocks=nodes.named_units if nodes else frozenset(),
             cache=self._cache,
         )
 
     async def apply(self, changes: Sequence[SlurmChange]) -> None:
-        path, memory, first, last = self.path(), self.context.memory, changes[0], changes[-1]
+        path, last, planned = self.path(), changes[-1], self._planned
         assert path, "text alone is never a change"
-        before = Record.of(path, memory)
-        if isinstance(first, Write) and first.keeps_copy and first.old:
-            await keep_copy(path, first.old)
-        if isinstance(last, Reconfigure):
-            old = first.old if isinstance(first, Write) else last.content
-            await write_and_reconfigure(path, old, last.content, memory, before=before, after=last.record)
-            return
-        if isinstance(last, Write):
-            await replace_file(path, last.new)
-        if last.record != before:
-            await memory.remember(last.record)
+        if isinstance(last, Move):
+            self._loading.note_moves()
+        await make(changes, path, self.context.memory, self.params.after_write)
+        if planned:
+            planned.is_in_place = True
+        if planned and (isinstance(last, Move) or (isinstance(last, Reconfigure) and self._is_unattended)):
+            left = await self._loading.settle(planned.rendered, has_reconfigured=isinstance(last, Reconfigure))
+            if left and isinstance(last, Move):
+                raise TopocastError(f"after scontrol update, slurmctld still has {left}; a reconfigure comes next")
+
+    async def read_back(self, plan: Plan[SlurmChange]) -> Plan[SlurmChange]:
+        if not (path := self.path()):
+            return plan
+        faults = [(str(path), fault) for fault in await faults_in_folder(path, self.params)]
+        if not (self._is_unattended and (planned := self._planned)):
+            return replace(plan, warnings=[*plan.warnings, *(fault for _, fault in faults)])
+        slurm, rendered = self._slurm, planned.rendered
+        if slurm.nodes and not slurm.partitions_error:
+            found = config_faults(rendered.sections, rendered.written, slurm.partitions, slurm.nodes, planned.topology)
+            faults += await compute(partial(list, found), size=len(slurm.nodes.partitions))
+        conditions = [Condition("scheduler-config", subject, fault, PLAN) for subject, fault in faults]
+        if planned.is_in_place:
+            conditions += self._loading.stale(rendered.sections, path, reconfigures=self.params.reconfigure)
+        return replace(plan, conditions=conditions, warnings=[*plan.warnings, *self._loading.unchecked()])
 
     async def watch(self, wake: Wake) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._slurm.watch, self._needs_polls, partial(wake, drift=False))
+            if self._is_unattended:
+                tasks.start_soon(self._slurm.watch, self._needs_polls, partial(wake, drift=False))
             await super().watch(wake)
 
     def _needs_polls(self) -> bool:
         """Where Slurm is the inventory, a change to its nodes brings a discovery, and so a plan."""
-        if not self._is_unattended or not self._planned:
+        if not (planned := self._planned):
             return False
-        topology, rendered = self._planned
-        is_inventory = topology.roster and topology.roster.machines.keys() == (self._slurm.partitions or {}).keys()
-        return bool(rendered.attention) or not is_inventory
+        roster, nodes = planned.topology.roster, self._slurm.nodes
+        is_inventory = roster and nodes and roster.machines.keys() == nodes.partitions.keys()
+        return bool(planned.rendered.attention) or not is_inventory
+
+    def switch_names(self, topology: Topology) -> Mapping[str, str]:
+        if not self._is_unattended:
+            return {}
+        if self._planned:
+            return aliases_in(self._planned.rendered.written)
+        with suppress(TopocastError):
+            return aliases_in(self._offline(topology).written)
+        return {}
 
     def explain(self, node: str, topology: Topology) -> str | None:
-        if self._planned and self._planned[0] is topology:
-            return self._planned[1].layout.explain(node)
+        if self._planned and self._planned.topology is topology:
+            return self._planned.rendered.layout.explain(node)
         if any(entry.asks_partition for entry in self.params.topologies.values()):
             return "its place depends on Slurm's partitions; ask a running server, with --server"
-        record = Record.of(path, self.context.memory) if (path := self.path()) else Record("")
-        site = self._site(record, parse_version(self.params.slurm_version) or NEWEST)
         try:
-            if path and not record.numbering and path.exists():
-                site = replace(site, existing=with_includes(read_bytes(path, MAX_TARGET_BYTES), path).encode())
-            return render(topology, self.params, site).layout.explain(node)
+            return self._offline(topology).layout.explain(node)
         except TopocastError as error:
             return f"not listed: {error}"
+
+    def _offline(self, topology: Topology) -> Rendered:
+        """The output as far as it can be told without Slurm, for a command that only shows things."""
+        path, content = self.path() or Path(), None
+        record = Record.of(path, self.context.memory)
+        if not record.memo.written and path.is_file():
+            content = with_includes(read_bytes(path, MAX_TARGET_BYTES), path).encode()
+        start = self._start(content, path, record)
+        members = {name: list(topology.nodes) for name, one in self.params.topologies.items() if one.asks_partition}
+        site = self._site(start, parse_version(self.params.slurm_version) or NEWEST)
+        return render(topology, self.params, replace(site, members=members))

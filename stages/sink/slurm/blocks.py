@@ -1,7 +1,7 @@
 """Cuts accelerator domains into blocks of given sizes, as Topograph does."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pipeline.errors import InputError
 from stages.sink.slurm.domains import Domain, Domains
@@ -11,8 +11,11 @@ from stages.sink.slurm.layout import Block
 MAX_LEVELS = 16
 MAX_BLOCKS = 500_000
 
+# Puts the hosts of a group in the order in which they fill its blocks.
+Queue = Callable[[Iterable[str]], Sequence[str]]
 
-def fixed_size_blocks(domains: Domains, sizes: Sequence[int]) -> list[Block]:
+
+def fixed_size_blocks(domains: Domains, sizes: Sequence[int], queue: Queue) -> list[Block]:
     """The domains in the order given, cut to the base size, with the fillers that keep larger blocks aligned."""
     base, top = sizes[0], sizes[-1]
     largest = max((len(domain.hosts) for domain in domains.values() if not domain.is_kept), default=1)
@@ -20,20 +23,21 @@ def fixed_size_blocks(domains: Domains, sizes: Sequence[int]) -> list[Block]:
     blocks: list[Block] = []
     for name, domain in domains.items():
         if domain.sub_domains:
-            blocks += _divided_domain(name, domain, sizes, largest)
+            blocks += _divided_domain(name, domain, sizes, largest, queue)
         else:
-            run = cut(name, name, domain.hosts, len(domain.hosts) if domain.is_kept else base)
+            run = _cut(name, name, domain.hosts, len(domain.hosts) if domain.is_kept else base, queue)
             blocks += _filled(run, blocks_for(largest, base) if padded else 0)
         require_bounded(len(blocks))
-    return blocks + [Block()] * (-len(blocks) % (top // base))
+    return blocks
 
 
-def cut(domain: str, group: str, hosts: Iterable[str], base: int) -> list[Block]:
-    ordered = tuple(sorted(hosts))
-    return [Block("", ordered[start : start + base], domain, group) for start in range(0, len(ordered), base)]
+def _cut(domain: str, group: str, hosts: Sequence[str], base: int, queue: Queue) -> list[Block]:
+    ordered = queue(hosts) if len(hosts) > base else hosts
+    parts = (ordered[start : start + base] for start in range(0, len(ordered), base))
+    return [Block("", tuple(sorted(part)), domain, group) for part in parts]
 
 
-def groups_of(name: str, domain: Domain) -> dict[str, Sequence[str]]:
+def _groups_of(name: str, domain: Domain) -> dict[str, Sequence[str]]:
     """The sub-domains. Hosts that are in none form a further group, which takes the domain's name."""
     groups = defaultdict[str, Sequence[str]](tuple, domain.sub_domains)
     if sum(map(len, groups.values())) < len(domain.hosts):
@@ -41,12 +45,13 @@ def groups_of(name: str, domain: Domain) -> dict[str, Sequence[str]]:
     return groups
 
 
-def _divided_domain(name: str, domain: Domain, sizes: Sequence[int], largest: int) -> list[Block]:
-    base, top, groups = sizes[0], sizes[-1], groups_of(name, domain)
+def _divided_domain(name: str, domain: Domain, sizes: Sequence[int], largest: int, queue: Queue) -> list[Block]:
+    base, top, groups = sizes[0], sizes[-1], _groups_of(name, domain)
     reference = max(map(len, groups.values()))
     width = blocks_for(reference, base) if reference <= top else 0
     require_bounded(width * len(groups))
-    blocks = [block for group in sorted(groups) for block in _filled(cut(name, group, groups[group], base), width)]
+    runs = (_cut(name, group, groups[group], base, queue) for group in sorted(groups))
+    blocks = [block for run in runs for block in _filled(run, width)]
     width = blocks_for(min(largest, top), base)
     if len(blocks) > width and len(sizes) > 1:
         width = next((size // base for size in sizes if size >= len(blocks) * base), blocks_for(len(blocks), 1))

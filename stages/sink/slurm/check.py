@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -12,25 +12,27 @@ from pipeline.formats.slurm_topology import Section, Unit, read_sections
 from pipeline.model.hostlist import count, expand
 from pipeline.text import quoted
 from stages.sink.slurm.cache import NO_CACHE, RenderCache
+from stages.sink.slurm.names import WORD, is_word
 from stages.sink.slurm.version import BLOCK_SIZES_SINCE, SHORT_UNITS_SINCE, YAML_SINCE, Version
 
-_WORD = r"""[^\s,\[\]{}#:="'\\]++"""
 _NUMBERS = r"[0-9]{1,18}(?:-[0-9]{1,18})?"
-_ITEM = rf"(?:{_WORD}|\[{_NUMBERS}(?:,{_NUMBERS})*+\])++"
-_is_name = re.compile(_WORD).fullmatch
+_ITEM = rf"(?:{WORD}|\[{_NUMBERS}(?:,{_NUMBERS})*+\])++"
 _is_hostlist = re.compile(rf"{_ITEM}(?:,{_ITEM})*+").fullmatch
 _RANGES = re.compile(r"[\[,]([0-9]++)-([0-9]++)(?=[0-9,-]*+\])").findall
 
 
-def why_fatal(text: str, version: Version, *, is_yaml: bool, cache: RenderCache = NO_CACHE) -> str | None:
-    """Why that release of slurmctld would not load `text`; `None` if it would."""
+def why_fatal(
+    text: str, version: Version, *, is_yaml: bool, cache: RenderCache = NO_CACHE, kept: Container[str] = ()
+) -> str | None:
+    """Why that release of slurmctld would not load `text`; `None` if it would. `kept` names others' topologies."""
     try:
         _require(not is_yaml or version >= YAML_SINCE, "it does not read topology.yaml")
         sections = read_sections(text, is_yaml=is_yaml, each=cache.map)
         _require(sections, "there is no topology")
         _check_names(section.name for section in sections)
         for section in sections:
-            _check_section(section, version, cache, is_yaml=is_yaml)
+            if section.name not in kept and not section.other:
+                _check_section(section, version, cache, is_yaml=is_yaml)
     except InputError as error:
         return str(error)
     return None
@@ -43,7 +45,7 @@ def _require(condition: object, fault: str) -> None:
 
 def _check_names(names: Iterable[str]) -> None:
     for name, uses in Counter(names).items():
-        if uses > 1 or not _is_name(name):
+        if uses > 1 or not is_word(name):
             raise InputError(f"the name {quoted(name)} is {'used twice' if uses > 1 else 'not one word'}")
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pipeline.model.topology import Topology
 from stages.sink.slurm.cache import NO_CACHE, RenderCache
-from stages.sink.slurm.numbering import Numbering
+from stages.sink.slurm.previous import File, Written
 from stages.sink.slurm.version import NEWEST, Version
 
 
@@ -14,23 +14,25 @@ class Site(Struct, frozen=True, kw_only=True):
     """What an engine has found out about the Slurm that it writes for."""
 
     version: Version = NEWEST
-    # The nodes of each entry of `topologies` that does not list its own.
+    # The nodes of each entry of `topologies`, besides those that it lists.
     members: Mapping[str, Sequence[str]] = {}
-    # What is remembered of each topology, and failing that the file as it is.
-    numbering: Mapping[str, Numbering] = {}
-    existing: bytes | None = None
+    # Each topology as it was last written, and the file as it is.
+    written: Mapping[str, Written] = {}
+    file: File = File()
     # Whether to leave the nodes out of the text.
     skeleton: bool = False
-    # Whether this is a configured sink, which gets the rules that keep jobs safe in place of Topograph's bytes.
+    # Whether this is a configured sink. It adopts the file, lists all of Slurm's nodes, and goes on past odd ones.
     unattended: bool = False
     # Every node that Slurm has, with its partitions parted by commas. `None` if that is not known.
     slurm_nodes: Mapping[str, str] | None = None
     # The nodes that take no jobs now.
     drained: frozenset[str] = frozenset()
+    # The topologies that partitions name.
+    named_topologies: frozenset[str] = frozenset()
+    # The blocks that dynamic nodes name. `None` if they may name any.
+    named_blocks: frozenset[str] | None = frozenset()
     # The machines that decide sizes and order, where Slurm's nodes are only some of them.
     machines: Topology | None = None
-    # Whether nodes name their own block, so that a block which has been written must never vanish.
-    dynamic_nodes: bool = False
     cache: RenderCache = NO_CACHE
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-# What Slurm calls the one topology of a topology.conf.
-DEFAULT_TOPOLOGY = "default"
+from pipeline.formats.slurm_topology import Section
+from pipeline.model.switch_tree import SwitchTree
 
 # Sorted names.
 Hosts = tuple[str, ...]
@@ -21,16 +21,13 @@ class Switch(Struct, frozen=True, gc=False):
 
 
 class Tree(Struct, frozen=True):
-    # Parents come before their children.
     switches: Sequence[Switch]
 
     def units(self) -> dict[str, str]:
-        above: dict[str, str] = {}
+        tree = SwitchTree((child, switch.name) for switch in self.switches for child in switch.children)
         units: dict[str, str] = {}
         for switch in self.switches:
-            path = above.get(switch.name, "") + switch.name
-            above.update(dict.fromkeys(switch.children, f"{path}:"))
-            units.update(dict.fromkeys(switch.nodes, path))
+            units.update(dict.fromkeys(switch.nodes, ":".join(reversed(tree.to_root((switch.name,))))))
         return units
 
     def skeleton(self) -> "Tree":
@@ -62,6 +59,8 @@ class Entry(Struct, frozen=True):
     name: str
     shape: Tree | Blocks | None
     cluster_default: bool = False
+    # A topology that somebody else wrote, in place of a shape.
+    kept: Section | None = None
 
 
 class Layout(Struct, frozen=True):

@@ -6,31 +6,29 @@ from collections.abc import Container, Sequence
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
+from pipeline.formats.slurm_topology import Section
 from pipeline.model.hostlist import compress, expand
 from pipeline.text import quoted
+from stages.sink.slurm.blocks import MAX_LEVELS, blocks_for
 from stages.sink.slurm.domains import merged
 from stages.sink.slurm.inputs import Remarks, Site
 from stages.sink.slurm.layout import Block, Blocks
-from stages.sink.slurm.numbering import Slot
 from stages.sink.slurm.version import SHORT_UNITS_SINCE, Version, release
 
 
 def with_former_members(
-    blocks: Sequence[Block], slots: Sequence[Slot], base: int, known: Container[str], site: Site, remarks: Remarks
+    blocks: Sequence[Block], before: Section, base: int, known: Container[str], site: Site, remarks: Remarks
 ) -> list[Block]:
-    """A block that would fall below the base keeps the nodes that it had in its slot, if they are `known` to Slurm."""
-    blocks = list(blocks)
+    """A block that would fall below the base keeps the nodes that it had before, if they are `known` to Slurm."""
+    blocks, lists = list(blocks), {unit.name: unit.nodes or "" for unit in before.blocks}
     settled = {host for block in blocks if len(block.nodes) >= base for host in block.nodes}
     borrowed: set[str] = set()
-    for position, (block, slot) in enumerate(zip(blocks, slots, strict=False)):
-        if len(block.nodes) >= base or slot.state:
+    for position, block in enumerate(blocks):
+        if len(block.nodes) >= base or not block.group:
             continue
-        former = {host for host in expand(slot.hosts) if host in known}
+        former = {host for host in expand(lists.get(block.name, "")) if host in known}
         if len(hosts := former.union(block.nodes) - settled) >= base:
-            # The comment keeps the domain that has gone, unless that now stands for other nodes.
-            is_free = slot.domain and all(other.domain != slot.domain for other in blocks if other.nodes)
-            owner = block if block.group else slot if is_free else Slot("", block.name, block.name)
-            blocks[position] = Block(block.name, merged([hosts]), owner.domain, owner.group)
+            blocks[position] = replace(block, nodes=merged([hosts]))
             borrowed |= hosts.difference(block.nodes)
             settled |= hosts
     for position, block in enumerate(blocks):
@@ -108,3 +106,9 @@ def _folded(blocks: Sequence[Block], base: int) -> dict[int, Block]:
 def _still_aligned(positions: Sequence[int], width: int) -> bool:
     """Whether, with the gaps closed, each run of `width` blocks holds only blocks that shared a run before."""
     return all(old // width == positions[new - new % width] // width for new, old in enumerate(positions))
+
+
+def covering_size(sizes: Sequence[int], blocks: int) -> list[int]:
+    """In place of padding: a further size that holds all blocks, if some lie beyond the last whole top one."""
+    width, top = blocks_for(blocks, 1), sizes[-1] // sizes[0]
+    return [sizes[0] * width] if blocks % top and top < width < 1 << MAX_LEVELS else []

@@ -8,13 +8,13 @@ from msgspec import Meta
 
 from pipeline.errors import InputError
 from pipeline.formats.params import Params
+from pipeline.formats.slurm_topology import DEFAULT_TOPOLOGY
 from pipeline.model import hostlist
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.text import quoted
 from stages.sink.file_engine import FileParams
 from stages.sink.slurm.block_names import BlockName
 from stages.sink.slurm.blocks import MAX_LEVELS, require_bounded
-from stages.sink.slurm.layout import DEFAULT_TOPOLOGY
 from stages.sink.slurm.names import MAX_NAME_LENGTH, is_safe
 from stages.sink.slurm.version import BLOCK_SIZES_SINCE, YAML_SINCE, Version, parse_version, release
 

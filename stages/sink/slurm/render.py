@@ -5,33 +5,36 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.errors import InputError, TopocastError
+from pipeline.formats.slurm_topology import DEFAULT_TOPOLOGY, Section
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.topology import Place, Topology, is_host_name
 from pipeline.text import some
-from stages.sink.slurm.adopted_tree import adopt_tree, joined, updated
-from stages.sink.slurm.adoption import ExistingFile, read_existing
 from stages.sink.slurm.block_layout import BlockLayout, Cluster
 from stages.sink.slurm.blocks import require_bounded
 from stages.sink.slurm.check import why_fatal
 from stages.sink.slurm.domains import Places, domains_of
 from stages.sink.slurm.inputs import Remarks, Site
-from stages.sink.slurm.layout import DEFAULT_TOPOLOGY, Blocks, Entry, Hosts, Layout, Tree
+from stages.sink.slurm.layout import Blocks, Entry, Hosts, Layout, Tree
 from stages.sink.slurm.names import MAX_LONG_NAME_LENGTH, MAX_NAME_LENGTH
-from stages.sink.slurm.numbering import AdoptedTree, Numbering
 from stages.sink.slurm.params import BLOCK, FLAT, MAX_LISTED_NODES, LayoutParams, TopologyParams
+from stages.sink.slurm.previous import Previous, Written
 from stages.sink.slurm.strays import with_strays
-from stages.sink.slurm.text import kept_comment, spell
-from stages.sink.slurm.tree import Leaves, build_tree, leaves_of
+from stages.sink.slurm.text import kept_comment, section_of, spell
+from stages.sink.slurm.tree import UNDISCOVERED, build_tree, leaves_of
+from stages.sink.slurm.tree_adoption import TreeAdoption
 from stages.sink.slurm.version import release
 
 
 class Rendered(Struct, frozen=True):
     text: str
-    # With its nodes, even if the text is a skeleton.
+    # These two have their nodes, even if the text is a skeleton.
     layout: Layout
-    numbering: Mapping[str, Numbering]
+    sections: Sequence[Section]
+    # Our own topologies, for the next render.
+    written: Mapping[str, Written]
     warnings: Sequence[str]
     attention: Sequence[str] = ()
 
@@ -41,17 +44,26 @@ def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
     site.cache.count_render()
     draft = _Draft(topology, params, site)
     layout = draft.layout()
-    text = spell(layout.skeleton(), site.cache) if site.skeleton else spell(layout, site.cache) + draft.kept_comment()
+    sections = [section_of(entry, site.cache) for entry in layout.entries]
+    written = {
+        one.name: replace(notes, section=replace(one, notes=notes.section.notes, text=""))
+        for one in sections
+        if (notes := draft.written.get(one.name))
+    }
+    kept = site.cache(kept_comment)(*(one.kept for one in written.values() if one.kept))
+    text = spell(layout.skeleton(), site.cache) if site.skeleton else spell(layout, site.cache) + kept
     # The text is checked apart from the code that wrote it.
-    if fault := why_fatal(text, site.version, is_yaml=layout.is_yaml, cache=site.cache):
+    others = [entry.name for entry in layout.entries if entry.kept]
+    if fault := why_fatal(text, site.version, is_yaml=layout.is_yaml, cache=site.cache, kept=others):
         raise TopocastError(f"{release(site.version)} could not load the output, as {fault}", transient=False)
-    return Rendered(text, layout, draft.numbering, draft.remarks.warnings, draft.remarks.attention)
+    return Rendered(text, layout, sections, written, draft.remarks.warnings, draft.remarks.attention)
 
 
 class _Draft:
     def __init__(self, topology: Topology, params: LayoutParams, site: Site) -> None:
         self._topology, self._params, self._site = topology, params, site
-        self.numbering: dict[str, Numbering] = {}
+        # Their sections have only their notes yet.
+        self.written: dict[str, Written] = {}
         self.remarks = Remarks()
 
     def layout(self) -> Layout:
@@ -60,18 +72,13 @@ class _Draft:
         if params.block_topologies() and not any(place.domain for place in places):
             raise InputError(f"{BLOCK} was asked for, but the topology has no accelerator domains; use topology/tree")
         if params.topologies:
-            return Layout(self._entries(), is_yaml=True)
+            return Layout(self._with_others(self._entries()), is_yaml=True)
         if params.plugin == BLOCK:
             return Layout([Entry(DEFAULT_TOPOLOGY, self._blocks(DEFAULT_TOPOLOGY, params, places, None))])
         # A tree of nothing but `no-topology` is an answer, but must not replace a file.
         if not any(place.path for place in places) and (params.topology_config_path or not self._pathless):
             raise InputError(f"topology/tree needs switches, and the provider found none; use {BLOCK}")
         return Layout([Entry(DEFAULT_TOPOLOGY, self._tree(DEFAULT_TOPOLOGY, places, None))])
-
-    def kept_comment(self) -> str:
-        lists = [block.hosts for one in self.numbering.values() for block in one.kept]
-        lists += [hosts for one in self.numbering.values() if one.tree for hosts in one.tree.kept.values()]
-        return self._site.cache(kept_comment)(*lists)
 
     def _entries(self) -> list[Entry]:
         topologies = self._params.topologies
@@ -91,10 +98,37 @@ class _Draft:
                     f"topology {name} is written as flat, as it has no node with a known {needed}"
                 )
             entries.append(Entry(name, shape, entry.cluster_default))
+            self.written.setdefault(name, Written(Section(name)))
         return entries
 
+    def _with_others(self, entries: list[Entry]) -> list[Entry]:
+        """With the topologies that somebody else wrote, and with the same default, unless the sink names one."""
+        site, file, own = self._site, self._site.file, {entry.name: entry for entry in entries}
+        found = {section.name: section for section in file.sections if file.is_yaml}
+        for name, section in found.items():
+            is_dropped = name in site.written or (file.is_generated and not site.unattended and not site.written)
+            # slurmctld stops if a partition names a topology that is missing.
+            if name not in own and (not is_dropped or name in site.named_topologies):
+                own[name] = Entry(name, None, section.cluster_default, section)
+            elif name in own and section.flat and section.text and self._params.topologies[name].plugin == FLAT:
+                own[name] = replace(own[name], kept=section)
+        if file.is_generated and not site.unattended and len(own) == len(entries):
+            return entries
+        chosen = next((entry.name for entry in entries if entry.cluster_default), "")
+        adopted = [name for name, one in site.written.items() if one.is_default]
+        adopted += [name for name, one in found.items() if one.cluster_default and name not in site.written]
+        if adopted and adopted[0] in self.written and not (file.is_ours and adopted[0] == chosen and not site.written):
+            self.written[adopted[0]] = replace(self.written[adopted[0]], is_default=True)
+        default = chosen or next((name for name in adopted if name in own), "")
+        # With none marked, the first is the default.
+        first = next(iter(found), "")
+        order = sorted(own, key=lambda name: (name != first, name))
+        return [replace(own[name], cluster_default=name == default) for name in order]
+
     def _shape(self, name: str, entry: TopologyParams) -> Tree | Blocks | None:
-        members = self._site.cache(_hosts_in)(entry.nodes) or frozenset(self._site.members.get(name, ()))
+        members = self._site.cache(_hosts_in)(entry.nodes)
+        if more := self._site.members.get(name):
+            members = members.union(more)
         places = self._places_of(members)
         if entry.plugin == BLOCK:
             return self._blocks(name, entry, places, members)
@@ -113,26 +147,30 @@ class _Draft:
 
     def _tree(self, name: str, places: Places, members: frozenset[str] | None) -> Tree:
         site, topology = self._site, self._topology
-        leaves, names = leaves_of(places, site.cache), topology.switch_names if members is None else {}
+        previous = self._previous(name, "switches") if site.unattended else Previous()
+        own_names = topology.switch_names if members is None else {}
+        adoption = TreeAdoption(previous, leaves_of(places, site.cache), own_names, topology, site)
+        adoption.adopt(None if previous.section.name == name else members)
+        leaves, names = adoption.leaves, adoption.names()
         strays = self._pathless if members is None else self._pathless & members
-        partitions: Mapping[str, str] = {}
-        if site.unattended:
-            adopted = updated(self._adopted_tree(name, leaves), leaves, topology, site.slurm_nodes)
-            self.numbering[name] = Numbering(0, (), unattended=True, tree=adopted)
-            leaves, names = joined(adopted, leaves, topology, names)
-            partitions = self._partitions(name, members) if leaves else {}
-            if strays or partitions:
-                strays = frozenset(filter(is_host_name, strays.union(partitions).difference(*leaves.values())))
+        partitions = self._partitions(name, members) if leaves and site.unattended else {}
+        if site.unattended and (strays or partitions):
+            strays = frozenset(filter(is_host_name, strays.union(partitions).difference(*leaves.values())))
         if strays:
             leaves = with_strays(leaves, strays, partitions, names)
-        return build_tree(leaves, names, MAX_NAME_LENGTH if members is None else MAX_LONG_NAME_LENGTH, site.cache)
+        adopted = tuple(unit.name for unit in previous.section.switches) if adoption.aliases or adoption.grafted else ()
+        limit = MAX_NAME_LENGTH if members is None else MAX_LONG_NAME_LENGTH
+        tree = build_tree(leaves, names, limit, site.cache, adopted)
+        grafted = {names.get(switch, switch.removeprefix(UNDISCOVERED)) for switch in adoption.grafted}
+        if adoption.kept:
+            kept = set(adoption.kept)
+            grafted.update(switch.name for switch in tree.switches if switch.nodes and kept.issuperset(switch.nodes))
+        notes = Section(name, notes={alias: switch for switch, alias in adoption.aliases.items()})
+        self.written[name] = Written(notes, compress(adoption.kept), tuple(sorted(grafted)))
+        return tree
 
-    def _adopted_tree(self, name: str, leaves: Leaves) -> AdoptedTree:
-        if (remembered := self._site.numbering.get(name)) and remembered.tree:
-            return remembered.tree
-        if section := self._existing.sections.get(name):
-            return adopt_tree(section, self._existing, leaves, self._topology, self._site.slurm_nodes)
-        return AdoptedTree()
+    def _previous(self, name: str, kind: str) -> Previous:
+        return Previous.of(name, kind, self._site.written, self._site.file)
 
     def _partitions(self, name: str, members: frozenset[str] | None) -> Mapping[str, str]:
         """The nodes that Slurm expects in this topology, with their partitions."""
@@ -149,24 +187,28 @@ class _Draft:
     ) -> Blocks | None:
         site, cluster = self._site, self._cluster
         is_whole = members is None and not site.machines
+        stable = self._params.is_stable(params, unattended=site.unattended)
+        previous = self._previous(name, "blocks") if stable or site.unattended else Previous()
         layout = BlockLayout(
             cluster,
             params,
             cluster.machines if is_whole else domains_of(places, site.cache),
-            stable=self._params.is_stable(params, unattended=site.unattended),
+            previous,
+            None if previous.section.name == name else members,
+            stable=stable,
         )
-        layout.recall(name, lambda: self._existing)
         shape = layout.blocks()
-        if layout.numbering.slots:
-            self.numbering[name] = layout.numbering
+        blocks = shape.blocks if shape else ()
+        notes = Section(name, notes={block.name: block.group for block in blocks if block.group})
+        self.written[name] = Written(notes, compress(layout.adoption.kept), retired=layout.adoption.retired(blocks))
         if shape and site.unattended:
-            self._note_blockless(name, [block.nodes for block in shape.blocks], members)
+            self._note_blockless(name, [block.nodes for block in blocks], members)
         return shape
 
     def _note_blockless(self, name: str, blocks: Sequence[Hosts], members: frozenset[str] | None) -> None:
         topology, known = self._topology, self._site.slurm_nodes
         if members is not None:
-            if sum(map(len, blocks)) == len(members) and not self.numbering[name].kept:
+            if sum(map(len, blocks)) == len(members) and not self.written[name].kept:
                 return
             outside = (members if known is None else members.intersection(known)).difference(*blocks)
         elif known is not None:
@@ -188,16 +230,6 @@ class _Draft:
     @cached_property
     def _pathless(self) -> frozenset[str]:
         return frozenset(self._topology.pathless())
-
-    @cached_property
-    def _existing(self) -> ExistingFile:
-        try:
-            return read_existing(self._site.existing or b"", is_yaml=bool(self._params.topologies))
-        except InputError as error:
-            self.remarks.warnings.append(
-                f"the topology is numbered afresh, as the existing file cannot be read: {error}"
-            )
-            return ExistingFile()
 
 
 def _hosts_in(hostlists: tuple[str, ...]) -> frozenset[str]:

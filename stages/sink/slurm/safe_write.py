@@ -1,7 +1,7 @@
 """Replaces Slurm's file, has slurmctld load it, confirms that, and otherwise puts the old file back."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from pipeline.clients.slurm import ping, scontrol
 from pipeline.errors import TopocastError
 from pipeline.state.store import Memory
 from stages.sink.file_engine import MAX_TARGET_BYTES
-from stages.sink.slurm.numbering import Numbering
+from stages.sink.slurm.memo import Memo
 from stages.sink.slurm.site import is_loadable
 from stages.sink.slurm.version import NEWEST, Version
 
@@ -25,18 +25,25 @@ _BETWEEN_PINGS = 0.5
 # Well within the five seconds that a shutdown may take.
 _CANCELLED_ROLLBACK_SECONDS = 1.5
 
+# Runs `afterWrite`.
+Share = Callable[[], Awaitable[None]]
+
+
+class SharingError(TopocastError):
+    pass
+
 
 class Undo(Struct, frozen=True):
     # `None` if there was no file.
     content: bytes | None
-    numbering: Mapping[str, Numbering]
+    memo: Memo
 
 
 class Record(Struct, frozen=True):
     """What a sink remembers of its file, across restarts."""
 
     path: str
-    numbering: Mapping[str, Numbering] = {}
+    memo: Memo = Memo()
     # The release that was last written for, in case scontrol does not answer.
     version: Version | None = None
     # Whether slurmctld may hold something other than the file.
@@ -47,8 +54,10 @@ class Record(Struct, frozen=True):
     reconfigured_at: float = 0.0
     # Slurm's nodes by their partitions, as they were last seen, in case scontrol does not answer.
     slurm_nodes: Mapping[str, str] | None = None
-    # Whether this sink has replaced or created the file. From then on, another's text in it is only an edit.
-    has_written: bool = False
+    # The same for the topology that each partition names.
+    named_topologies: Mapping[str, str] = {}
+    # Whether `afterWrite` has yet to succeed for the file as it is.
+    owes_sharing: bool = False
 
     @classmethod
     def of(cls, path: Path, memory: Memory) -> "Record":
@@ -73,21 +82,24 @@ async def keep_copy(path: Path, content: bytes) -> None:
 
 
 async def write_and_reconfigure(
-    path: Path, old: bytes | None, new: bytes, memory: Memory, *, before: Record, after: Record
+    path: Path, old: bytes | None, new: bytes, memory: Memory, share: Share, *, before: Record, after: Record
 ) -> None:
     """`new` may equal `old`, if only the reconfigure is owed."""
     # After a crash, the file on disk is the unconfirmed one, and the last good one is in memory.
-    undo = before.undo or Undo(old, before.numbering)
+    undo = before.undo or Undo(old, before.memo)
     # slurmctld does not start without its file, so a first one has to stay even though nothing has loaded it.
     is_awaited = undo.content is None and await ping() == "down"
-    pending = replace(after, owes_reconfigure=True, undo=None if is_awaited else undo)
+    must_share = new != old or before.owes_sharing
+    pending = replace(after, owes_reconfigure=True, owes_sharing=must_share, undo=None if is_awaited else undo)
     await memory.remember(pending)
     # Whether slurmctld may have been told of the new file.
     told = False
     try:
         if new != old:
             await replace_file(path, new)
-        told, pending = True, replace(pending, reconfigured_at=time.time())
+        if must_share:
+            await share()
+        told, pending = True, replace(pending, owes_sharing=False, reconfigured_at=time.time())
         await memory.remember(pending)
         try:
             await scontrol("reconfigure")
@@ -98,14 +110,17 @@ async def write_and_reconfigure(
                 is_awaited, pending = True, replace(pending, undo=None)
             raise
         await _confirm()
+    except SharingError:
+        # The file is right, and the next attempt goes on from here.
+        raise
     except TopocastError as error:
         failed = replace(pending, owes_reconfigure=told or before.owes_reconfigure or is_awaited)
-        outcome = await _roll_back(path, failed, memory)
+        outcome = await _roll_back(path, failed, memory, share)
         raise TopocastError(f"{error}{outcome}", transient=error.transient) from error
     except anyio.get_cancelled_exc_class():
         # `generate` has no memory that outlives it, and would take the new file for a finished job.
         with anyio.move_on_after(_CANCELLED_ROLLBACK_SECONDS, shield=True):
-            await _roll_back(path, pending, memory)
+            await _roll_back(path, pending, memory, share)
         raise
     await memory.remember(replace(after, reconfigured_at=time.time()))
 
@@ -119,14 +134,19 @@ async def _confirm() -> None:
     raise TopocastError("slurmctld does not answer scontrol ping after scontrol reconfigure; see its log")
 
 
-async def _roll_back(path: Path, record: Record, memory: Memory) -> str:
+async def _roll_back(path: Path, record: Record, memory: Memory, share: Share) -> str:
     """Returns the end of the error's message."""
     outcome = ""
     # A file that slurmctld did not load is taken back.
     if undo := record.undo:
         try:
             outcome = await _restore(path, undo.content)
-            record = replace(record, undo=None, numbering=undo.numbering)
+            record = replace(record, undo=None, memo=undo.memo, owes_sharing=True)
+            if outcome and undo.content is not None:
+                await share()
+            record = replace(record, owes_sharing=False)
+        except SharingError as error:
+            outcome += f", but {error}"
         except (TopocastError, OSError) as error:
             outcome = f"; the previous file could not be put back: {error}"
             record = replace(record, owes_reconfigure=True)

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from pipeline.formats.documents import load_document
+from pipeline.formats.slurm_topology import Section, Unit, item_text
 from pipeline.model.hostlist import compress, expand
 from pipeline.text import one_line
-from stages.sink.slurm.cache import RenderCache
-from stages.sink.slurm.layout import Block, Entry, Layout, Switch, Tree
+from stages.sink.slurm.cache import NO_CACHE, RenderCache
+from stages.sink.slurm.layout import Block, Blocks, Entry, Layout, Switch, Tree
 
 _RULE = "#" * 72
 _SIGNATURE = "# Written by topocast, which undoes edits made here."
@@ -18,6 +22,7 @@ _TYPED = re.compile(
     r"y|n|yes|no|on|off|true|false|null|0[xob][0-9a-f_]+|[0-9][0-9_]*(\.[0-9_]*)?(e[-+]?[0-9]+)?|[0-9]{4}(-[0-9]{1,2}){2}",
     re.IGNORECASE,
 ).fullmatch
+_PLAIN = re.compile(r"\w[\w.+/@,\[\]-]*").fullmatch
 
 
 def banner(plugin: str) -> str:
@@ -28,6 +33,10 @@ def banner(plugin: str) -> str:
 
 def without_banner(content: bytes) -> bytes:
     return content[found.end() :] if (found := _BANNER(content)) else content
+
+
+def has_banner(content: bytes) -> bool:
+    return bool(_BANNER(content))
 
 
 def is_ours(content: bytes) -> bool:
@@ -53,6 +62,24 @@ def spell(layout: Layout, cache: RenderCache) -> str:
     return f"{''.join(cache.map(_block_lines, shape.blocks))}BlockSizes={','.join(map(str, shape.sizes))}\n"
 
 
+def section_of(entry: Entry, cache: RenderCache) -> Section:
+    """What Slurm would read in its text."""
+    section = replace(entry.kept or Section(entry.name, flat=not entry.shape), cluster_default=entry.cluster_default)
+    if isinstance(shape := entry.shape, Tree):
+        section.switches = cache.map(_switch_unit, shape.switches)
+    elif shape:
+        section.blocks, section.sizes = cache.map(_block_unit, shape.blocks), list(shape.sizes)
+    return section
+
+
+def _switch_unit(switch: Switch) -> Unit:
+    return Unit(switch.name, compress(switch.nodes) or None, compress(switch.children) or None)
+
+
+def _block_unit(block: Block) -> Unit:
+    return Unit(block.name, compress(block.nodes) or None)
+
+
 def _switch_lines(switch: Switch) -> str:
     comment = _comment(switch.name, switch.renamed_from) if switch.renamed_from else ""
     return f"{comment}SwitchName={switch.name}{_field('Switches', switch.children)}{_field('Nodes', switch.nodes)}\n"
@@ -74,7 +101,23 @@ def _comment(name: str, origin: str) -> str:
     return f"# {name}={origin}\n"
 
 
+def _kept_item(section: Section, *, is_default: bool) -> str:
+    if not section.text:
+        switches = [
+            Switch(u.name, tuple(expand(u.children or "")), tuple(expand(u.nodes or ""))) for u in section.switches
+        ]
+        blocks = [Block(unit.name, tuple(expand(unit.nodes or ""))) for unit in section.blocks]
+        shape = Tree(switches) if switches else Blocks(blocks, section.sizes) if blocks else None
+        return "".join(_yaml_lines(Entry(section.name, shape, is_default), NO_CACHE))
+    if is_default == section.cluster_default:
+        return section.text
+    return item_text(load_document(section.text.encode(), section.name)[0] | {"cluster_default": is_default})
+
+
 def _yaml_lines(entry: Entry, cache: RenderCache) -> Iterator[str]:
+    if entry.kept:
+        yield _kept_item(entry.kept, is_default=entry.cluster_default)
+        return
     yield f"- topology: {_scalar(entry.name)}\n  cluster_default: {str(entry.cluster_default).lower()}\n"
     if isinstance(shape := entry.shape, Tree):
         yield "  tree:\n    switches:\n"
@@ -102,7 +145,7 @@ def _item(kind: str, name: str, **lists: Sequence[str]) -> str:
 
 
 def _scalar(text: str) -> str:
-    """For safe names and lists of them, which hold no quote and no escape."""
+    """For names and lists of them, which hold no quote and no escape."""
     if _TYPED(text):
         return f'"{text}"'
-    return f"'{text}'" if text.startswith("[") else text
+    return text if _PLAIN(text) else f"'{text}'"

@@ -39,13 +39,16 @@ def switches_in(paths: Iterable[SwitchPath]) -> set[str]:
     return set[str]().union(*paths)
 
 
-def build_tree(leaves: Leaves, display_names: Mapping[str, str], limit: int, cache: RenderCache) -> Tree:
-    outline = cache(_outline)(tuple(leaves), tuple(display_names.items()), limit)
+def build_tree(
+    leaves: Leaves, display_names: Mapping[str, str], limit: int, cache: RenderCache, adopted: tuple[str, ...] = ()
+) -> Tree:
+    """`adopted` has the names in an adopted file. Its leaves keep their order, by which Slurm ranks a job's nodes."""
+    outline = cache(_outline)(tuple(leaves), tuple(display_names.items()), limit, adopted)
     return Tree([Switch(name, children, leaves.get(path, ()), origin) for name, children, path, origin in outline])
 
 
 def _outline(
-    paths: tuple[SwitchPath, ...], display_names: tuple[tuple[str, str], ...], limit: int
+    paths: tuple[SwitchPath, ...], display_names: tuple[tuple[str, str], ...], limit: int, adopted: tuple[str, ...]
 ) -> list[tuple[str, tuple[str, ...], SwitchPath, str]]:
     """Breadth first: each switch's name, its children, its path if it is a leaf, and its ID if that is not its name."""
     leaves, wanted = {path[0]: path for path in paths}, dict(display_names)
@@ -66,7 +69,10 @@ def _outline(
     for switch in order:
         if switch in children:
             order += sorted(children[switch])
-    names = safe_names({switch: wanted.get(switch) or switch.removeprefix(UNDISCOVERED) for switch in order}, limit)
+    before = {name: position for position, name in enumerate(adopted)}
+    names = safe_names({one: wanted.get(one) or one.removeprefix(UNDISCOVERED) for one in order}, limit, before)
+    in_turn = iter(sorted(filter(leaves.__contains__, order), key=lambda leaf: before.get(names[leaf], len(before))))
+    order = [next(in_turn) if switch in leaves else switch for switch in order]
     return [
         (
             names[switch],

@@ -3,7 +3,7 @@
 import anyio
 from msgspec.structs import replace
 
-from pipeline.conditions import Condition
+from pipeline.conditions import Command, Condition
 from pipeline.errors import Failure
 from pipeline.mappings import Lru
 from pipeline.runtime.messages import Listing, Outcome
@@ -15,6 +15,7 @@ from stages.sink import answer_request
 from stages.sink.delivery import Sink
 
 _REMEMBERED_WRITES = 1024
+_WRITE = "a held write"
 
 
 class RequestTarget:
@@ -45,7 +46,18 @@ class RequestTarget:
             if outcome.failure:
                 return self.noting(outcome.failure)
             self._writes[sink.name], self._follows_config = (sink, started), from_config
-            return self.noting(await answer_request(sink, outcome, self._freezer, asked_at=asked_at))
+            answer = await answer_request(sink, outcome, self._freezer, asked_at=asked_at)
+            self.forget_hold()
+            if isinstance(answer, Failure) and (held := sink.gate.held):
+                message = f"a request for {self.name}: {answer.message}"
+                self.board.conditions.set(_WRITE, Condition("held", self.name, message, Command(f"accept {held}")))
+            return self.noting(answer)
+
+    def sinks(self) -> list[Sink]:
+        return [sink for sink, _ in self._writes.values()]
+
+    def forget_hold(self) -> None:
+        self.board.conditions.clear(_WRITE)
 
     def noting(self, answer: str | Failure) -> str | Failure:
         """Nobody reads the answer to Slurm's trigger script, so a failed write must show in the status."""

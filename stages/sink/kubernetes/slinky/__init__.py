@@ -39,7 +39,8 @@ from stages.sink.kubernetes.writes import Write, write_all
 from stages.sink.slurm.cache import RenderCache
 from stages.sink.slurm.inputs import Site
 from stages.sink.slurm.layout import Layout
-from stages.sink.slurm.numbering import Numbering
+from stages.sink.slurm.memo import Memo, Start
+from stages.sink.slurm.previous import File, aliases_in
 from stages.sink.slurm.render import Rendered, render
 from stages.sink.slurm.version import NEWEST, parse_version
 
@@ -49,7 +50,7 @@ COPY_SUFFIX = ".before-topocast"
 
 class Record(Struct, frozen=True):
     target: str
-    numbering: Mapping[str, Numbering]
+    memo: Memo
 
 
 class Remember(Write, frozen=True, kw_only=True):
@@ -103,18 +104,20 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         old = live.data.get(params.topology_config_path) if live else None
         record = self.context.memory.recall(Record)
         record = record if record and record.target == self._key_target else None
+        memo, key = record.memo if record else Memo(), params.topology_config_path
+        start = Start.of(old.encode() if old else None, key, memo, params, self._cache, is_request=is_request)
         site = Site(
             version=parse_version(params.slurm_version) or NEWEST,
             members=await self._members(workers),
-            numbering=record.numbering if record else {},
-            existing=old.encode() if old else None,
+            written=start.written,
+            file=start.file,
             skeleton=params.config_update_mode == "skeleton-only",
             unattended=not is_request,
             machines=workers.machines
             if workers.machines.nodes and workers.cluster.names_nodes() and not is_request
             else None,
             slurm_nodes=None if is_request else workers.slurm.partitions,
-            dynamic_nodes=params.use_dynamic_nodes,
+            named_blocks=None if params.use_dynamic_nodes else frozenset(),
             cache=self._cache,
         )
         rendered = await self._render(workers.topology, site)
@@ -123,19 +126,26 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         if self._writes_map and rendered.text != old:
             data = {params.topology_config_path: rendered.text} | ({} if record or is_request else self._copy_of(live))
             writes[:0] = filter(None, [self._maps.put(self._wanted(data, live), live, step=FILE)])
-        if rendered.numbering != site.numbering:
+        if (after := start.after(rendered)) != memo:
             writes.append(
                 Remember(
                     f"the names and sizes in {self._key_target}",
                     memory=self.context.memory,
-                    record=Record(self._key_target, rendered.numbering),
+                    record=Record(self._key_target, after),
                     step=ANNOTATIONS,
                     needs=frozenset({self._map_target}),
                 )
             )
         if misnamed := params.misnamed(params.topology_config_path):
             warnings.append(misnamed)
-        return Plan(writes, warnings=[*workers.warnings, *rendered.warnings, *warnings], attention=rendered.attention)
+        is_rewritten = self._writes_map and rendered.text != old
+        return Plan(
+            writes,
+            warnings=[*workers.warnings, *start.warnings, *rendered.warnings, *warnings],
+            attention=rendered.attention,
+            cause=start.cause if is_rewritten else "",
+            trials=partial(start.trials, rendered, workers.topology, {}) if is_rewritten else None,
+        )
 
     async def plan_recovery(self, topology: Topology) -> Plan[Write]:
         """slurmctld does not start without its file, so a missing one is created from what was saved."""
@@ -161,16 +171,15 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
 
     async def _render(self, topology: Topology, site: Site) -> Rendered:
         """Most plans follow the sink's own write, or a change to a pod or Node that does not concern the text."""
-        if self._rendered and self._rendered[:2] == (topology, site):
+        # With a memory, the file matters only for the topologies that others keep in it.
+        others = [section for section in site.file.sections if section.name not in site.written]
+        inputs = replace(site, file=File(others)) if site.written else site
+        if self._rendered and self._rendered[:2] == (topology, inputs):
             return self._rendered[2]
         # Once the cache is warm the work is for each group, and a thread would only slow the other sinks' writes.
         size = len(topology.places if self._rendered else topology.nodes) + self.params.listed_nodes()
         rendered = await compute(partial(render, topology, self.params, site), size=size)
-        self._rendered = (
-            topology,
-            replace(site, numbering=rendered.numbering, existing=rendered.text.encode()),
-            rendered,
-        )
+        self._rendered = topology, replace(inputs, written=rendered.written), rendered
         return rendered
 
     def _check(self, workers: Workers) -> None:
@@ -269,6 +278,10 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             tasks.start_soon(partial(follow_nodes, clients, wake, reads=reads, has_drifted=has_drifted))
             tasks.start_soon(pods.follow, lambda old, new: wake(drift=False))
             tasks.start_soon(self._maps.watch, wake)
+
+    def switch_names(self, topology: Topology) -> Mapping[str, str]:
+        record = None if self._rendered else self.context.memory.recall(Record)
+        return aliases_in(self._rendered[2].written if self._rendered else record.memo.written if record else {})
 
     def explain(self, node: str, topology: Topology) -> str | None:
         if not self._planned:

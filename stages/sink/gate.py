@@ -1,0 +1,42 @@
+"""Holds a write that would hurt jobs and that no change of hardware has caused, until an operator accepts it."""
+
+from hashlib import sha256
+from typing import Any
+
+from msgspec.structs import replace
+
+from pipeline.model.workload import effects
+from pipeline.runtime.components import EngineContext, Plan
+from pipeline.supervision import in_thread
+
+_ACCEPTED = "accepted"
+_MOST_TOLD = 5
+
+
+class Gate:
+    def __init__(self) -> None:
+        # The ID of the write that is held.
+        self.held = ""
+
+    async def judged(self, plan: Plan[Any], context: EngineContext) -> Plan[Any]:
+        trials = await in_thread(plan.trials) if plan.cause and plan.trials else ()
+        harms = [sentence for sentence, hurts in effects(trials) if hurts]
+        # An operator accepts this harm, so the ID outlasts a restart and a change that does no other.
+        change = sha256(ascii([context.name, harms]).encode()).hexdigest()[:8]
+        if not harms or context.memory.part(_ACCEPTED).recall(str) == change:
+            self.held = ""
+            return plan
+        self.held = change
+        told = "; ".join(harms[:_MOST_TOLD]) + ("; and more" if len(harms) > _MOST_TOLD else "")
+        again = ", and send the request again" if context.is_request else ""
+        message = f"the write for {plan.cause} is held, as it would hurt jobs ({told}); to allow it, accept {change}"
+        return replace(plan, held=change, pending=message + again, wait=0.0)
+
+    async def accept(self, context: EngineContext) -> None:
+        await context.memory.part(_ACCEPTED).remember(self.held)
+        self.held = ""
+
+    async def close(self, context: EngineContext) -> None:
+        """An acceptance is good for one write."""
+        if (memory := context.memory.part(_ACCEPTED)).recall(str):
+            await memory.remember("")

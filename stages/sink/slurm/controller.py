@@ -1,0 +1,164 @@
+"""What slurmctld says of its nodes, its partitions and the topologies that it holds."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+from msgspec import Struct
+
+from pipeline.clients.slurm import (
+    has_scontrol,
+    parse_partition,
+    scontrol,
+    show_config,
+    show_nodes,
+    show_partitions,
+    show_topology,
+)
+from pipeline.errors import TopocastError
+from pipeline.formats.slurm_topology import Section, default_of
+from pipeline.model.hostlist import compress, expand
+from pipeline.model.topology import is_host_name
+from pipeline.model.workload import Partition
+
+T = TypeVar("T")
+
+# A file is written whether or not slurmctld answers, so it is not waited for long.
+ASK_SECONDS = 15.0
+POLL_SECONDS = 10.0
+# On a large or busy controller, at most a twentieth of the time goes to our polls.
+_REST_FACTOR = 19
+
+
+class Nodes(Struct, frozen=True):
+    # Each node's partitions, parted by commas.
+    partitions: Mapping[str, str]
+    drained: frozenset[str] = frozenset()
+    with_gpus: frozenset[str] = frozenset()
+    # The blocks and switches that dynamic nodes name.
+    named_units: frozenset[str] = frozenset()
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, str]) -> "Nodes":
+        return cls({host: names for names, hosts in saved.items() for host in expand(hosts)})
+
+    def saved(self) -> dict[str, str]:
+        """Host lists by partitions, which is short."""
+        grouped: defaultdict[str, list[str]] = defaultdict(list)
+        for host, names in self.partitions.items():
+            grouped[names].append(host)
+        return {names: compress(hosts) for names, hosts in grouped.items()}
+
+
+class Controller:
+    """Each answer stays until there is a newer one."""
+
+    def __init__(self) -> None:
+        self.nodes: Nodes | None = None
+        self.saved_nodes: Mapping[str, str] | None = None
+        self.partitions: Mapping[str, Partition] = {}
+        # Why its nodes are not known afresh. Nothing else is asked then.
+        self.error = ""
+        # Why its partitions or its topologies are not.
+        self.partitions_error = self.topology_error = ""
+        # By name, each topology that was asked for. `None` if they could not be read.
+        self.held: Mapping[str, Section] | None = None
+        # Whether slurm.conf differs from what slurmctld has loaded, as far as that was asked.
+        self.is_staged = False
+        self._asked: Sequence[tuple[str, bool]] = ()
+
+    async def refresh(self, saved: Mapping[str, str] | None, named: Mapping[str, str]) -> None:
+        """If scontrol fails after a restart, the `saved` nodes are used, and the topologies that partitions `named`."""
+        self.error = self.partitions_error = ""
+        if not has_scontrol():
+            self.nodes, self.saved_nodes, self.partitions = None, None, {}
+            return
+        nodes, self.error = await _tried(_ask_for_nodes)
+        nodes = nodes or self.nodes or (None if saved is None else Nodes.restored(saved))
+        if nodes and (not self.nodes or nodes.partitions != self.nodes.partitions):
+            self.saved_nodes = nodes.saved()
+        self.nodes = nodes
+        partitions, self.partitions_error = (None, "") if self.error else await _tried(_ask_for_partitions)
+        if not partitions:
+            named = {name: one.topology for name, one in self.partitions.items()} or named
+            members: defaultdict[str, set[str]] = defaultdict(set)
+            for host, names in nodes.partitions.items() if nodes else ():
+                for name in filter(None, names.split(",")):
+                    members[name].add(host)
+            partitions = {name: Partition(frozenset(hosts), named.get(name, "")) for name, hosts in members.items()}
+        self.partitions = partitions
+
+    async def members(self, partition: str) -> Sequence[str]:
+        if known := self.partitions.get(partition):
+            return list(known.nodes)
+        if self.error:
+            raise TopocastError(self.error)
+        return parse_partition(await scontrol("show", "partition", partition, timeout=ASK_SECONDS), partition)
+
+    async def read(self, sections: Sequence[Section], names: Sequence[str]) -> None:
+        """Ask for those topologies of a file. Its default is asked for as such, in case another has that role."""
+        default = default_of(sections).name
+        self._asked = [(name, name == default) for name in names]
+        is_silent = self.error or not has_scontrol()
+        self.held, self.topology_error = (None, "") if is_silent else await _tried(self._ask_for_topologies)
+
+    async def config(self) -> Mapping[str, str]:
+        config = (await _tried(_ask_for_config))[0] or {}
+        self.is_staged = _is_staged(config)
+        return config
+
+    async def watch(self, needs_nodes: Callable[[], bool], notify: Callable[[], None]) -> None:
+        took = 0.0
+        while True:
+            await anyio.sleep(max(POLL_SECONDS, took * _REST_FACTOR))
+            started = anyio.current_time()
+            with suppress(TopocastError):
+                if has_scontrol() and await self._has_changed(needs_nodes=needs_nodes()):
+                    notify()
+            took = min(anyio.current_time() - started, ASK_SECONDS)
+
+    async def _has_changed(self, *, needs_nodes: bool) -> bool:
+        if (self.error or needs_nodes) and (await _ask_for_nodes() != self.nodes or self.error):
+            return True
+        if self.is_staged and not _is_staged(await _ask_for_config()):
+            return True
+        held, _ = await _tried(self._ask_for_topologies)
+        return held != self.held or bool(self.nodes and await _ask_for_partitions() != self.partitions)
+
+    async def _ask_for_topologies(self) -> dict[str, Section]:
+        return {name: await show_topology("" if is_default else name, ASK_SECONDS) for name, is_default in self._asked}
+
+
+async def _tried(ask: Callable[[], Awaitable[T]]) -> tuple[T | None, str]:
+    try:
+        return await ask(), ""
+    except TopocastError as error:
+        return None, str(error)
+
+
+async def _ask_for_nodes() -> Nodes:
+    if not (nodes := await show_nodes(ASK_SECONDS)):
+        raise TopocastError("scontrol show nodes lists no node")
+    units = (unit for node in nodes.values() if node.own_topology for unit in node.own_topology.split(","))
+    return Nodes(
+        {name: node.partitions for name, node in nodes.items() if is_host_name(name)},
+        frozenset(name for name, node in nodes.items() if node.unhealthy),
+        frozenset(name for name, node in nodes.items() if node.has_gpus),
+        frozenset(unit.rpartition(":")[2] for unit in units),
+    )
+
+
+async def _ask_for_partitions() -> dict[str, Partition]:
+    if not (partitions := await show_partitions(ASK_SECONDS)):
+        raise TopocastError("scontrol show partition lists no partition")
+    return partitions
+
+
+async def _ask_for_config() -> dict[str, str]:
+    return await show_config(ASK_SECONDS)
+
+
+def _is_staged(config: Mapping[str, str]) -> bool:
+    return config.get("HASH_VAL", "").startswith("Different")

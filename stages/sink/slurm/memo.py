@@ -1,0 +1,97 @@
+"""Where a write starts from: what the sink remembers of its last one, and the file that it finds."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline.errors import InputError
+from pipeline.formats.slurm_topology import Section
+from pipeline.model.topology import Topology
+from pipeline.model.workload import Partition, Trial
+from stages.sink.slurm.cache import RenderCache
+from stages.sink.slurm.params import LayoutParams
+from stages.sink.slurm.previous import File, UnsupportedError, Written
+from stages.sink.slurm.render import Rendered
+from stages.sink.slurm.text import has_banner
+from stages.sink.slurm.trials import run_trials
+
+
+class Memo(Struct, frozen=True, omit_defaults=True):
+    written: Mapping[str, Written] = {}
+    # A digest of the parameters that it was written by. An earlier release kept none.
+    settings: str = ""
+    # The file's topologies in their order, with only the names of our own. They restore a file that is deleted.
+    outline: Sequence[Section] = ()
+
+
+class Start(Struct, frozen=True):
+    written: Mapping[str, Written]
+    file: File
+    settings: str
+    # Why the file may change though no hardware has.
+    cause: str
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        content: bytes | None,
+        name: str,
+        memo: Memo,
+        params: LayoutParams,
+        cache: RenderCache,
+        *,
+        is_request: bool,
+        is_yaml: bool | None = None,
+        may_be_loaded: bool = False,
+    ) -> "Start":
+        """`is_yaml` is for a `content` of another form than `params` give. Raises if it must not be replaced."""
+        is_yaml = bool(params.topologies) if is_yaml is None else is_yaml
+        file, warnings = File(memo.outline, is_yaml, is_ours=True, is_generated=True), []
+        try:
+            file = File.read(content, is_yaml=is_yaml, cache=cache) if content and content.strip() else file
+        except InputError as error:
+            if not memo.written and not has_banner(content or b""):
+                if may_be_loaded or isinstance(error, UnsupportedError):
+                    raise InputError(f"{name} is left as it is, as {error}; mend it, or move it away") from error
+                warnings.append(f"the topology is numbered afresh, as the existing file cannot be read: {error}")
+        written = memo.written
+        if not memo.settings and file.is_ours:
+            # An earlier release remembered too little to stand for the file, so its own file fills that in.
+            found = {section.name: section for section in file.sections}
+            written = {name: _filled_in(one, found.get(name)) for name, one in written.items()}
+        layout = [params.plugin, params.block_sizes, params.block_name, params.stable_blocks, params.topologies]
+        settings = sha256(msgspec.json.encode([*layout, params.slurm_version], order="sorted")).hexdigest()[:16]
+        return cls(written, file, settings, _cause(memo, settings, file, is_request=is_request), warnings)
+
+    def after(self, rendered: Rendered) -> Memo:
+        outline = [Section(one.name) if one.name in rendered.written else one for one in rendered.sections]
+        return Memo(rendered.written, self.settings, outline)
+
+    def trials(self, rendered: Rendered, topology: Topology, partitions: Mapping[str, Partition]) -> list[Trial]:
+        """An edit is about to be undone anyway, so our own topologies count as they were written."""
+        before = [
+            replace(own.section, cluster_default=one.cluster_default) if (own := self.written.get(one.name)) else one
+            for one in self.file.sections
+        ]
+        return run_trials(before, rendered.sections, partitions, topology, was_ours=self.file.is_generated)
+
+
+def _filled_in(written: Written, found: Section | None) -> Written:
+    if not found or not any(unit.nodes for unit in (*found.switches, *found.blocks)):
+        return written
+    return replace(written, section=replace(found, notes=written.section.notes))
+
+
+def _cause(memo: Memo, settings: str, file: File, *, is_request: bool) -> str:
+    if memo.settings:
+        return "" if memo.settings == settings else "new parameters"
+    if not any(section.switches or section.blocks or section.other for section in file.sections):
+        return ""
+    if not file.is_ours:
+        return "the first write over a file that topocast has not written"
+    # With no memory, a request cannot tell new parameters from new hardware, and nobody may be there to accept it.
+    return "an upgrade" if memo.written else "" if is_request else "a start with no saved state"
