@@ -7,6 +7,8 @@
 # and set `tokenFile` or `readTokenFile`.
 http: {host: 127.0.0.1, port: 49021}
 requestAggregationDelay: 15s
+# It is where the service would keep it anyway. Named here, it is found by `topocast plan` in your shell too.
+stateFile: /var/lib/topocast/config-a9eb17009a29.json
 
 # With no sinks, topocast only answers HTTP requests. These lines make it keep Slurm's topology current:
 #

@@ -8,10 +8,10 @@ from secrets import token_hex
 from msgspec import Struct
 
 from pipeline.clients.command import run_command
-from pipeline.clients.slurm import SCONTROL_SECONDS, field, is_unhealthy, node_records, scontrol, state_flags
+from pipeline.clients.slurm import SCONTROL_SECONDS, field, has_gpus, is_unhealthy, node_records, scontrol, state_flags
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.hostlist import expand
-from pipeline.model.workload import BUSY, Job, NodeState
+from pipeline.model.workload import BUSY, Job, NodeState, Pending
 from pipeline.text import one_line, quoted, some
 
 # What to call an unhealthy node, by how one of its flags begins.
@@ -23,6 +23,7 @@ _TAKEN = {
     "MAINTENANCE": "reserved",
     "MAINT": "reserved",
     "RESERVED": "reserved",
+    "PLANNED": "planned for a waiting job",
     "BLOCKED": "kept idle for an exclusive job",
     "POWERING_DOWN": "powering down",
     "REBOOT_ISSUED": "rebooting",
@@ -62,7 +63,9 @@ async def node_states(partition: str | None = None) -> dict[str, NodeState]:
             healthy, obstacle = _judge(field(record, "State"))
             if has_partitions and partitions == [""]:
                 obstacle = obstacle or "in no partition"
-            states[field(record, "NodeName")] = NodeState(healthy, obstacle, field(record, "NodeHostName"))
+            states[field(record, "NodeName")] = NodeState(
+                healthy, obstacle, field(record, "NodeHostName"), has_gpus(field(record, "Gres"))
+            )
     if unknown := wanted - known:
         others = some(sorted(known - {""}), 20) or "none"
         raise InputError(f"Slurm has no node in a partition {quoted(min(unknown))}; its partitions are: {others}")
@@ -95,12 +98,26 @@ async def find_job(job_id: str) -> Job:
     others = [other.id for other in rows if other is not row and other.state in _HOLDING_NODES]
     parts = f"; its other running parts are {some(others)}" if others else ""
     state = row.state.lower().replace("_", " ")
-    if row.state == "PENDING" or not row.nodes:
+    if row.state == "PENDING":
+        return Job(row.id, (), row.name, row.user, f"job {job_id} is pending{parts}", await _pending(row))
+    if not row.nodes:
         reason = f" ({one_line(row.reason)})" if row.reason not in ("", "None") else ""
         raise InputError(f"job {job_id} is {state}{reason}, so it has no nodes{parts}")
     if row.state not in _HOLDING_NODES:
         return row.job(f"job {job_id} is not running ({state}); these are the nodes that it had{parts}")
     return row.job(f"this is only {row.id}{parts}" if others else "")
+
+
+async def _pending(row: _Row) -> Pending:
+    # The job's name comes before its state, and can hold anything.
+    record = (await scontrol("show", "job", row.number, "-o")).rpartition(" JobState=PENDING")[2].partition("\n")[0]
+
+    def number(key: str) -> int:
+        found = re.match("[0-9]+", field(record, key))
+        return int(found[0]) if found else 0
+
+    partitions = field(record, "Partition").split(",")
+    return Pending(row.reason, number("NumNodes") or 1, partitions, number("SegmentSize"), number("Switches"))
 
 
 async def _squeue(*options: str) -> list[_Row]:

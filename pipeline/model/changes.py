@@ -147,9 +147,9 @@ def _company(pairs: set[_Pair], side: int, distinct: dict[frozenset[_Pair], int]
     return {pair: {numbers[group] for group in pair[side]} for pair in pairs}
 
 
-def place_of(node: Node) -> str:
-    """A node's place in words, widest switch first."""
-    parts = ["/".join(reversed(node.path))] if node.path else []
+def place_of(node: Node, names: Mapping[str, str] | None = None) -> str:
+    """A node's place in words, widest switch first. `names` are those of switches, by ID."""
+    parts = ["/".join((names or {}).get(switch, switch) for switch in reversed(node.path))] if node.path else []
     if node.domain:
         parts.append(f"domain {node.domain}" + (f" ({node.sub_domain})" if node.sub_domain else ""))
     return one_line(", ".join(parts))

@@ -199,6 +199,10 @@ class Engine(Component[P], ABC, Generic[P, C]):
         """`plan`, with what the scheduler now holds wrongly and what could not be checked. It follows any writes."""
         return plan
 
+    async def text(self, topology: Topology) -> str | None:
+        """The file that it would write, for `topocast generate`. `None` if it writes none."""
+        return None
+
     def switch_names(self, topology: Topology) -> Mapping[str, str]:
         """By ID, the operator's own names for switches, where the target has such."""
         return {}

@@ -15,7 +15,7 @@ from pipeline.runtime.messages import Listing, Reading, Scope
 from pipeline.secrets import redact
 from pipeline.text import one_line
 from stages.diff.ledger import Ledger, Share, Tables
-from stages.diff.machines import identify, knows_as, other_instances, other_machines, outdated, retire
+from stages.diff.machines import identify, knows_as, other_instances, other_machines, outdated, retire, share_ids
 
 NO_REASON = "the provider knows nothing of it; check its name and instance ID, and that it is running"
 
@@ -24,8 +24,9 @@ def take_in(before: Ledger, listing: Listing, answers: Mapping[str, Reading]) ->
     roster, excluded = listing.roster, excluded_nodes(listing.overrides)
     identities = identify(before.identities, listing, answers)
     reissued: list[str] = []
-    # Other providers have other IDs for the same machines.
-    if (providers := _providers(listing)) == _providers(before.listing) and before.identities:
+    # Other providers have other IDs for the same machines. The history does not say whose IDs it has.
+    providers, earlier = _providers(listing), _providers(before.listing)
+    if before.identities and (providers == earlier or (not earlier and share_ids(before.identities, identities))):
         pairs = [(before.latest.get(name), answers.get(name)) for name in providers]
         reissued = other_instances(before.identities, identities, pairs)
     retired = retire(before.retired, before.identities, [*reissued, *missing(before.identities, identities)])

@@ -54,7 +54,7 @@ def other_instances(
         if name in old and name in new and len({name, old[name].instance, new[name].instance}) == 3
     ]
     tables = [latest.inventory.members for _, latest in answers if latest and latest.inventory]
-    if not names or any(_share_ids(*pair) for pair in combinations(tables, 2)):
+    if not names or any(share_ids(*pair) for pair in combinations(tables, 2)):
         return names
 
     def has_changed(name: str, was: str) -> bool:
@@ -64,7 +64,7 @@ def other_instances(
     return [name for name in names if has_changed(name, old[name].instance)]
 
 
-def _share_ids(one: Identities, other: Identities) -> bool:
+def share_ids(one: Identities, other: Identities) -> bool:
     return any(name in other and name != own.instance == other[name].instance for name, own in one.items())
 
 

@@ -82,8 +82,11 @@ class FileEngine(FileTarget[F, TextChange]):
     def render(self, topology: Topology) -> str:
         """The whole output. Pure: for a large cluster it runs in a thread."""
 
+    async def text(self, topology: Topology) -> str:
+        return await compute(lambda: self.render(topology), size=len(topology.nodes))
+
     async def plan(self, topology: Topology) -> Plan[TextChange]:
-        text = await compute(lambda: self.render(topology), size=len(topology.nodes))
+        text = await self.text(topology)
         if not (path := self.path()):
             return Plan(output=text)
         old, new = await read_if_present(path, MAX_TARGET_BYTES), text.encode()

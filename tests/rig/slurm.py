@@ -104,8 +104,9 @@ class Slurmctld:
     def configure(self, nodes, partitions=None):
         """Write slurm.conf. A running daemon reads it at the next reconfigure."""
         folder = self.folder
-        lines = [f"NodeName={','.join(sorted(nodes))} CPUs=1 State=CLOUD", "PartitionName=all Nodes=ALL Default=YES"]
-        lines += [f"PartitionName={name} {settings}" for name, settings in (partitions or {}).items()]
+        partitions = {"all": "Nodes=ALL"} | (partitions or {})
+        lines = [f"NodeName={','.join(sorted(nodes))} CPUs=1 State=CLOUD"]
+        lines += [f"PartitionName={name} {text}{' Default=YES' * (name == 'all')}" for name, text in partitions.items()]
         if not (folder / "topology.yaml").exists():
             is_block = "BlockName=" in (folder / "topology.conf").read_text()
             lines.insert(0, f"TopologyPlugin=topology/{'block' if is_block else 'tree'}")
@@ -164,6 +165,13 @@ class Slurmctld:
         shown = self.run("scontrol", "show", "topology", *topology).stdout
         found = re.findall(r"^(?:SwitchName=(\S+) Level=0|BlockName=(\S+))(?:.*? Nodes=(\S*))?", shown, re.MULTILINE)
         return {leaf or block: set(expand(nodes)) - {"(null)"} for leaf, block, nodes in found}
+
+    def occupy(self, hosts, *options):
+        """Give those nodes to a job that never ends."""
+        self.run(
+            "sbatch", f"--nodelist={','.join(hosts)}", f"-N{len(hosts)}", *options, "-o/dev/null", "--wrap", "true"
+        )
+        eventually(lambda: not self.run("squeue", "--noheader", "--states=PENDING").stdout)
 
     def placement(self, count, *options):
         """The nodes that a job of `count` would get. The set is empty if the job is refused."""

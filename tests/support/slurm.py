@@ -112,20 +112,28 @@ class ConfiguredSink:
     def __init__(self, folder, existing=None, **params):
         self.path = folder / ("topology.yaml" if "topologies" in params else "topology.conf")
         self.params = {"topologyConfigPath": str(self.path), "slurmVersion": "26.05"} | params
-        self.store, self.plan = StateStore(), None
+        self.store, self.plan, self.held = StateStore(), None, ""
         if existing is not None:
             self.path.write_text(existing)
 
     async def write(self, *racks, params=None, **more):
-        """Returns the file's text. A second look must find nothing to do."""
+        """Returns the file's text. A write that is held is accepted, and a second look must find nothing to do."""
         sink, wiring = make_sink("slurm", self.params | (params or {}), store=self.store), topology(*racks, **more)
         self.plan = await sink.deliver(wiring)
         assert isinstance(self.plan, Plan), self.plan
-        assert not (await sink.engine.plan(wiring)).changes
+        self.held = self.plan.pending if self.plan.held else ""
+        if self.held:
+            await sink.gate.accept(sink.engine.context)
+            self.plan = await sink.deliver(wiring)
+        again = (await sink.engine.plan(wiring)).changes
+        assert not again, (again[0].describe(), self.path.read_text(), again[0].record, self.store.state.memories)
         return self.path.read_text()
 
     def forget(self):
         self.store = StateStore()
+
+    def conditions(self, kind):
+        return [one.message for one in self.plan.conditions if one.kind == kind]
 
     def notes(self, words):
         return [note for note in self.plan.warnings if words in note]

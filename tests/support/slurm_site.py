@@ -60,6 +60,8 @@ class Site:
     def _partitions(self):
         gb200 = [host for rack in self.racks for host in trays(rack)]
         members = {"gb200": gb200, "hgx": [*UNITS[0], *UNITS[1]], "cpu": CPU, "x86": [*UNITS[0], *UNITS[1], *CPU]}
+        # With blocks beside a tree, no topology has all nodes.
+        members |= {"all": members["x86"]} if self.form == "partitions" else {}
         return {
             name: f"Nodes={compress(hosts)}"
             + (f" Topology={'nvlink' if name == 'gb200' else 'fabric'}" if self.form == "partitions" else "")

@@ -4,9 +4,10 @@ import gc
 from functools import partial
 
 import click
+from msgspec.structs import replace
 
 from pipeline.clients import Clients, slurm_workload
-from pipeline.model.workload import SCHEDULER_NAMES, Scheduler
+from pipeline.model.workload import SCHEDULER_NAMES, NodeState, Scheduler
 from topocast.cli.common import reported_errors, run_with_clients
 from topocast.cli.origin import Origin, origin_options
 from topocast.cli.scheduling import (
@@ -16,6 +17,7 @@ from topocast.cli.scheduling import (
     named_scheduler,
     require_common_nodes,
     scheduler_option,
+    slurm_view,
 )
 from topocast.reports.capacity import Capacity
 from topocast.reports.capacity_text import capacity_lines
@@ -54,7 +56,7 @@ def command(
     gc.disable()
     with reported_errors():
         with progress(origin.activity()):
-            capacity = run_with_clients(partial(_survey, origin, scheduler, partition or selector))
+            capacity = run_with_clients(partial(_survey, origin, scheduler, partition or selector, fit or segment))
         report = capacity.report(fit, segment)
         if as_json:
             print_json(report)
@@ -62,13 +64,19 @@ def command(
             print_lines(capacity_lines(capacity, report, fit))
 
 
-async def _survey(origin: Origin, named: Scheduler | None, part: str | None, clients: Clients) -> Capacity:
-    """`part` is a partition or a label selector, whichever the named scheduler has."""
+async def _survey(
+    origin: Origin, named: Scheduler | None, part: str | None, job: int | None, clients: Clients
+) -> Capacity:
+    """`part` is a partition or a label selector, whichever the named scheduler has. `job` is any size asked about."""
     site = await load_site(origin, named, clients)
 
     async def ask(scheduler: Scheduler) -> Capacity:
+        view = None
         if scheduler == "slurm":
             states = await slurm_workload.node_states(part)
+            if job:
+                states = _for_gpu_jobs(states)
+                view = await slurm_view(states, [name.strip() for name in (part or "").split(",")])
         else:
             from pipeline.clients.kubernetes import workload
 
@@ -76,6 +84,12 @@ async def _survey(origin: Origin, named: Scheduler | None, part: str | None, cli
         topology = in_scheduler_names(site.topology, {name: state.host for name, state in states.items()})
         whose = f"the nodes of {part or SCHEDULER_NAMES[scheduler]}"
         require_common_nodes(topology, list(states), whose)
-        return Capacity(topology, scheduler, states, narrowed=part is not None)
+        return Capacity(topology, scheduler, states, narrowed=part is not None, slurm=view)
 
     return await first_answer(site.schedulers, ask)
+
+
+def _for_gpu_jobs(states: dict[str, NodeState]) -> dict[str, NodeState]:
+    if not any(state.has_gpus for state in states.values()):
+        return states
+    return {name: one if one.has_gpus else replace(one, obstacle="has no GPU") for name, one in states.items()}

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -12,6 +12,7 @@ from pipeline.clients import Clients
 from pipeline.errors import InputError
 from pipeline.model.changes import Changes, compare_by_members, place_of, tiers_in
 from pipeline.model.facet import FABRIC
+from pipeline.model.hostlist import compress
 from pipeline.model.topology import Topology
 from pipeline.telemetry.logs import log
 from pipeline.text import counted, one_line
@@ -109,18 +110,25 @@ def _narrowed(topology: Topology, fields: set[str]) -> Topology:
 
 
 def _lines(old: Topology, new: Topology, changes: Changes, came: list[str], went: list[str]) -> Iterator[Line]:
-    for name in changes.added:
-        yield [(one_line(f"+ {name}: {place_of(new.nodes[name])}"), "green")]
-    for name in came:
-        yield [(one_line(f"+ {name}: unplaced: {new.unplaced[name].reason}"), "green")]
-    for name in changes.removed:
-        now = f"; now unplaced: {new.unplaced[name].reason}" if name in new.unplaced else ""
-        yield [(one_line(f"- {name}: was at {place_of(old.nodes[name])}{now}"), "red")]
-    for name in went:
-        yield [(one_line(f"- {name}: was unplaced"), "red")]
+    def now(name: str) -> str:
+        return f"; now unplaced: {new.unplaced[name].reason}" if name in new.unplaced else ""
+
+    yield from _alike("+", {name: place_of(new.nodes[name], new.switch_names) for name in changes.added})
+    yield from _alike("+", {name: f"unplaced: {new.unplaced[name].reason}" for name in came})
+    yield from _alike("-", {n: f"was at {place_of(old.nodes[n], old.switch_names)}{now(n)}" for n in changes.removed})
+    yield from _alike("-", dict.fromkeys(went, "was unplaced"))
     yield from move_lines(changes, new)
     told = [str(changes)] if changes else []
     told += [
         f"{counted(len(names), 'unplaced node')} {verb}" for verb, names in (("came", came), ("went", went)) if names
     ]
     yield [(", ".join(told) or "No node came, went or moved.", "bold")]
+
+
+def _alike(sign: str, told: Mapping[str, str]) -> Iterator[Line]:
+    """One line for the nodes of which the same is told."""
+    nodes: dict[str, list[str]] = {}
+    for name, text in told.items():
+        nodes.setdefault(text, []).append(name)
+    for text, names in nodes.items():
+        yield [(one_line(f"{sign} {compress(names)}: {text}"), "green" if sign == "+" else "red")]

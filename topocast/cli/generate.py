@@ -2,17 +2,19 @@
 
 import gc
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.errors import Failure, InputError
+from pipeline.errors import Failure, InputError, TopocastError
 from pipeline.model.findings import Fabric
 from pipeline.model.hostlist import compress
 from pipeline.model.revision import Snapshot
 from pipeline.model.topology import DOMAIN_LABEL, SUB_DOMAIN_LABEL, Node, Topology, is_host_name
+from pipeline.runtime.components import Engine
 from pipeline.runtime.messages import Outcome, Run
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.tracing import Span
@@ -28,20 +30,40 @@ from topocast.feed.request import EngineRequest
 
 
 @click.command("generate")
-@click.argument("argument", metavar="INPUT")
+@click.argument("argument", metavar="[INPUT]", required=False)
+@click.option("-c", "--config", "config_path", type=click.Path(path_type=Path), help="Print what its sink would write.")
+@click.option("--sink", metavar="NAME", help="Which sink, if the config has several that write a file.")
 @click.option("--format", "form", type=click.Choice(["tree", "block", "yaml", "graph"]), help="Default: tree.")
 @nodes_option
 @name_map_option
-def command(argument: str, form: str | None, nodes: str | None, node_name_map: str | None) -> None:
+def command(
+    argument: str | None,
+    config_path: Path | None,
+    sink: str | None,
+    form: str | None,
+    nodes: str | None,
+    node_name_map: str | None,
+) -> None:
     """Print the topology for INPUT. `-` is standard input.
 
     INPUT is a request body, a model, a snapshot saved with `show --json`, Slurm's topology file, or the saved output
     of a tool such as ibnetdiscover, iblinkinfo or lldpctl. A request names its engine and nodes itself, so it takes
     neither --format nor --nodes.
+
+    With -c in place of INPUT, print the file that the config's sink would write, adoption included, and write nothing.
     """
+    if (argument is None) == (config_path is None):
+        raise click.UsageError("give either INPUT or -c FILE")
+    if config_path and (form or nodes or node_name_map):
+        raise click.UsageError("--format, --nodes and --node-name-map go with INPUT; a config has its own settings")
+    if sink and not config_path:
+        raise click.UsageError("--sink goes with -c FILE")
     # Nearly everything made here lives until the process ends, so collecting would only cost time.
     gc.disable()
     with reported_errors():
+        if argument is None:
+            _print(run_with_clients(lambda clients: _sink_text(config_path, sink, clients)))
+            return
         source = read_input(argument, InputOptions.read(nodes, node_name_map))
         source.options.warn_if_unused(source)
         if source.kind == "request":
@@ -49,9 +71,42 @@ def command(argument: str, form: str | None, nodes: str | None, node_name_map: s
                 raise InputError(f"{source.name} is a request, so --format does not apply; name the engine in it")
             with blamed_on(source.name):
                 source = replace(source, request=source.request.completed(Settings()))
-        output = run_with_clients(lambda clients: _generate(source, form, clients))
-        sys.stdout.buffer.write((_for_terminal(output) if sys.stdout.isatty() else output).encode())
-        sys.stdout.buffer.flush()
+        _print(run_with_clients(lambda clients: _generate(source, form, clients)))
+
+
+def _print(output: str) -> None:
+    sys.stdout.buffer.write((_for_terminal(output) if sys.stdout.isatty() else output).encode())
+    sys.stdout.buffer.flush()
+
+
+async def _sink_text(config_path: Path | None, name: str | None, clients: Clients) -> str:
+    from topocast.reports.origins import look_at_config, prepared_config
+
+    look = await look_at_config(prepared_config(config_path), clients, with_names=False)
+    if look.failure:
+        raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
+    if change := look.sight.verdict.change:
+        log.warning(f"change {change} is held, so this leaves it out")
+    writers = {sink.name: sink for sink in look.sinks if type(sink.engine).text is not Engine.text}
+    chosen = [sink for sink in writers.values() if name in (None, sink.name)]
+    if len(chosen) != 1:
+        those = f"choose one of {some(writers, 20)} with --sink" if writers else "give it a slurm sink"
+        fault = (
+            f"no sink {quoted(name)} that writes"
+            if name
+            else "several sinks that write"
+            if chosen
+            else "no sink that writes"
+        )
+        raise InputError(f"{config_path} has {fault} a file; {those}")
+    plan = await chosen[0].preview(look.sight.snapshot)
+    if isinstance(plan, Failure):
+        raise plan.error()
+    if plan.pending and not plan.held:
+        raise TopocastError(f"sink {chosen[0].name} would not write yet: {plan.pending}")
+    for warning in (*plan.warnings, *plan.attention, *filter(None, [plan.pending])):
+        log.warning(warning)
+    return await chosen[0].engine.text(look.sight.snapshot.topology) or ""
 
 
 def _for_terminal(output: str) -> str:

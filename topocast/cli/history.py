@@ -1,6 +1,7 @@
 """`topocast history`: what a running server has published, and why."""
 
 import click
+from msgspec.structs import replace
 
 from pipeline.state.history import MAX_REVISION
 from topocast.cli.remote import Remote
@@ -30,8 +31,8 @@ def command(remote: Remote, node: str | None, since: str | None, limit: int, as_
     if since:
         with blamed_on("--since"):
             query["since"] = f"{max(parse_since(since), 1e8):.3f}"
-    found = remote.call("/v1/history", Revisions, **query).revisions
-    history = Revisions(found[:limit])
+    history = remote.call("/v1/history", Revisions, **query)
+    found, history = history.revisions, replace(history, revisions=history.revisions[:limit])
     if as_json:
         print_json(history)
     else:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pipeline.clients import Clients
 from pipeline.errors import Failure, InputError, TopocastError
 from pipeline.model.topology import Topology
+from pipeline.model.workload import effects
 from pipeline.runtime.components import Change, Plan
 from pipeline.secrets import redact
 from pipeline.text import counted, one_line, some
@@ -24,7 +25,7 @@ from topocast.reports.fabric_text import verdict_lines
 from topocast.reports.impact import by_members, file_lines, impact_lines
 from topocast.reports.origins import Look, look_at_config, prepared_config
 from topocast.reports.snapshot import Verdict
-from topocast.reports.terminal import EXIT_CHANGES, Line, print_lines, progress
+from topocast.reports.terminal import EXIT_CHANGES, Line, print_json, print_lines, progress
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -34,7 +35,8 @@ _Plans = dict[str, Plan[Any] | Failure]
 @click.command("plan")
 @config_option
 @click.option("--exit-code", is_flag=True, help=f"Exit {EXIT_CHANGES} if anything would change, or a change is held.")
-def command(config_path: Path | None, exit_code: bool) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(config_path: Path | None, exit_code: bool, as_json: bool) -> None:
     """Discover, and print what each sink would change. Nothing is written, not even the saved state."""
     with reported_errors():
         config = prepared_config(config_path)
@@ -42,7 +44,10 @@ def command(config_path: Path | None, exit_code: bool) -> None:
             raise InputError(f"{config.path} has no sinks, so there is nothing to plan; try topocast show")
         with progress("Discovering and planning"):
             look, plans, summaries = run_with_clients(partial(_plan, config))
-        print_lines(_lines(look, plans, summaries))
+        if as_json:
+            print_json({"sinks": {sink.name: _entry(sink, plans[sink.name]) for sink in look.sinks}})
+        else:
+            print_lines(_lines(look, plans, summaries))
         if look.failure:
             raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
         if failures := {name: plan for name, plan in plans.items() if isinstance(plan, Failure)}:
@@ -53,7 +58,7 @@ def command(config_path: Path | None, exit_code: bool) -> None:
 
 
 async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans, list[Line]]:
-    look, plans = await look_at_config(config, clients), _Plans()
+    look, plans = await look_at_config(config, clients, with_names=False), _Plans()
     summaries: dict[str, list[Line]] = {}
     snapshot = look.sight.snapshot
     if look.failure and not snapshot.revision:
@@ -62,7 +67,10 @@ async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans, list[Li
     async def plan(sink: Sink) -> None:
         plans[sink.name] = planned = await sink.preview(snapshot)
         if isinstance(planned, Plan):
-            summaries[sink.name] = [line for file in _slurm_files(sink, planned) for line in file_lines(*file)]
+            trials = planned.trials() if planned.trials else ()
+            lines = [line for file in _slurm_files(sink, planned) for line in file_lines(*file, trials)]
+            # A site that changes over to topology.yaml has no file to compare, but it has jobs.
+            summaries[sink.name] = lines or [f"For jobs: {one_line(sentence)}" for sentence, _ in effects(trials)]
             texts = await sink.describe(planned.writes)
             plans[sink.name] = texts if isinstance(texts, Failure) else replace(planned, changes=[*map(Change, texts)])
 
@@ -84,6 +92,21 @@ def _slurm_files(sink: Sink, plan: Plan[Any]) -> Iterator[tuple[str, bytes, byte
                 for key, new in change.wanted.data.items():
                     if new and (old := change.live.data.get(key)) and old != new:
                         yield f"{key} in {change.target}", old.encode(), new.encode(), None
+
+
+def _entry(sink: Sink, plan: Plan[Any] | Failure) -> dict[str, Any]:
+    if isinstance(plan, Failure):
+        return {"engine": sink.engine_name, "error": plan.message}
+    trials = plan.trials() if plan.trials else ()
+    return {
+        "engine": sink.engine_name,
+        "changes": [redact(change.describe()) for change in plan.changes],
+        "warnings": [*map(redact, plan.warnings)],
+        "attention": [*map(redact, (*plan.attention, *(one.message for one in plan.conditions)))],
+        "pending": redact(plan.pending) or None,
+        "held": plan.held or None,
+        "jobs": [trial for trial in trials if trial.effect],
+    }
 
 
 def _changing(plans: _Plans) -> list[str]:
@@ -132,8 +155,8 @@ def _sink_lines(sink: Sink, plan: Plan[Any] | Failure) -> Iterator[Line]:
     else:
         yield [title, ("no change" if sink.targets else "has no target, so it writes nothing", "")]
     if plan.pending:
-        yield [(f"pending: {one_line(redact(plan.pending))}", "yellow")]
-    for matter in plan.attention:
+        yield [(f"{'held' if plan.held else 'pending'}: {one_line(redact(plan.pending))}", "yellow")]
+    for matter in (*plan.attention, *(condition.message for condition in plan.conditions)):
         yield [(f"needs attention: {one_line(redact(matter))}", "red")]
     for warning in plan.warnings:
         yield [(f"warning: {one_line(redact(warning))}", "yellow")]

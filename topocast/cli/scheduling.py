@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pipeline.clients import Clients, slurm_workload
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.topology import Topology
-from pipeline.model.workload import SCHEDULER_NAMES, Scheduler
+from pipeline.model.workload import SCHEDULER_NAMES, NodeState, Scheduler
 from pipeline.telemetry.logs import log
 from pipeline.text import some
 from topocast.cli.origin import Origin
@@ -18,6 +18,7 @@ from topocast.config.settings import Settings
 from topocast.reports.levels import renames
 from topocast.reports.origins import look_at_config, prepared_config
 from topocast.reports.snapshot import SnapshotDocument
+from topocast.reports.starting import SlurmView
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class Site(Struct, frozen=True):
     topology: Topology
     # The schedulers that may run its jobs, in the order in which they are asked.
     schedulers: Sequence[Scheduler]
+    slurm: SlurmView | None = None
 
 
 class _Shown(Struct, frozen=True):
@@ -69,7 +71,7 @@ async def load_site(origin: Origin, scheduler: Scheduler | None, clients: Client
             look, configured = await look_at_config(config, clients), _configured(config.settings)
         else:
             look = await origin.look(clients)
-        topology, error = look.sight.snapshot.topology, look.sight.verdict.error
+        topology, error = look.sight.topology, look.sight.verdict.error
         if look.failure and not topology.nodes:
             raise look.failure.error()
     if not topology.nodes:
@@ -113,6 +115,15 @@ def in_scheduler_names(topology: Topology, hosts: Mapping[str, str]) -> Topology
 async def with_slurm_hosts(topology: Topology) -> Topology:
     states = await slurm_workload.node_states()
     return in_scheduler_names(topology, {name: state.host for name, state in states.items()})
+
+
+async def slurm_view(states: Mapping[str, NodeState], partitions: Sequence[str]) -> SlurmView | None:
+    try:
+        view = await SlurmView.ask(states, partitions)
+    except TopocastError as error:
+        log.warning(f"Slurm's partitions and the rules of its topology are left out: {error}")
+        return None
+    return view if view.partitions else None
 
 
 def require_common_nodes(topology: Topology, names: Sequence[str], whose: str) -> None:

@@ -72,7 +72,7 @@ async def _examine(
     look: Callable[[Clients], Awaitable[Look]], node: str | None, clients: Clients
 ) -> tuple[SnapshotDocument | NodeReport, Failure | None]:
     seen = await look(clients)
-    topology = seen.sight.snapshot.topology
+    topology = seen.sight.topology
     if seen.failure and not topology.nodes and not topology.unplaced:
         raise seen.failure.error()
     if node is not None:

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from pipeline.clients import Clients, slurm_workload
 from pipeline.errors import InputError
 from pipeline.model.topology import Topology
-from pipeline.model.workload import Job, Scheduler
+from pipeline.model.workload import Job, NodeState, Scheduler
 from pipeline.telemetry.logs import log
-from pipeline.text import counted, some
+from pipeline.text import counted, one_line, some
 from topocast.cli.common import reported_errors, run_with_clients
 from topocast.cli.origin import Origin, origin_options
 from topocast.cli.scheduling import (
@@ -25,13 +25,16 @@ from topocast.cli.scheduling import (
     named_scheduler,
     require_common_nodes,
     scheduler_option,
+    slurm_view,
     with_slurm_hosts,
 )
 from topocast.feed.node_lists import listed_nodes
 from topocast.reports.hostfile import ordered_hosts
+from topocast.reports.levels import places_of
 from topocast.reports.outline import host_list
-from topocast.reports.spread import Spread
+from topocast.reports.spread import Spread, SpreadReport
 from topocast.reports.spread_text import job_list_lines, spread_lines
+from topocast.reports.starting import SlurmView, Wait
 from topocast.reports.terminal import print_json, print_lines, progress
 
 
@@ -73,7 +76,7 @@ def command(
     """Show how many domains and switches a job spans, beside the fewest that it needs, and write nothing.
 
     With no job, pods or hosts, list the running jobs, worst first. --format hostfile prints a job's nodes in an order
-    that makes neighbouring ranks neighbours on the fabric.
+    that makes neighbouring ranks neighbours on the fabric. For a pending job, say whether the topology is why.
     """
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"--json and --format {form} exclude each other")
@@ -117,11 +120,20 @@ async def _find(
     async def ask(scheduler: Scheduler) -> tuple[Site, Sequence[Job]]:
         jobs = await (_slurm_jobs(question) if scheduler == "slurm" else _kubernetes_jobs(question, clients))
         names = {name: "" for job in jobs for name in job.nodes}
+        view = await _slurm_view(jobs[0], site.topology) if question.job else None
         if scheduler == "slurm" and not names.keys() <= site.topology.nodes.keys():
-            return Site(await with_slurm_hosts(site.topology), [scheduler]), jobs
-        return Site(in_scheduler_names(site.topology, names), [scheduler]), jobs
+            return Site(await with_slurm_hosts(site.topology), [scheduler], view), jobs
+        return Site(in_scheduler_names(site.topology, names), [scheduler], view), jobs
 
     return await first_answer(site.schedulers, ask)
+
+
+async def _slurm_view(job: Job, topology: Topology) -> SlurmView | None:
+    """It explains a pending job, and gives the blocks for advice to one that spans several domains."""
+    if job.pending:
+        return await SlurmView.ask(await slurm_workload.node_states(), job.pending.partitions)
+    domains = {place.domain for place in places_of(topology, job.nodes)}
+    return await slurm_view(dict.fromkeys(job.nodes, NodeState()), ()) if len(domains) > 1 else None
 
 
 async def _slurm_jobs(question: _Question) -> Sequence[Job]:
@@ -138,6 +150,9 @@ async def _kubernetes_jobs(question: _Question, clients: Clients) -> Sequence[Jo
 
 def _print_job(site: Site, job: Job, form: str, tasks_per_node: int) -> None:
     topology = site.topology
+    if job.pending and site.slurm:
+        _print_pending(job, job.pending.nodes, site.slurm.why_pending(job.pending), form)
+        return
     if job.warning:
         log.warning(job.warning)
     if form == "hostfile":
@@ -147,11 +162,20 @@ def _print_job(site: Site, job: Job, form: str, tasks_per_node: int) -> None:
         return
     _warn_of_unplaced(topology, job, "left out of the spans")
     require_common_nodes(topology, job.nodes, "these nodes")
-    report = Spread(topology).report(job, site.schedulers)
+    report = Spread(topology, map(len, site.slurm.blocks() if site.slurm else ())).report(job, site.schedulers)
     if form == "json":
         print_json(report)
     else:
         print_lines(spread_lines(topology, report))
+
+
+def _print_pending(job: Job, size: int, wait: Wait, form: str) -> None:
+    if form == "hostfile":
+        raise InputError(f"{job.warning}, so it has no nodes")
+    if form == "json":
+        print_json(SpreadReport(job.id, job.name, job.owner, size, {}, (), (), {}, (), (), wait))
+    else:
+        print_lines([[(f"Job {one_line(job.id)}: {counted(size, 'node')}, pending", "bold")], "", wait.reason])
 
 
 def _warn_of_unplaced(topology: Topology, job: Job, consequence: str) -> None:

@@ -35,8 +35,11 @@ def command(remote: Remote, as_json: bool) -> None:
 
 def _reaching(entry: Attention, status: Status, remote: Remote) -> Attention:
     """With the options that this command was given, in place of those that the server suggests."""
-    words = entry.command.removesuffix(status.command_options)
-    return entry if words == entry.command else replace(entry, command=f"{words}{remote.options}".strip())
+    if entry.reads_config or not entry.command:
+        return entry
+    return replace(
+        entry, command=f"{entry.command.removesuffix(status.command_options).rstrip()} {remote.options}".strip()
+    )
 
 
 def _frozen_lines(frozen: Frozen) -> Iterator[Line]:

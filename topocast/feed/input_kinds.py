@@ -26,7 +26,9 @@ _RECORD = re.compile(
 ).search
 # All that there may be of a run that failed or was cut off.
 _TRACE = re.compile(r"# Topology file:|vendid=0x|ibwarn:|iberror:|DR path |.[SHR]-[0-9a-fA-F]{16}.\[").search
-_TOPOLOGY = re.compile(r"^[ \t]*+(?:(?:SwitchName|BlockName|BlockSizes)[ \t]*+=|-\s++topology[ \t]*+:)", _LINES).search
+_TOPOLOGY = re.compile(
+    r"^[ \t]*+(?:(?:SwitchName|BlockName|BlockSizes|RingName)[ \t]*+=|-\s++topology[ \t]*+:)", _LINES
+).search
 _INCLUDE = re.compile(r"^Include[ \t]++[^\s#]++[ \t]*+(?:#|$)", _LINES).search
 _AWS = re.compile(r'\{\s*+(?:"NextToken":[^\n,]*+,\s*+)?"Instances"\s*+:').search
 

@@ -30,7 +30,7 @@ from topocast.reports.history import (
     Thawed,
     parse_since,
 )
-from topocast.reports.snapshot import ChangeList
+from topocast.reports.snapshot import ChangeList, Sight
 from topocast.reports.status import Accepted, AcceptRequest
 
 T = TypeVar("T")
@@ -77,7 +77,10 @@ async def history(request: web.Request) -> web.StreamResponse:
             opening = b","
         await response.prepare(request)
         writes = [] if node or before else [one for one in store.writes() if one.at >= oldest][: limit or DEFAULT_LIMIT]
-        await response.write_eof(opening.removesuffix(b",") + b'],"writes":' + msgspec.json.encode(writes) + b"}")
+        rest = msgspec.json.encode(
+            {"writes": writes, "switchNames": Sight.of(request.app[SERVICE].board).topology.switch_names}
+        )
+        await response.write_eof(opening.removesuffix(b",") + b"]," + rest[1:])
     return response
 
 

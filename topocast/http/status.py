@@ -142,13 +142,13 @@ async def _sight_of(request: web.Request) -> Sight:
         raise InputError("only the config's feed keeps earlier revisions", status=404)
     # Each reader would otherwise build a whole topology of its own, all at the same time.
     async with request.app[REPLIES].one_past_revision:
-        return Sight(await service.store.history.snapshot_at(revision, board.snapshot))
+        return Sight(await service.store.history.snapshot_at(revision, board.snapshot), names=board.switch_names)
 
 
 @routes.get("/v1/snapshot")
 async def snapshot(request: web.Request) -> web.Response:
     sight = await _sight_of(request)
-    topology = sight.snapshot.topology
+    topology = sight.topology
     body = await request.app[REPLIES].snapshot.get(
         topology,
         lambda: msgspec.json.encode(sight.document()),

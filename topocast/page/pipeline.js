@@ -48,7 +48,7 @@ function stageRow({ key, kind, name, health }, status) {
   return keyed(key, element(
     "li",
     element("div.stage", element("span.muted", kind), element("b", name), state(health.state), health.updated ? age(health.updated) : element("span")),
-    health.state === "held" && health.change
+    health.state === "held" && health.change && kind !== "sink"
       ? element("p", link("held", health.change, `Change ${health.change}`), " waits to be accepted.")
       : health.error && element(`p.error.${health.state}`, health.error.replaceAll("--server URL", () => status.commandOptions)),
     isFailing && health.since && muted("It has been failing since ", clockAndAge(health.since), ".", worked && [" It last worked ", age(worked), "."]),

@@ -20,6 +20,8 @@ const KINDS = new Map(Object.entries({
   "nodes-unplaced": ["GPU nodes have no place", "See every unplaced node", "nodes", "unplaced"],
   "nodes-unseen": ["Nodes are unseen", "See every unseen node", "nodes", "unseen"],
   "request-failed": ["A request failed"],
+  "scheduler-config": ["The scheduler's settings defeat the topology"],
+  "scheduler-stale": ["The scheduler has an old topology"],
   "sink-behind": ["A sink is behind"],
   "sink-contested": ["A sink has a rival"],
   "sink-failing": ["A sink is failing"],

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from topocast.config.loading import Config
 
 
-class Attention(Struct, frozen=True):
+class Attention(Struct, frozen=True, rename="camel"):
     """What is wrong, since when in seconds since the epoch, and the command to run next."""
 
     kind: str
@@ -20,6 +20,8 @@ class Attention(Struct, frozen=True):
     command: str = ""
     # Tells it from others of its kind, such as a sink's name.
     subject: str = ""
+    # Whether the command works from the server's config, and not by asking the server.
+    reads_config: bool = False
 
     @classmethod
     def of(cls, condition: Condition, config: "Config", options: str) -> "Attention":
@@ -29,4 +31,4 @@ class Attention(Struct, frozen=True):
         words = "show" if command == PLAN and not config.settings.sinks else command.words
         options = f"-c {quote(str(config.path.absolute()))}" if command.reads_config else options
         line = f"topocast {words} {options}".strip()
-        return cls(condition.kind, condition.message, condition.since, line, condition.subject)
+        return cls(condition.kind, condition.message, condition.since, line, condition.subject, command.reads_config)

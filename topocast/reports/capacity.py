@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from msgspec import UNSET, Struct, UnsetType
 
 from pipeline.model.topology import Topology
 from pipeline.model.workload import SCHEDULER_NAMES, NodeState, Scheduler
-from topocast.reports.levels import DOMAIN, LEAF, Levels, group_by_level, places_of
+from topocast.reports.levels import DOMAIN, LEAF, PARTITION, Levels, group_by_level, places_of
 from topocast.reports.outline import naturally
+from topocast.reports.starting import SlurmView, Wait
 
 
 class Counts(Struct, frozen=True):
@@ -56,6 +58,8 @@ class CapacityReport(Struct, frozen=True, kw_only=True, rename="camel"):
     largest: Mapping[str, int]
     fits: Sequence[Fit]
     misses: Sequence[Miss]
+    # By partition, why Slurm would not start the job there now.
+    waits: Mapping[str, Wait] = {}
     segments: SegmentReport | UnsetType = UNSET
     # The nodes that have a cabling fault. The scheduler still uses them, so they count like any other.
     faulty: Sequence[str]
@@ -68,9 +72,15 @@ class Capacity:
     """If `states` is `narrowed` to a part of the cluster, the topology's other nodes are left out."""
 
     def __init__(
-        self, topology: Topology, scheduler: Scheduler, states: Mapping[str, NodeState], *, narrowed: bool = False
+        self,
+        topology: Topology,
+        scheduler: Scheduler,
+        states: Mapping[str, NodeState],
+        *,
+        narrowed: bool = False,
+        slurm: SlurmView | None = None,
     ) -> None:
-        self.topology, self._scheduler = topology, scheduler
+        self.topology, self._scheduler, self._slurm = topology, scheduler, slurm
         self._unplaced = sorted(states.keys() - topology.nodes.keys())
         absent = NodeState(False, f"not in {SCHEDULER_NAMES[scheduler]}")
         self._states = {name: states.get(name, absent) for name in topology.nodes if name in states or not narrowed}
@@ -87,6 +97,12 @@ class Capacity:
         }
         faulty = {name for problem in self.topology.problems if problem.severity == "fault" for name in problem.nodes}
         fits, misses = self._search(fit, segment) if fit else ([], [])
+        waits = self._slurm.waits(fit, segment or 0) if fit and self._slurm else {}
+        if waits and None not in waits.values():
+            fits = []
+        elif waits and not fits:
+            # Slurm starts it all the same, by a topology that differs from the hardware or by none.
+            fits = [Fit(PARTITION, name, self._free_in(name)) for name, wait in waits.items() if not wait]
         return CapacityReport(
             scheduler=self._scheduler,
             total=self._count(list(self._states)),
@@ -96,7 +112,8 @@ class Capacity:
             largest={level: max(one.free for one in groups.values()) for level, groups in counts.items()},
             fits=fits,
             misses=misses,
-            segments=_segments(segment, *next(iter(counts.items()))) if segment and counts else UNSET,
+            waits={name: wait for name, wait in waits.items() if wait},
+            segments=self._segments(segment) if segment and counts else UNSET,
             faulty=sorted(faulty & self._states.keys()),
             unplaced=self._unplaced,
             switch_names=self.topology.switch_names,
@@ -116,15 +133,9 @@ class Capacity:
         """Domains and leaves are always tried. A higher tier is tried only while nothing narrower has room."""
         fits: list[Fit] = []
         misses = []
-        units = next(iter(self.levels.values()), {})
-        unit_of = {node: unit for unit, nodes in units.items() for node in nodes}
 
         def usable(nodes: Sequence[str]) -> int:
-            free = self._free.intersection(nodes)
-            if not segment:
-                return len(free)
-            in_units = Counter(unit_of[node] for node in free if node in unit_of)
-            return sum(count - count % segment for count in in_units.values())
+            return self._whole_segments(nodes, segment) * segment if segment else len(self._free.intersection(nodes))
 
         for level, groups in self.levels.items():
             if fits and level != LEAF:
@@ -139,8 +150,31 @@ class Capacity:
                 misses.append(Miss(level, best.name, best.free, len(nodes), self.obstacles(nodes)))
         return fits, misses
 
+    def _free_in(self, partition: str) -> int:
+        assert self._slurm
+        states, hosts = self._slurm.states, self._slurm.partitions[partition].nodes
+        return sum(not states[host].obstacle for host in hosts if host in states)
 
-def _segments(size: int, level: str, counts: Mapping[str, Counts]) -> SegmentReport:
-    groups = {name: Segments(*divmod(one.free, size)) for name, one in counts.items()}
-    whole, stranded = sum(one.whole for one in groups.values()), sum(one.stranded for one in groups.values())
-    return SegmentReport(whole, stranded, size, level, groups)
+    @cached_property
+    def _units(self) -> list[dict[str, int]]:
+        """Each node's base block, and then its narrowest group. A segment lies in the first that can hold one."""
+        kinds = (self._slurm.blocks() if self._slurm else [], next(iter(self.levels.values()), {}).values())
+        return [{node: number for number, nodes in enumerate(units) for node in nodes} for units in kinds]
+
+    @cached_property
+    def _largest_block(self) -> int:
+        return max(Counter(self._units[0].values()).values(), default=0)
+
+    def _whole_segments(self, nodes: Sequence[str], size: int) -> int:
+        unit_of = self._units[size > self._largest_block]
+        in_units = Counter(unit_of[node] for node in self._free.intersection(nodes) if node in unit_of)
+        return sum(count // size for count in in_units.values())
+
+    def _segments(self, size: int) -> SegmentReport:
+        level, members = next(iter(self.levels.items()))
+        groups = {}
+        for name, nodes in members.items():
+            whole = self._whole_segments(nodes, size)
+            groups[name] = Segments(whole, len(self._free.intersection(nodes)) - whole * size)
+        whole, stranded = sum(one.whole for one in groups.values()), sum(one.stranded for one in groups.values())
+        return SegmentReport(whole, stranded, size, level, groups)

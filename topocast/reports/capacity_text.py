@@ -82,15 +82,16 @@ def _fit_lines(capacity: Capacity, report: CapacityReport, size: int) -> Iterato
                 level_noun(fit.level),
                 group_name(capacity.topology, fit.level, fit.name),
                 f"{fit.free:,} free",
-                _faults(faulty, capacity.levels[fit.level][fit.name]),
+                _faults(faulty, capacity.levels.get(fit.level, {}).get(fit.name, ())),
             )
             for fit in report.fits
         ]
         yield from table(rows, indent="  ")
     else:
         yield from heading(f"{job} fits nowhere now")
-    if report.misses:
+    if report.misses or report.waits:
         yield ""
+    yield from (wait.reason for wait in report.waits.values())
     for miss in report.misses:
         yield _miss_line(capacity, miss, size)
 

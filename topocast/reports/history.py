@@ -15,7 +15,7 @@ from pipeline.formats.duration import parse_duration
 from pipeline.formats.params import Params
 from pipeline.model.changes import Changes, place_of
 from pipeline.model.revision import Revision
-from pipeline.state.document import Freeze
+from pipeline.state.document import Freeze, Write
 from pipeline.state.history import MAX_REVISION
 from pipeline.state.record import Record
 from pipeline.text import clock_time, one_line, quoted
@@ -57,10 +57,14 @@ class ChangeEvent(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return replace(told, places=places)
 
 
-class Revisions(Struct, frozen=True):
+class Revisions(Struct, frozen=True, rename="camel"):
     """Newest first."""
 
     revisions: Sequence[ChangeEvent]
+    # Each sink's last writes. They come with the first page, unless that is about one node.
+    writes: Sequence[Write] = ()
+    # By ID, the names of the switches that have one now.
+    switch_names: Mapping[str, str] = {}
 
 
 # A misspelt `for` would otherwise freeze for ever.
@@ -127,8 +131,15 @@ def parse_since(text: str) -> float:
         ) from None
 
 
+def _write_line(write: Write) -> Line:
+    return [(one_line(f"sink {write.sink} wrote  {clock_time(write.at)}  for {write.cause}"), "dim")]
+
+
 def history_lines(history: Revisions, node: str | None) -> Iterator[Line]:
+    called, writes = history.switch_names, list(history.writes)
     for one in history.revisions:
+        while writes and writes[0].at >= one.published:
+            yield _write_line(writes.pop(0))
         changes, places = one.changes, one.places or {}
         yield [
             (f"revision {one.revision}", "bold"),
@@ -136,15 +147,19 @@ def history_lines(history: Revisions, node: str | None) -> Iterator[Line]:
         ]
         yield [(f"  cause: {one_line(one.cause)}", "dim")]
         lines = [
-            (f"  ~ {move.node}: {place_of(move.before.node())} -> {place_of(move.after.node())}", "yellow")
+            (
+                f"  ~ {move.node}: {place_of(move.before.node(), called)} -> {place_of(move.after.node(), called)}",
+                "yellow",
+            )
             for move in changes.moved
             if node in (None, move.node)
         ]
         for names, form, style in ((changes.removed, "- {}: was at {}", "red"), (changes.added, "+ {}: {}", "green")):
             shown = (name for name in names if name in places)
-            lines += [("  " + form.format(name, place_of(places[name].node())), style) for name in shown]
+            lines += [("  " + form.format(name, place_of(places[name].node(), called)), style) for name in shown]
         yield from ([line] for line in lines[:_SHOWN_NODES])
         if not node and (more := sum(changes.counts.values()) - min(len(lines), _SHOWN_NODES)):
             yield f"  and {more:,} more; --json lists them all"
     if not history.revisions:
+        yield from map(_write_line, writes)
         yield f"No revision that is kept changed {one_line(node)}." if node else "No revision is kept from that time."

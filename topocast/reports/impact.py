@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,8 +9,10 @@ from msgspec.structs import replace
 
 from pipeline.clients.slurm_conf import with_includes
 from pipeline.errors import InputError
-from pipeline.model.changes import Changes, compare_by_members, tiers_in
-from pipeline.model.topology import Node, Topology
+from pipeline.model.changes import Changes, Move, compare_by_members, place_of, tiers_in
+from pipeline.model.hostlist import compress
+from pipeline.model.topology import Node, Place, Topology
+from pipeline.model.workload import Trial, effects
 from pipeline.text import counted, one_line
 from stages.discovery.providers.files.topology_file import sections_of
 from stages.discovery.providers.files.topology_file.places import places_in
@@ -23,17 +24,18 @@ _NAMES_WIDTH = 200
 
 
 def move_lines(changes: Changes, new: Topology) -> Iterator[Line]:
-    """A line for each move. Where the new groups have other names, it says whom the node is with now."""
+    """A line for the nodes that moved alike. Where the new groups have other names, it says whom they are with now."""
     moved = {move.node for move in changes.moved}
     known = {name for move in changes.moved for name in (*move.before.path, move.before.domain) if name}
-    company: dict[object, str] = {}
+    alike: dict[tuple[Place, Place], list[Move]] = {}
     for move in changes.moved:
-        place, note = move.after.place, ""
-        if known.isdisjoint((*place.path, place.domain)):
-            if place not in company:
-                company[place] = _names([name for name in new.places[place] if name not in moved])
-            note = company[place] and f" (with {company[place]})"
-        yield [(one_line(f"~ {move}{note}"), "yellow")]
+        alike.setdefault((move.before.place, move.after.place), []).append(move)
+    for (_, place), moves in alike.items():
+        is_renamed = known.isdisjoint((*place.path, place.domain))
+        company = _names([name for name in new.places[place] if name not in moved]) if is_renamed else ""
+        way = " -> ".join(place_of(node, new.switch_names) for node in (moves[0].before, moves[0].after))
+        note = f" (with {company})" if company else ""
+        yield [(one_line(f"~ {compress(move.node for move in moves)}: {way}{note}"), "yellow")]
 
 
 class SlurmFile(Struct, frozen=True):
@@ -65,7 +67,7 @@ class SlurmFile(Struct, frozen=True):
         )
 
 
-def file_lines(target: str, before: bytes, after: bytes, path: Path | None) -> Iterator[Line]:
+def file_lines(target: str, before: bytes, after: bytes, path: Path | None, trials: Sequence[Trial]) -> Iterator[Line]:
     """How a new topology file differs from the present one, for Slurm."""
     try:
         before = with_includes(before, path).encode() if path else before
@@ -74,9 +76,9 @@ def file_lines(target: str, before: bytes, after: bytes, path: Path | None) -> I
         yield one_line(f"{target} cannot be compared with what would replace it: {error}")
         return
     changes = compare_by_members(old.topology, new.topology, skip_extra_tiers=True)
-    effects = [*_effects(old, new), *_effects_of_blocks(changes, old, new)]
+    told = [*(sentence for sentence, _ in effects(trials)), *_effects(old, new), *_effects_of_blocks(changes, old, new)]
     yield [(one_line(f"Against {target}: {changes}."), "bold")]
-    yield from impact_lines(changes, new.topology, effects)
+    yield from impact_lines(changes, new.topology, told)
 
 
 def by_members(changes: Changes, new: Topology) -> Changes:
@@ -87,11 +89,12 @@ def by_members(changes: Changes, new: Topology) -> Changes:
     return replace(changes, moved=compare_by_members(Topology(old), new).moved)
 
 
-def impact_lines(changes: Changes, new: Topology, effects: Sequence[str] = ()) -> Iterator[Line]:
-    yield from islice(move_lines(changes, new), _MOVES_SHOWN)
-    if len(changes.moved) > _MOVES_SHOWN:
-        yield f"and {counted(len(changes.moved) - _MOVES_SHOWN, 'more move')}"
-    told = [*_general_effects(changes), *effects] or ["Every node keeps its neighbours, so jobs are placed as before."]
+def impact_lines(changes: Changes, new: Topology, others: Sequence[str] = ()) -> Iterator[Line]:
+    moves = list(move_lines(changes, new))
+    yield from moves[:_MOVES_SHOWN]
+    if len(moves) > _MOVES_SHOWN:
+        yield f"and {counted(len(moves) - _MOVES_SHOWN, 'more move')}"
+    told = [*_general_effects(changes), *others] or ["Every node keeps its neighbours, so jobs are placed as before."]
     yield "For jobs:"
     yield from (one_line(f"  {effect}") for effect in told)
 

@@ -6,7 +6,7 @@ from pipeline.model.host_names import match_names
 from pipeline.model.topology import Place, Topology
 from pipeline.text import one_line
 
-DOMAIN, LEAF = "domain", "tier-0"
+DOMAIN, LEAF, PARTITION = "domain", "tier-0", "partition"
 
 # By level, then by a domain's name or a switch's ID, the nodes in that group.
 Levels = dict[str, dict[str, list[str]]]
@@ -37,11 +37,11 @@ def places_of(topology: Topology, names: Iterable[str]) -> dict[Place, list[str]
 
 
 def level_noun(level: str) -> str:
-    return {DOMAIN: "domain", LEAF: "leaf"}.get(level, f"{level} switch")
+    return {DOMAIN: "domain", LEAF: "leaf", PARTITION: PARTITION}.get(level, f"{level} switch")
 
 
 def group_name(topology: Topology, level: str, group: str) -> str:
-    return one_line(group if level == DOMAIN else topology.switch_names.get(group, group))
+    return one_line(group if level in (DOMAIN, PARTITION) else topology.switch_names.get(group, group))
 
 
 def renames(topology: Topology, hosts: Mapping[str, str]) -> dict[str, str]:

@@ -106,7 +106,7 @@ async def report_on(name: str, sight: Sight, sinks: Sequence[Sink]) -> NodeRepor
 
 
 def _report(name: str, sight: Sight) -> NodeReport:
-    topology = sight.snapshot.topology
+    topology = sight.topology
     unplaced = topology.unplaced.get(name)
     node = Node(unplaced.instance, unplaced.region) if unplaced else topology.nodes.get(name)
     if node is None:
@@ -191,7 +191,7 @@ def _cables(name: str, topology: Topology, problems: Sequence[Problem]) -> list[
 
 
 def _why_unknown(name: str, sight: Sight) -> str:
-    topology, verdict = sight.snapshot.topology, sight.verdict
+    topology, verdict = sight.topology, sight.verdict
     if not topology.nodes:
         return f"there is no node {quoted(name)}, since nothing is published yet: {verdict.error or verdict.state}"
     hint = f"did you mean {some(close)}?" if (close := _close_to(name, topology)) else "it is not in the list of nodes"

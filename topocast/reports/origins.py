@@ -69,7 +69,7 @@ def prepared_config(path: Path | None) -> Config:
     return config
 
 
-async def look_at_config(config: Config, clients: Clients) -> Look:
+async def look_at_config(config: Config, clients: Clients, *, with_names: bool = True) -> Look:
     """Discover as `serve` would at its start. The saved state is read, and never written."""
     settings, store, board = config.settings, config.state_store(clients, read_only=True), Board()
     wiring = Wiring(config, clients, store)
@@ -86,4 +86,6 @@ async def look_at_config(config: Config, clients: Clients) -> Look:
             sinks = [wiring.request_sink(EngineRequest(settings.engine, settings.engine_params))]
     await store.load()
     outcome = await discover_once(blueprint, settings, Journal(store, CONFIG_FEED), board)
+    for sink in sinks if with_names else ():
+        board.name_switches(sink.name, sink.engine.switch_names(board.topology))
     return Look(Sight.of(board), sinks, None if outcome.hold else outcome.failure)

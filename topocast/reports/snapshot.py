@@ -154,13 +154,21 @@ class Sight(Struct, frozen=True):
 
     snapshot: Snapshot
     verdict: Verdict = Verdict()
+    # By ID, the operator's own names for switches, as the sinks have adopted them.
+    names: Mapping[str, str] = {}
 
     @classmethod
     def of(cls, board: Board) -> "Sight":
-        return cls(board.snapshot or Snapshot(0, topology=board.unpublished), Verdict.of(board))
+        return cls(board.snapshot or Snapshot(0, topology=board.unpublished), Verdict.of(board), board.switch_names)
+
+    @property
+    def topology(self) -> Topology:
+        """As people are shown it."""
+        topology = self.snapshot.topology
+        return replace(topology, switch_names={**topology.switch_names, **self.names}) if self.names else topology
 
     def document(self) -> SnapshotDocument:
-        snapshot, topology = self.snapshot, self.snapshot.topology
+        snapshot, topology = self.snapshot, self.topology
         described = topology.descriptions
         return SnapshotDocument(
             revision=snapshot.revision,

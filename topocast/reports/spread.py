@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from pipeline.model.problems import Problem
 from pipeline.model.topology import DOMAIN_LABEL, Topology
@@ -12,6 +12,7 @@ from pipeline.model.workload import Job, Scheduler
 from stages.sink.kubernetes.values import TIER_PREFIX
 from topocast.reports.levels import DOMAIN, LEAF, Levels, group_by_level, places_of, tier
 from topocast.reports.outline import naturally
+from topocast.reports.starting import Wait
 
 
 class Span(Struct, frozen=True):
@@ -50,6 +51,8 @@ class SpreadReport(JobSummary, frozen=True):
     groups: Levels
     stragglers: Sequence[Stragglers]
     advice: Sequence[str]
+    # For a job that has not started: whether the topology is why, and what would let it start.
+    pending: Wait | UnsetType = UNSET
 
 
 class JobList(Struct, frozen=True):
@@ -61,8 +64,9 @@ class JobList(Struct, frozen=True):
 class Spread:
     """Indexes the topology once, so that each job costs only its own size."""
 
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
+    def __init__(self, topology: Topology, blocks: Iterable[int] = ()) -> None:
+        """`blocks` has the size of each of Slurm's base blocks, which is what a segment must fit in."""
+        self.topology, self._blocks = topology, sorted(blocks, reverse=True)
         levels = group_by_level(topology.places)
         self._sizes = {level: sorted(map(len, groups.values()), reverse=True) for level, groups in levels.items()}
         self._totals = {level: list(accumulate(sizes)) for level, sizes in self._sizes.items()}
@@ -137,7 +141,7 @@ class Spread:
     def _slurm_advice(self, job: JobSummary) -> Iterable[str]:
         domain, leaf = job.levels.get(DOMAIN), job.levels.get(LEAF)
         if domain and domain.spans > domain.best:
-            sizes = self._sizes[DOMAIN]
+            sizes = self._blocks or self._sizes[DOMAIN]
             # Slurm wants a job to be whole segments, and may put each in another domain.
             for size in range(min(job.nodes, sizes[0]), 1, -1):
                 count, rest = divmod(job.nodes, size)

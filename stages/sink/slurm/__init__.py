@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -104,7 +104,9 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             pending=f"{path} is written but not loaded, as {STAGED}" if is_waiting else awaited,
             attention=rendered.attention,
             cause=start.cause if is_rewritten else "",
-            trials=partial(start.trials, rendered, topology, self._slurm.partitions) if is_rewritten else None,
+            trials=lru_cache(partial(start.trials, rendered, topology, self._slurm.partitions))
+            if is_rewritten
+            else None,
         )
 
     async def _changes(
@@ -289,6 +291,15 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         roster, nodes = planned.topology.roster, self._slurm.nodes
         is_inventory = roster and nodes and roster.machines.keys() == nodes.partitions.keys()
         return bool(planned.rendered.attention) or not is_inventory
+
+    async def text(self, topology: Topology) -> str:
+        plan = await self.plan(topology)
+        if not self.path():
+            return plan.output
+        if plan.pending or not self._planned:
+            raise TopocastError(plan.pending or "; ".join(plan.warnings))
+        write = next((change for change in plan.changes if isinstance(change, Write)), None)
+        return (write.new if write else await read_if_present(self.path() or Path(), MAX_TARGET_BYTES) or b"").decode()
 
     def switch_names(self, topology: Topology) -> Mapping[str, str]:
         if not self._is_unattended:

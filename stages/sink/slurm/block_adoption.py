@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -38,11 +37,12 @@ class BlockAdoption:
         outside = {host: name for name, hosts in reversed(lists.items()) for host in hosts if not self._domain(host)}
         hosts = previous.keepable(sorted(outside), topology, self._site.slurm_nodes)
         block_of = {host: outside[host] for host in hosts if members is None or host in members}
-        block_of |= {host: block_of[one] for host, one in followers(topology, "domain_of").items() if one in block_of}
+        following = followers(topology, "domain_of")
+        block_of |= {host: block_of[one] for host, one in following.items() if one in block_of}
         for block in dict.fromkeys(block_of.values()):
             placed = [topology.nodes[host] for host in lists[block] if self._domain(host) in domains]
             hosts = [h for h, name in block_of.items() if name == block and not (placed and is_excluded(h, topology))]
-            self.kept += hosts
+            self.kept += [host for host in hosts if host not in following]
             if placed:
                 name, part = Counter((node.domain or "", node.sub_domain) for node in placed).most_common(1)[0][0]
                 parts = {key: merged([v, hosts]) if key == part else v for key, v in domains[name].sub_domains.items()}
@@ -51,11 +51,10 @@ class BlockAdoption:
                 domains[_KEPT + block] = Domain(merged([hosts]), is_kept=True)
         return domains
 
-    def in_order(self, domains: Domains, usual: Callable[[str], Any]) -> list[str]:
+    def in_order(self, domains: Domains, usual: Sequence[str]) -> list[str]:
         """Domains where they were, and new ones after them in the `usual` order."""
         positions = self._positions({name: (name, domain.hosts) for name, domain in domains.items()})
-        new = domains.keys() - positions.keys()
-        return [*sorted(positions, key=lambda name: (positions[name], name)), *sorted(new, key=usual)]
+        return sorted(usual, key=lambda name: positions.get(name, len(self._units)))
 
     def in_previous_order(self, hosts: Iterable[str]) -> list[str]:
         """So that a domain which is cut anew moves few nodes from one of its blocks to another."""

@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.model.topology import Topology
 from pipeline.text import some
 from stages.sink.slurm.block_adoption import BlockAdoption, name_the_rest
-from stages.sink.slurm.block_order import Seat, packed, serves_as_well
+from stages.sink.slurm.block_order import Seat, is_short, packed, serves_as_well
 from stages.sink.slurm.blocks import MAX_LEVELS, blocks_for, fixed_size_blocks
 from stages.sink.slurm.domains import Domain, Domains, fabric_order
 from stages.sink.slurm.inputs import Remarks, Site
@@ -98,45 +98,60 @@ class BlockLayout:
         self._domains = domains
 
     def _ordered(self, base: int, cut: Sequence[int]) -> list[Block]:
-        """The previous order, or else Topograph's, unless jobs would gain by another."""
-        cluster, domains, cache = self._cluster, self._domains, self._site.cache
+        """The previous order if it serves jobs as well as a fresh one. That is Topograph's, unless another is better."""
+        domains, cache = self._domains, self._site.cache
         measured = domains | dict(self._measured) if self._site.machines else domains
+        by_fabric = sorted(domains, key=self._cluster.fabric_order)
         counts = {name: len(measured[name].hosts) for name in domains}
-        usual = self.adoption.in_order(domains, (lambda name: name) if cut else cluster.fabric_order)
-        blocks = self._laid_out(usual, cut)
+        if self._cluster.is_old:
+            # Such a release is given only whole blocks in the end.
+            counts = {name: base if count * 2 >= base else count for name, count in counts.items()}
+        racks = tuple([(name, measured[name].path, counts[name]) for name in by_fabric])
+        usual = (
+            sorted(domains)
+            if cut and not self._site.unattended
+            else [name for name, _, _ in sorted(racks, key=lambda one: is_short(one, base))]
+        )
+        order, blocks = usual, self._laid_out(usual, cut)
         sizes = tuple(cut or _doubling_sizes(base, len(blocks)))
-        if len(sizes) == 1:
-            return blocks
-        paths = tuple([measured[name].path for name in usual])
-        best = cache(_best_order)(tuple(usual), paths, tuple([counts[name] for name in usual]), base)
-        if best == usual:
-            return blocks
+
+        def serves(blocks: Sequence[Block], other: Sequence[Block]) -> bool:
+            return len(sizes) == 1 or cache(serves_as_well)(seats(blocks), seats(other), sizes)
+
+        def seat(block: Block) -> Seat:
+            if not block.group:
+                return 0, ()
+            count = counts[block.domain] if not cut or self._cluster.is_old else len(block.nodes)
+            return count, measured[block.domain].path
 
         def seats(blocks: Sequence[Block]) -> tuple[Seat, ...]:
-            return tuple(
-                (len(one.nodes) if cut else counts[one.domain], measured[one.domain].path) if one.group else (0, ())
-                for one in (*blocks, *[Block()] * (-len(blocks) % (sizes[-1] // base)))
-            )
+            return (*map(seat, blocks), *[(0, ())] * (-len(blocks) % (sizes[-1] // base)))
 
-        better = self._laid_out(best, cut)
-        return blocks if cache(serves_as_well)(seats(blocks), seats(better), sizes) else better
+        if len(sizes) > 1 and (best := cache(packed)(racks, base)) != order:
+            better = self._laid_out(best, cut)
+            order, blocks = (order, blocks) if serves(blocks, better) else (best, better)
+        if (before := self.adoption.in_order(domains, order)) != order:
+            kept = self._laid_out(before, cut)
+            return kept if serves(kept, blocks) else blocks
+        return blocks
 
     def _laid_out(self, order: Sequence[str], cut: Sequence[int]) -> list[Block]:
         domains = self._domains
         if not cut:
             return [Block("", domains[name].hosts, name, name) for name in order]
-        # No larger block gains by the fragments at the end, so they get no fillers.
+        # No larger block gains by the fragments at the end, so a sink gives them no fillers.
         end = len(order)
-        while end > 1 and len(domains[order[end - 1]].hosts) * 2 < cut[0]:
+        while end > 1 and len(domains[order[end - 1]].hosts) * 2 < cut[0] and self._site.unattended:
             end -= 1
         blocks = fixed_size_blocks({name: domains[name] for name in order[:end]}, cut, self.adoption.in_previous_order)
         return blocks + [Block("", domains[name].hosts, name, name) for name in order[end:]]
 
     def _named(self, blocks: list[Block], *, is_cut: bool) -> list[Block]:
         cluster, block_name = self._cluster, self._params.block_name
-        # In topology.conf, Topograph numbers whole domains in the order of their names.
-        numbers = {} if cluster.is_yaml or is_cut else {name: at for at, name in enumerate(sorted(self._domains), 1)}
         blocks = self.adoption.named(blocks, only_kept=not self._stable)
+        # In topology.conf, Topograph numbers whole domains in the order of their names.
+        is_by_name = not (cluster.is_yaml or is_cut or any(block.name for block in blocks))
+        numbers = {name: at for at, name in enumerate(sorted(self._domains), 1)} if is_by_name else {}
         blocks = name_the_rest(blocks, cluster.numbered, self.adoption.empty_names(), numbers)
         if not block_name:
             return blocks
@@ -169,14 +184,6 @@ class BlockLayout:
             blocks = [block for block in blocks if block.nodes]
             shape = Blocks(blocks, _doubling_sizes(min(base, *(len(block.nodes) for block in blocks)), len(blocks)))
         return replace(shape, sizes=[*shape.sizes, *covering_size(shape.sizes, len(shape.blocks))])
-
-
-def _best_order(order: Sequence[str], paths: Sequence[tuple[str, ...]], counts: Sequence[int], base: int) -> list[str]:
-    """A rack that lacks over a quarter of its nodes would spoil a run of whole ones, so it comes after them."""
-    path_of, count_of = dict(zip(order, paths, strict=True)), dict(zip(order, counts, strict=True))
-    short = {name for name in order if count_of[name] * 4 < base * 3}
-    whole = packed([name for name in order if name not in short], path_of, count_of)
-    return whole + sorted((name for name in order if name in short), key=lambda name: -count_of[name])
 
 
 def _doubling_sizes(base: int, blocks: int) -> list[int]:

@@ -18,6 +18,7 @@ class Switch(Struct, frozen=True, gc=False):
     nodes: Hosts = ()
     # The provider's ID, where that is not the name.
     renamed_from: str = ""
+    id: str = ""
 
 
 class Tree(Struct, frozen=True):

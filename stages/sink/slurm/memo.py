@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.formats.slurm_topology import Section
+from pipeline.formats.slurm_topology import DEFAULT_TOPOLOGY, Section
 from pipeline.model.topology import Topology
 from pipeline.model.workload import Partition, Trial
 from stages.sink.slurm.cache import RenderCache
@@ -33,6 +33,7 @@ class Start(Struct, frozen=True):
     settings: str
     # Why the file may change though no hardware has.
     cause: str
+    is_request: bool
     warnings: Sequence[str] = ()
 
     @classmethod
@@ -65,7 +66,7 @@ class Start(Struct, frozen=True):
             written = {name: _filled_in(one, found.get(name)) for name, one in written.items()}
         layout = [params.plugin, params.block_sizes, params.block_name, params.stable_blocks, params.topologies]
         settings = sha256(msgspec.json.encode([*layout, params.slurm_version], order="sorted")).hexdigest()[:16]
-        return cls(written, file, settings, _cause(memo, settings, file, is_request=is_request), warnings)
+        return cls(written, file, settings, _cause(memo, settings, file, params), is_request, warnings)
 
     def after(self, rendered: Rendered) -> Memo:
         outline = [Section(one.name) if one.name in rendered.written else one for one in rendered.sections]
@@ -77,7 +78,9 @@ class Start(Struct, frozen=True):
             replace(own.section, cluster_default=one.cluster_default) if (own := self.written.get(one.name)) else one
             for one in self.file.sections
         ]
-        return run_trials(before, rendered.sections, partitions, topology, was_ours=self.file.is_generated)
+        # A request replaces the file, and only Slurm can say that the nodes which it drops still exist.
+        lets_go = self.file.is_generated or (self.is_request and not partitions)
+        return run_trials(before, rendered.sections, partitions, topology, lets_go=lets_go)
 
 
 def _filled_in(written: Written, found: Section | None) -> Written:
@@ -86,12 +89,16 @@ def _filled_in(written: Written, found: Section | None) -> Written:
     return replace(written, section=replace(found, notes=written.section.notes))
 
 
-def _cause(memo: Memo, settings: str, file: File, *, is_request: bool) -> str:
+def _cause(memo: Memo, settings: str, file: File, params: LayoutParams) -> str:
     if memo.settings:
         return "" if memo.settings == settings else "new parameters"
     if not any(section.switches or section.blocks or section.other for section in file.sections):
         return ""
     if not file.is_ours:
         return "the first write over a file that topocast has not written"
-    # With no memory, a request cannot tell new parameters from new hardware, and nobody may be there to accept it.
-    return "an upgrade" if memo.written else "" if is_request else "a start with no saved state"
+    if memo.written:
+        return "an upgrade"
+    # With no memory, only given sizes tell new parameters from new hardware.
+    given = {name: one.block_sizes for name, one in params.topologies.items()} or {DEFAULT_TOPOLOGY: params.block_sizes}
+    is_resized = any(sizes and sizes[0] not in one.sizes[:1] for one in file.sections if (sizes := given.get(one.name)))
+    return "new parameters" if is_resized else ""

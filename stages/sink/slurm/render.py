@@ -23,7 +23,7 @@ from stages.sink.slurm.params import BLOCK, FLAT, MAX_LISTED_NODES, LayoutParams
 from stages.sink.slurm.previous import Previous, Written
 from stages.sink.slurm.strays import with_strays
 from stages.sink.slurm.text import kept_comment, section_of, spell
-from stages.sink.slurm.tree import UNDISCOVERED, build_tree, leaves_of
+from stages.sink.slurm.tree import build_tree, leaves_of
 from stages.sink.slurm.tree_adoption import TreeAdoption
 from stages.sink.slurm.version import release
 
@@ -161,7 +161,7 @@ class _Draft:
         adopted = tuple(unit.name for unit in previous.section.switches) if adoption.aliases or adoption.grafted else ()
         limit = MAX_NAME_LENGTH if members is None else MAX_LONG_NAME_LENGTH
         tree = build_tree(leaves, names, limit, site.cache, adopted)
-        grafted = {names.get(switch, switch.removeprefix(UNDISCOVERED)) for switch in adoption.grafted}
+        grafted = {switch.name for switch in tree.switches if switch.id in adoption.grafted}
         if adoption.kept:
             kept = set(adoption.kept)
             grafted.update(switch.name for switch in tree.switches if switch.nodes and kept.issuperset(switch.nodes))

@@ -44,13 +44,13 @@ def build_tree(
 ) -> Tree:
     """`adopted` has the names in an adopted file. Its leaves keep their order, by which Slurm ranks a job's nodes."""
     outline = cache(_outline)(tuple(leaves), tuple(display_names.items()), limit, adopted)
-    return Tree([Switch(name, children, leaves.get(path, ()), origin) for name, children, path, origin in outline])
+    return Tree([Switch(name, children, leaves.get(path, ()), *ids) for name, children, path, ids in outline])
 
 
 def _outline(
     paths: tuple[SwitchPath, ...], display_names: tuple[tuple[str, str], ...], limit: int, adopted: tuple[str, ...]
-) -> list[tuple[str, tuple[str, ...], SwitchPath, str]]:
-    """Breadth first: each switch's name, its children, its path if it is a leaf, and its ID if that is not its name."""
+) -> list[tuple[str, tuple[str, ...], SwitchPath, tuple[str, str]]]:
+    """Breadth first: each switch's name, its children, its path if it is a leaf, and its ID to show and to use."""
     leaves, wanted = {path[0]: path for path in paths}, dict(display_names)
     children: dict[str, set[str]] = {}
     for path in paths:
@@ -78,7 +78,7 @@ def _outline(
             names[switch],
             tuple(names[child] for child in children[switch]) if switch in children else (),
             leaves.get(switch, ()),
-            "" if names[switch] == switch or switch.startswith(UNDISCOVERED) else switch,
+            ("" if names[switch] == switch or switch.startswith(UNDISCOVERED) else switch, switch),
         )
         for switch in order
     ]

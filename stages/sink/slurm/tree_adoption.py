@@ -30,6 +30,7 @@ class TreeAdoption:
         # The nodes that stay where the previous file had them, and the switches that hang where it had them.
         self.kept: list[str] = []
         self.grafted: set[str] = set()
+        self._followers = followers(topology, "leaf_of")
 
     def adopt(self, members: Container[str] | None) -> None:
         """`members` limits the nodes that are kept."""
@@ -48,7 +49,7 @@ class TreeAdoption:
                 hosts = [host for host in hosts if not is_excluded(host, self._topology)]
             switch = self._stand_in(leaf, tree, successors)
             hosts_at[switch] = merged([hosts_at.get(switch, ()), hosts])
-            self.kept += hosts
+            self.kept += [host for host in hosts if host not in self._followers]
         self.leaves = {tree.to_root((switch,)): hosts for switch, hosts in hosts_at.items()}
 
     def names(self) -> Mapping[str, str]:
@@ -85,7 +86,7 @@ class TreeAdoption:
         pathless = {h for h in pathless if not (h in topology.nodes and topology.nodes[h].path)}
         hosts = self._previous.keepable(sorted(pathless), topology, self._site.slurm_nodes)
         leaf_of = {host: listed[host] for host in hosts if members is None or host in members}
-        leaf_of |= {host: leaf_of[other] for host, other in followers(topology, "leaf_of").items() if other in leaf_of}
+        leaf_of |= {host: leaf_of[other] for host, other in self._followers.items() if other in leaf_of}
         by_leaf: defaultdict[str, list[str]] = defaultdict(list)
         for host, leaf in leaf_of.items():
             by_leaf[leaf].append(host)

@@ -53,9 +53,9 @@ def run_trials(
     partitions: Mapping[str, Partition],
     topology: Topology,
     *,
-    was_ours: bool,
+    lets_go: bool,
 ) -> list[Trial]:
-    """With no `partitions`, the nodes of each topology stand for one."""
+    """With no `partitions`, the nodes of each topology stand for one. With `lets_go`, nodes may have left."""
     if not any(section.switches or section.blocks for section in before):
         return []
     known, trials = frozenset[str]().union(*(one.nodes for one in partitions.values())), list[Trial]()
@@ -63,7 +63,7 @@ def run_trials(
         old, new = section_for(partition, before), section_for(partition, after)
         if not old or not new or (old.switches, old.blocks, old.sizes) == (new.switches, new.blocks, new.sizes):
             continue
-        nodes = partition.nodes - _lost(old, new, topology, known) if was_ours else partition.nodes
+        nodes = partition.nodes - _lost(old, new, topology, known) if lets_go else partition.nodes
         trials += _Comparison(name, placer(old, nodes), placer(new, nodes), topology).trials(partition.max_nodes)
     return trials
 
@@ -79,7 +79,7 @@ def _stand_ins(before: Sequence[Section], after: Sequence[Section]) -> dict[str,
 
 
 def _lost(old: Section, new: Section, topology: Topology, known: frozenset[str]) -> set[str]:
-    """The nodes that the hardware has taken out of our own file, which no parameter is to blame for."""
+    """The nodes that the hardware has taken out of the file, which no parameter is to blame for."""
     nodes, places = topology.nodes, topology.places
 
     def is_in_rack(host: str) -> bool:

@@ -6,7 +6,7 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import NODES
 from pipeline.errors import InputError
 from pipeline.mappings import Inputs, missing, only
-from pipeline.model.facet import FABRIC, FacetName
+from pipeline.model.facet import FABRIC, FACETS, FacetName
 from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.state.document import REQUEST_PREFIX
@@ -33,6 +33,8 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         # Set by a sink that names the tiers in immutable levels. Padding then outlasts the deepest pool.
         self.keeps_depth = False
         self._depth: int | None = None
+        # Another's labels for a facet that no provider here finds are left alone: nothing says that they are wrong.
+        self._offered: Collection[FacetName] = FACETS
         self._sets = LabelSets({}, (), ())
         self._reconciler = Reconciler()
         # The Nodes at the last plan.
@@ -49,6 +51,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
         return ()
 
     def check_facets(self, offered: Collection[FacetName]) -> None:
+        self._offered = FACETS if self.context.is_request else offered
         if self.keys.health and FABRIC not in offered:
             raise InputError("healthLabel: no provider finds the fabric, so no cable is checked; add one that does")
 
@@ -168,6 +171,7 @@ class LabelsEngine(Engine[LabelsParams, NodePatch]):
     ) -> NodePatch | None:
         marked, facet_of = self._ownership.marked_keys(node), self.keys.facet_of
         defaults = [key for key in node.labels if key not in wanted and is_default_key(key)] if is_placed else []
+        defaults = [key for key in defaults if facet_of(key) in self._offered]
         stale = marked + [key for key in defaults if key != self.keys.source and not self._left_to_another(node, key)]
         if unknown:
             stale = [key for key in stale if facet_of(key) not in unknown]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 
 import anyio
 from msgspec import Struct
@@ -13,7 +13,7 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES
-from pipeline.errors import InputError, UpstreamError
+from pipeline.errors import InputError, TopocastError, UpstreamError
 from pipeline.mappings import Inputs, only
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
@@ -144,7 +144,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             warnings=[*workers.warnings, *start.warnings, *rendered.warnings, *warnings],
             attention=rendered.attention,
             cause=start.cause if is_rewritten else "",
-            trials=partial(start.trials, rendered, workers.topology, {}) if is_rewritten else None,
+            trials=cache(partial(start.trials, rendered, workers.topology, {})) if is_rewritten else None,
         )
 
     async def plan_recovery(self, topology: Topology) -> Plan[Write]:
@@ -278,6 +278,12 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             tasks.start_soon(partial(follow_nodes, clients, wake, reads=reads, has_drifted=has_drifted))
             tasks.start_soon(pods.follow, lambda old, new: wake(drift=False))
             tasks.start_soon(self._maps.watch, wake)
+
+    async def text(self, topology: Topology) -> str:
+        plan = await self.plan(topology)
+        if not self._rendered:
+            raise TopocastError("; ".join(plan.warnings))
+        return self._rendered[2].text
 
     def switch_names(self, topology: Topology) -> Mapping[str, str]:
         record = None if self._rendered else self.context.memory.recall(Record)

@@ -9,7 +9,7 @@ from pipeline.errors import InputError
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.overrides import Correction, Override
 from pipeline.model.topology import Unknown, Unplaced
-from stages.sink.slurm import site
+from stages.sink.slurm import controller
 from tests.support.components import make_sink
 from tests.support.kube import running, until
 from tests.support.slurm import ConfiguredSink, fake_scontrol, parents, rack, topology, units  # noqa: F401
@@ -189,8 +189,8 @@ async def test_a_partitions_tree_lists_all_of_its_nodes(tmp_path, scontrol):
 
 
 async def test_a_new_node_in_slurm_wakes_the_sink(tmp_path, scontrol, monkeypatch):
-    monkeypatch.setattr(site, "POLL_SECONDS", 0.01)
-    monkeypatch.setattr(site, "_REST_FACTOR", 0)
+    monkeypatch.setattr(controller, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(controller, "_REST_FACTOR", 0)
     scontrol.has_partitions(all="gpu[01-04]")
     engine, woken = make_sink("slurm", ConfiguredSink(tmp_path).params).engine, anyio.Event()
     await engine.plan(topology(ONE))
@@ -211,12 +211,6 @@ async def test_nodes_that_were_never_placed_keep_their_block(tmp_path, params):
         found = units(await sink.write(rack("a[1-3]", "", domain), rack("b[1-4]", "", "y")))
         assert (found["cpu"], {"a1", "a2", "a3", "a4"} in found.values()) == (CPU, True)
         assert found.keys() >= {"east", "west"} or "stableBlocks" in params
-
-
-async def test_the_base_of_an_adopted_file_outlasts_racks_that_all_lack_a_node(tmp_path, scontrol):
-    scontrol.has_partitions(all="a[1-3],b[1-3]")
-    text = await ConfiguredSink(tmp_path, BLOCKS, **BLOCK).write(rack("a[1-3]", "", "x"), rack("b[1-3]", "", "y"))
-    assert "BlockSizes=4" in text
 
 
 async def test_an_empty_topology_keeps_the_file_and_the_sink_does_not_fail(sink):

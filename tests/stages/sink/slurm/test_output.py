@@ -120,7 +120,7 @@ async def test_old_slurm_gets_no_short_or_empty_block_and_only_sizes_that_stay_t
     sink = make_sink("slurm", {"plugin": BLOCK, "blockSizes": [2, 4, 8], "slurmVersion": "24.11"})
     plan = await sink.engine.plan(topology(rack("a[1-4]", "", "a"), rack("b[1-4]", "", "b"), rack("c[1-3]", "", "c")))
     assert [len(nodes) for nodes in units(plan.output).values()] == [2, 2, 2, 2, 3]
-    assert plan.output.endswith("BlockSizes=2,4,8\n")
+    assert plan.output.endswith("BlockSizes=2,4,8,16\n")
     plan = await sink.engine.plan(topology(rack("a[1-2]", "", "a"), rack("b[1-4]", "", "b")))
     assert plan.output.endswith("BlockSizes=2,8\n")
     assert "BlockSizes is 2,8, not 2,4,8" in plan.warnings[0]
@@ -162,12 +162,16 @@ def test_explain_says_where_a_node_is():
     assert blocks.explain("n2", wiring).startswith("not listed")
 
 
-async def test_neighbouring_files_that_defeat_ours_are_pointed_out(tmp_path):
-    engine = make_sink("slurm", {"topologyConfigPath": "topology.conf"}, folder=tmp_path).engine
-    wiring = topology(rack("n1", "leaf"))
+async def test_neighbouring_files_that_defeat_ours_need_attention(tmp_path):
+    sink = make_sink("slurm", {"topologyConfigPath": "topology.conf"}, folder=tmp_path)
+
+    async def faults():
+        plan = await sink.deliver(topology(rack("n1", "leaf")))
+        return [one.message for one in plan.conditions if one.kind == "scheduler-config"]
+
     (tmp_path / "slurm.conf").write_text("#TopologyPlugin=topology/block\nTopologyPlugin=topology/tree\n")
-    assert not (await engine.plan(wiring)).warnings
+    assert not await faults()
     (tmp_path / "slurm.conf").write_text("topologyplugin=topology/block\n")
-    assert "this file needs topology/tree" in (await engine.plan(wiring)).warnings[0]
+    assert "this file needs topology/tree" in (await faults())[0]
     (tmp_path / "topology.yaml").touch()
-    assert "topology.yaml beside it" in (await engine.plan(wiring)).warnings[0]
+    assert "topology.yaml beside it" in (await faults())[0]

@@ -152,5 +152,5 @@ async def test_old_slurm_is_not_given_nodes_that_it_lacks(sink, path, scontrol):
     scontrol.answer("--version", "slurm 24.11.5")
     scontrol.has_nodes(a1="IDLE", a2="IDLE", b1="IDLE", b2="DOWN", b3="IDLE")
     await deliver(sink(plugin="topology/block"), topology(rack("a[1-3]", "", "a"), rack("b[1-3]", "", "b")))
-    assert list(units(path.read_text()).values()) == [{"a1", "a2"}, {"b1", "b2", "b3"}]
+    assert sorted(units(path.read_text()).values(), key=min) == [{"a1", "a2"}, {"b1", "b2", "b3"}]
     assert path.read_text().endswith("BlockSizes=2,4\n")

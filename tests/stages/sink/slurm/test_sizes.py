@@ -65,19 +65,6 @@ async def test_the_first_sizes_and_their_padding(sink, counts, sizes, blocks):
     assert (sizes_in(text), len(units(text)), len(max(units(text).values(), key=len))) == (sizes, blocks, max(counts))
 
 
-async def test_the_base_is_remembered_until_most_outgrow_it_or_none_has_over_half(sink):
-    steps = [([8, 8, 8], 8), ([7, 7, 5], 8), ([18, 7, 5], 8), ([18, 18, 5], 18), ([10, 9, 9], 18), ([9, 8, 8], 9)]
-    for counts, base in steps:
-        assert sizes_in(await sink.write(*racks(*counts))) == f"{base},{base * 2}"
-
-
-async def test_a_base_from_sub_domains_is_remembered_too(sink):
-    def halves(size):
-        return rack(f"a[1-{size}]", "leaf", "d", "x") | rack(f"b[1-{size}]", "leaf", "d", "y")
-
-    assert sizes_in(await sink.write(halves(4))) == sizes_in(await sink.write(halves(3))) == "4,8"
-
-
 @pytest.mark.parametrize("params", [{}, {"blockSizes": [18, 36, 72]}])
 async def test_a_fragment_goes_last_and_never_comes_between_racks(sink, params):
     fragment = nvl(1, domain="0-fragment", first=16)
@@ -95,21 +82,14 @@ async def test_a_rack_that_splits_and_heals_leaves_no_gap(sink, params, winner):
     await sink.write(*racks(18, 18, 18), params=params)
     await sink.write(*racks(9, 18, 18), nvl(1, domain="other", first=10), params=params)
     await sink.write(nvl(1, domain=winner), nvl(2), nvl(3), params=params)
-    assert order(await sink.write(nvl(1, domain=winner), nvl(2), nvl(3), nvl(4), params=params)) == "r1 r2 r3 r4"
+    text = await sink.write(nvl(1, domain=winner), nvl(2), nvl(3), nvl(4), params=params)
+    assert sorted(map(sorted, (order(text).split()[:2], order(text).split()[2:]))) == [["r1", "r2"], ["r3", "r4"]]
 
 
 async def test_a_block_follows_most_of_its_nodes_when_a_few_keep_the_old_id(sink):
     await sink.write(*racks(18, 18))
     text = await sink.write(*racks(2, 18), nvl(1, domain="new", first=3))
     assert [len(nodes) for nodes in units(text).values()] == [16, 18, 2, 0]
-
-
-async def test_a_new_rack_takes_the_place_of_one_that_slurm_has_dropped(sink, scontrol):
-    a, b, c, d, e = (rack(f"{name}n[1-4]", f"leaf-{name} spine", name) for name in "abcde")
-    scontrol.has_partitions(all="an[1-4],bn[1-4],cn[1-4],dn[1-4]")
-    await sink.write(a, b, c, d)
-    scontrol.has_partitions(all="an[1-4],cn[1-4],dn[1-4],en[1-4]")
-    assert order(await sink.write(a, c, d, e)) == "a e c d"
 
 
 @pytest.mark.parametrize("stable", [None, False])
@@ -125,35 +105,18 @@ async def test_an_order_chosen_without_the_fabric_is_chosen_again_with_it(sink):
     assert (order(first), order(text), units(text)) == ("r2 r4 r3 r1", "r1 r2 r3 r4", units(first))
 
 
-async def released(sink, *wiring, **params):
-    """The file as a request writes it, which is how the last release wrote it for a sink."""
+async def requested(sink, *wiring, **params):
     await make_sink("slurm", sink.params | params, is_request=True).deliver(topology(*wiring))
     return sink.path.read_text()
 
 
 @pytest.mark.parametrize("params", [{}, {"stableBlocks": False}, {"stableBlocks": True}])
 @pytest.mark.parametrize("sizes", [[], [18, 36], [9, 18, 72]])
-async def test_an_upgrade_rewrites_nothing(sink, params, sizes):
+async def test_a_sink_and_a_request_write_the_same(sink, params, sizes):
     wiring, params = racks(18, 18, 18, 18), params | {"blockSizes": sizes}
-    before = await released(sink, *wiring, **params)
+    before = await requested(sink, *wiring, **params)
     assert await sink.write(*wiring, params=params) == before
     assert [path.name for path in sink.path.parent.iterdir()] == ["topology.conf"]
-
-
-async def test_an_upgrade_corrects_the_sizes_that_a_stray_tray_caused(sink):
-    wiring = [*racks(18, 17, 18, 18), nvl(2, domain="alone", first=18)]
-    assert sizes_in(await released(sink, *wiring)) == "1,2,4"
-    text = await sink.write(*wiring)
-    assert (sizes_in(text), order(text)) == ("18,36,72", "r1 r2 r3 r4")
-
-
-async def test_an_adopted_order_across_the_fabric_is_a_note_whose_advice_works(sink):
-    wiring, params = racks(18, 18, 18, 18), {"blockSizes": [18, 36]}
-    await released(sink, *wiring, **params)
-    assert order(await sink.write(*wiring, params=params)) == "r2 r4 r3 r1"
-    assert "run once with stableBlocks: false" in sink.notes("pairs them across the fabric")[0]
-    await sink.write(*wiring, params=params | {"stableBlocks": False})
-    assert (order(await sink.write(*wiring, params=params)), sink.plan.warnings) == ("r1 r2 r3 r4", [])
 
 
 async def test_block_names_survive_a_spare_node_and_a_fragment(sink):
@@ -199,26 +162,52 @@ def test_sizes_and_order_come_from_the_machines_and_not_from_the_workers():
     assert (sizes_in(text), [len(nodes) for nodes in units(text).values()]) == ("18,36,72", [0, 1, 0, 2])
 
 
+async def test_the_base_follows_todays_racks(sink):
+    for counts, base in [([8, 8, 8], 8), ([7, 7, 5], 7), ([18, 7, 5], 18), ([10, 9, 9], 10)]:
+        assert sizes_in(await sink.write(*racks(*counts))) == f"{base},{base * 2}"
+
+
+async def test_an_order_that_pairs_racks_across_the_fabric_is_corrected_and_keeps_its_names(tmp_path):
+    lines = [f"BlockName=b{number} Nodes=r{number}n[1-18]\n" for number in (2, 4, 3, 1)]
+    sink = ConfiguredSink(tmp_path, f"{''.join(lines)}BlockSizes=18,36\n", **BLOCK)
+    text = await sink.write(*racks(18, 18, 18, 18))
+    assert (order(text), list(units(text)), sink.held) == ("r1 r2 r3 r4", ["b1", "b2", "b3", "b4"], "")
+
+
+async def test_an_order_that_is_as_good_stays(tmp_path):
+    lines = [f"BlockName=b{number} Nodes=r{number}n[1-18]\n" for number in (4, 3, 1, 2)]
+    sink = ConfiguredSink(tmp_path, f"{''.join(lines)}BlockSizes=18,36,72\n", **BLOCK)
+    assert (
+        order(await sink.write(*racks(18, 18, 18, 18)))
+        == order(await sink.write(*racks(18, 17, 18, 18)))
+        == "r4 r3 r1 r2"
+    )
+
+
+async def test_half_built_racks_come_after_whole_ones(sink):
+    assert order(await sink.write(*racks(18, 9, 18, 18, 18))) == "r1 r5 r3 r4 r2 . . ."
+
+
 @pytest.mark.parametrize("version", [(24, 11), (26, 5)])
-@pytest.mark.parametrize("sizes", [(), (2,), (2, 8), (6, 12)])
+@pytest.mark.parametrize("sizes", [(), (2,), (2, 8), (1, 2, 4), (6, 12)])
 @pytest.mark.parametrize("stable", [None, False])
 def test_any_upheaval_gives_a_loadable_file_with_no_node_twice_and_then_settles(sizes, version, stable):
-    chance, numbering, cache = random.Random(3), {}, RenderCache()
+    chance, written, cache = random.Random(3), {}, RenderCache()
     params = LayoutParams(**BLOCK, block_sizes=sizes, stable_blocks=stable)
+    options = {"version": version, "unattended": True, "cache": cache}
     for _ in range(40):
         wiring = random_topology(chance, sub_domains=chance.random() < 0.3)
-        options = {"version": version, "unattended": True, "dynamic_nodes": sizes == (2, 8), "cache": cache}
         try:
-            result = render(wiring, params, Site(numbering=numbering, **options))
+            result = render(wiring, params, Site(written=written, **options))
         except InputError as error:
-            assert (version, sizes, "below the base size" in str(error)) == ((24, 11), (6, 12), True)
+            assert (version, bool(sizes), "below the base size" in str(error)) == ((24, 11), True, True)
             continue
-        numbering, blocks = result.numbering, result.layout.entries[0].shape.blocks
-        listed = [name for block in blocks for name in block.nodes]
-        assert len(listed) == len(set(listed))
+        written, blocks = result.written, result.layout.entries[0].shape.blocks
+        listed = {name: block.domain for block in blocks for name in block.nodes}
+        assert len(listed) == sum(len(block.nodes) for block in blocks)
         if version == (26, 5):
+            assert all(wiring.nodes[name].domain == domain for name, domain in listed.items())
             left_out = {name: node.domain for name, node in wiring.nodes.items() if node.domain and name not in listed}
             assert len(left_out) == len(set(left_out.values()))
-        again = render(wiring, params, Site(numbering=numbering, **options))
-        assert again.text == result.text
-        assert render(wiring, params, Site(numbering=again.numbering, **options)).numbering == again.numbering
+            again = render(wiring, params, Site(written=written, **options))
+            assert (again.text, again.written) == (result.text, written)

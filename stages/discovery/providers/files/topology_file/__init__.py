@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline.clients.slurm_conf import read_includes
 from pipeline.errors import InputError
 from pipeline.formats.encoding import decode_text
-from pipeline.formats.slurm_topology import Section, read_sections
+from pipeline.formats.slurm_topology import Section, is_shown, read_sections, read_shown
 from pipeline.model.facet import Value
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.host_names import match_names
@@ -16,7 +16,7 @@ from pipeline.text import quoted, some
 from stages.discovery.providers.files.base import FileProvider, PathParams
 from stages.discovery.providers.files.topology_file.places import Places, places_in
 
-_CONF_LINE = re.compile(r"^[ \t]*+(?:SwitchName|BlockName|BlockSizes)\b", re.MULTILINE | re.IGNORECASE).search
+_CONF_LINE = re.compile(r"^[ \t]*+(?:SwitchName|BlockName|BlockSizes|RingName)\b", re.MULTILINE | re.IGNORECASE).search
 _YAML_ITEM = re.compile(r"^[ \t]*+[-\[]", re.MULTILINE).search
 
 
@@ -32,9 +32,11 @@ class TopologyFileProvider(FileProvider[TopologyFileParams]):
     def findings(self, data: bytes, inventory: Inventory | None) -> Findings:
         name = self.file.name
         try:
-            found = places_in(self._chosen(sections_of(data, name)))
+            found = places_in(sections := self._chosen(sections_of(data, name)))
         except InputError as error:
             raise InputError(str(error) if str(error).startswith(name) else f"{name}: {error}") from error
+        if (other := next((one.other for one in sections if one.other), "")) and not (found.paths or found.blocks):
+            raise InputError(f"{name} describes a {other}, which has no switches or blocks for topocast to read")
         if not found.listed:
             raise InputError(f"{name} puts no node on a switch or in a block")
         return _findings(found, inventory or Inventory.of({node: Identity(node) for node in sorted(found.listed)}))
@@ -50,6 +52,8 @@ class TopologyFileProvider(FileProvider[TopologyFileParams]):
 def sections_of(data: bytes, name: str) -> list[Section]:
     """The file's topologies, the default first. The syntax is told by content, since a copy may have any name."""
     text = decode_text(data, name).replace("\xa0", " ")
+    if is_shown(text):
+        return [read_shown(text)]
     sections = read_sections(text, is_yaml=not _CONF_LINE(text) and bool(_YAML_ITEM(text)))
     return sorted(sections, key=lambda section: not section.cluster_default)
 

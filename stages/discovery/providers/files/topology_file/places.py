@@ -38,7 +38,7 @@ def places_in(sections: Sequence[Section]) -> Places:
         hosts = lists.by_name(section.switches, "switch")
         children = {unit.name: lists.expand(unit.children) for unit in section.switches}
         members = lists.by_name(section.blocks, "block")
-        places.listed.update(*hosts.values(), *members.values())
+        places.listed.update(*hosts.values(), *members.values(), *map(lists.expand, section.others))
         for switch in filter(_NO_TOPOLOGY, children):
             hosts[switch], places.has_no_topology = [], True
         _add(places.paths, _paths(hosts, children, places), section.name)
