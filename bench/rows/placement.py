@@ -1,4 +1,4 @@
-"""`capacity` and `spread` on a large, busy cluster. The schedulers are stand-ins that answer from memory."""
+"""`capacity`, `spread` and `plan` on a large, busy cluster. The schedulers are stand-ins that answer from memory."""
 
 import json
 import os
@@ -54,6 +54,7 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
     figures = await commands("slurm", env, lambda: len(log.read_text().split()), 1, 1)
     everything = [TOPOCAST, "spread", model, "--hosts", compress(map(name_of, range(nodes))), "--format", "hostfile"]
     figures += await _timed(size, folder, f"hostfile, {nodes:,} nodes", everything, env)
+    figures += await _judging(size, folder, model, env)
     async with standing_in(folder) as server:
         server.populate(nodes)
         container = {"name": "main", "resources": {"limits": {"nvidia.com/gpu": "4"}}}
@@ -67,6 +68,33 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
             "kubernetes", server.env, lambda: len(server.calls), node_pages + pod_pages, pod_pages
         )
     return figures
+
+
+async def _judging(size: Size, folder: Path, model: Path, env: Mapping[str, str]) -> list[Figure]:
+    """The commands that place jobs. The plan is that of a setting which refuses some."""
+    nodes, file = size.traced_nodes, folder / "topology.conf"
+    text = (await run(folder, TOPOCAST, "generate", model, "--format", "block")).output
+    file.write_text(text)
+    blocks = (line.replace(" ", " BlockIndex=0 ", 1) for line in text.splitlines(True) if line.startswith("BlockName="))
+    sizes = (f"AggregatedBlock=x BlockSize={one}\n" for one in text.rpartition("=")[2].strip().split(","))
+    saved(folder / "scontrol-topology.txt", [*(line.replace("\n", " BlockIndex=0\n") if " " not in line else line for line in blocks), *sizes])
+    everyone = compress(map(name_of, range(nodes)))
+    saved(folder / "scontrol-partition.txt", [f"PartitionName=gpu Default=YES Nodes={everyone} State=UP\n"])
+    params = {"plugin": "topology/block", "blockSizes": [16], "topologyConfigPath": str(file), "slurmVersion": "26.05"}
+    config = {
+        "provider": {"name": "test", "params": {"modelFileName": str(model)}},
+        "stateFile": str(folder / "state.json"),
+        "sinks": [{"engine": "slurm", "params": params}],
+    }
+    plan = [TOPOCAST, "plan", "-c", saved(folder / "config.yaml", [json.dumps(config)])]
+    fit = [TOPOCAST, "capacity", model, "--scheduler", "slurm", "--fit", "72", "--json"]
+    told, report = (await run(folder, *plan, env=env)).output, json.loads((await run(folder, *fit, env=env)).output)
+    return [
+        count("plan: refusals not told", int("would be refused" not in told)),
+        count("capacity --fit: fits that the blocks rule out", len(report["fits"]) + ("gpu" not in report["waits"])),
+        *await _timed(size, folder, f"plan with trial jobs, {nodes:,} nodes", plan, env),
+        *await _timed(size, folder, f"capacity --fit, {nodes:,} nodes", fit, env),
+    ]
 
 
 async def _timed(
@@ -84,7 +112,10 @@ async def _timed(
 
 
 # squeue parts its cells with the mark that its format begins with.
-_PRINT = {"scontrol": "exec cat", "squeue": 'mark="${3#--format=}"; exec sed "s/|/${mark%%\\%*}/g"'}
+_PRINT = {
+    "scontrol": 'exec cat "$0-$2.txt"',
+    "squeue": 'mark="${3#--format=}"; exec sed "s/|/${mark%%\\%*}/g" "$0.txt"',
+}
 
 
 def _slurm(folder: Path, nodes: int, jobs: Sequence[Sequence[int]]) -> dict[str, str]:
@@ -101,6 +132,6 @@ def _slurm(folder: Path, nodes: int, jobs: Sequence[Sequence[int]]) -> dict[str,
     }
     calls = saved(folder / "calls", [])
     for program, lines in answers.items():
-        answer = saved(folder / f"{program}.txt", lines)
-        saved(folder / program, [f"#!/bin/sh\necho {program} >>'{calls}'\n{_PRINT[program]} '{answer}'\n"]).chmod(0o755)
+        saved(folder / ("scontrol-nodes.txt" if program == "scontrol" else f"{program}.txt"), lines)
+        saved(folder / program, [f"#!/bin/sh\necho {program} >>'{calls}'\n{_PRINT[program]}\n"]).chmod(0o755)
     return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}

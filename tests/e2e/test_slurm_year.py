@@ -9,6 +9,7 @@ import random
 import pytest
 
 from tests.support.fabrics import Layout
+from tests.support.program import eventually
 from tests.support.slurm_site import CPU, RACK, TIMEOUT, UNITS, Site, trays
 
 EVENTS = int(os.environ.get("TOPOCAST_YEAR_EVENTS", "0"))
@@ -18,23 +19,21 @@ MOST_RACKS = 11
 
 
 class Year:
-    """Each event changes the site, and returns whether it changed any wiring that the file describes."""
+    """Each event changes the site. It returns true if it has written and taken back files of its own."""
 
     def __init__(self, site, server, chance):
         self.site, self.server, self.chance = site, server, chance
-        self.first_file = site.hand_kept()
 
     def _racks_that_are_on(self):
-        return [rack for rack in self.site.racks if self.site.off.isdisjoint(trays(rack))]
+        return [rack for rack in self.site.racks if (self.site.off | self.site.unbuilt).isdisjoint(trays(rack))]
 
     def outage(self):
         site = self.site
         if site.off:
             site.set_power(sorted(site.off), is_on=True)
         else:
-            hosts = self.chance.choice(list(site.groups.values()))
+            hosts = self.chance.choice([hosts for hosts in site.groups.values() if site.unbuilt.isdisjoint(hosts)])
             site.set_power(self.chance.choice([hosts, hosts, hosts[:1]]), is_on=False)
-        return False
 
     def sick_tray(self):
         site = self.site
@@ -44,23 +43,41 @@ class Year:
         else:
             tray = self.chance.choice(trays(self.chance.choice(self._racks_that_are_on())))
             site.sick[tray] = self.chance.choice(["[N/A], [N/A]", f"{self.chance.getrandbits(64):x}, 7"])
-        return site.form != "tree"
 
     def swapped_leaf(self):
         group = self.chance.choice(list(self.site.groups))
         self.site.swaps[group] = self.site.swaps.get(group, 0) + 1
-        # A leaf that came after the hand-kept file is called by its GUID.
-        return self.site.form == "tree" and f"ib-{group}" not in self.first_file
 
     def new_clique_id(self):
         rack = self.chance.choice(self._racks_that_are_on())
         self.site.boots[rack] = self.site.boots.get(rack, 0) + 1
-        return False
 
     def new_rack(self):
-        if is_added := len(self.site.racks) < MOST_RACKS:
-            self.site.add_rack()
-        return is_added
+        if self.site.unbuilt:
+            self.site.complete_racks()
+        elif len(self.site.racks) < MOST_RACKS:
+            self.site.add_rack(built=self.chance.choice([8, 8, RACK]))
+
+    def moved_cable(self):
+        """One HGX node goes to the other unit's leaf, or back."""
+        self.site.recabled = {} if self.site.recabled else {UNITS[0][-1]: "hgx2"}
+
+    def setting(self):
+        """Block sizes are set, accepted if need be, and removed again."""
+        site, server, before = self.site, self.server, set(self.site.units()[0])
+        config = site.config(sources=[])
+        params = config["sinks"][0]["params"]
+        (params["topologies"]["nvlink"] if "topologies" in params else params)["blockSizes"] = [16]
+        for settings in (config, site.config(sources=[])):
+            assert server.stop() == 0
+            server.configure(settings)
+            server.start()
+            sink = eventually(lambda: (one := server.status()["sinks"]["slurm"])["state"] != "pending" and one)
+            if sink["change"]:
+                assert server.call("/v1/accept", {"change": sink["change"]})[0] == 200
+            site.discover(server)
+        assert {name for name in before if name.startswith(("rack", "ib-"))} <= site.units()[0].keys()
+        return True
 
     def bad_scan(self):
         site, layout, warnings = self.site, self.site.layout(), ""
@@ -79,34 +96,37 @@ class Year:
         site.show(layout.capture(), warnings)
         site.discover(self.server)
         assert not [job for job in JOBS if is_allowed(site, *job) and not site.spread(job[1], job[0])]
-        return False
 
     def restart(self):
         assert self.server.stop() == 0
         self.server.start()
-        return False
 
 
 def usable(site):
-    return set(site.hosts) - site.off - (set() if site.form == "tree" else site.sick.keys())
+    return set(site.hosts) - site.off - site.unbuilt - (set() if site.form == "tree" else site.sick.keys())
 
 
 def is_allowed(site, partition, count):
-    """With blocks, a job needs neighbouring racks: one, two, four or eight, counted from the first."""
+    """With blocks, a job needs one, two, four or eight racks. Any will do, less what the shortest ones lack."""
     hosts = usable(site)
     if partition != "gb200":
         members = {"hgx": UNITS, "cpu": [CPU], "x86": [*UNITS, CPU]}[partition]
         return sum(len(hosts.intersection(group)) for group in members) >= count
     sizes = [len(hosts.intersection(trays(rack))) for rack in site.racks]
     width = len(sizes) if site.form == "tree" else 1 << ((count - 1) // RACK).bit_length()
-    return any(sum(sizes[start : start + width]) >= count for start in range(0, len(sizes), width))
+    if site.form == "tree" or width == 1:
+        return sum(sorted(sizes)[-width:]) >= count
+    # Nodes that are only off keep their place, and a rack that lacks a tray or two keeps its neighbour.
+    whole = sorted(size for rack, size in zip(site.racks, sizes, strict=True) if site.unbuilt.isdisjoint(trays(rack)))
+    return sum(whole[:width]) >= count or (len(whole) > 2 * width and whole[1] == RACK)
 
 
 def schedule(chance):
     kinds = [Year.outage, Year.sick_tray, Year.swapped_leaf, Year.new_clique_id, Year.bad_scan, Year.restart]
+    kinds += [Year.moved_cable, Year.setting, Year.new_rack]
     if EVENTS:
-        return chance.choices([*kinds, Year.new_rack], [8, 8, 4, 3, 5, 2, 1], k=EVENTS)
-    return chance.sample([*kinds, Year.outage, Year.new_rack], 8)
+        return chance.choices(kinds, [8, 8, 4, 3, 5, 2, 4, 1, 2], k=EVENTS)
+    return chance.sample([*kinds, Year.outage, Year.new_rack], 11)
 
 
 @pytest.mark.timeout(600 + 20 * EVENTS)
@@ -118,15 +138,16 @@ def test_a_year_in_a_clusters_life(tmp_path, fake_command, serve, form):
         server = serve(site.config(sources=[]))
         year = Year(site, server, chance)
         for number, event in enumerate([None, *schedule(chance)]):
-            reconfigures = site.slurm.reconfigures
-            is_rewired = event(year) if event else True
+            reconfigures, units = site.slurm.reconfigures, list(site.units()[0])
+            has_written = event(year) if event else True
             site.show()
-            site.discover(server)
+            status, (written, held) = site.discover(server), site.units()
             now = {job: len(site.spread(job[1], job[0])) for job in JOBS}
             story = f"event {number}, {event and event.__name__}: {before} -> {now}\n{site.path.read_text()}"
-            assert is_rewired or site.slurm.reconfigures == reconfigures, story
+            assert written == held and not [one for one in status["attention"] if "scheduler" in one["kind"]], story
+            assert has_written or list(written) != units or site.slurm.reconfigures == reconfigures, story
             assert not [job for job in JOBS if is_allowed(site, *job) and not now[job]], story
-            if usable(site) >= had:
+            if usable(site) >= had and event != Year.moved_cable:
                 assert not [job for job in JOBS if before[job] and not 0 < now[job] <= before[job]], story
             if form == "partitions":
                 assert max(now["gb200", 16], now["gb200", 18]) <= 1, story

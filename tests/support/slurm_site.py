@@ -4,6 +4,7 @@ import uuid
 
 import yaml
 
+from pipeline.formats.slurm_topology import read_sections
 from pipeline.model.hostlist import compress, expand
 from tests.rig.slurm import Slurmctld
 from tests.support.fabrics import Layout
@@ -34,6 +35,8 @@ class Site:
         self.off, self.sick = set(), {}
         # How often each group's leaf has been swapped, and each rack's clique has got a new ID.
         self.swaps, self.boots = {}, {}
+        # The trays that a half-built rack still lacks, and the hosts that are cabled to another group's leaf.
+        self.unbuilt, self.recabled = set(), {}
         self.path.parent.mkdir()
         self.path.write_text(self.hand_kept())
         self.slurm = Slurmctld(self.path.parent, self.hosts, partitions=self._partitions())
@@ -101,9 +104,10 @@ class Site:
     def layout(self):
         """Two racks share a pair of spines, and so do the HGX units."""
         layout, pods = Layout(), set()
-        for group, hosts in self.groups.items():
+        for group in self.groups:
             leaf, pod = f"{group}-{self.swaps.get(group, 0)}", (int(group[1:]) + 1) // 2 if group[0] == "r" else 0
-            layout.plug([host for host in hosts if host not in self.off], leaf)
+            hosts = [host for host in self.hosts if self.recabled.get(host, group_of(host)) == group]
+            layout.plug([host for host in hosts if host not in self.off and host not in self.unbuilt], leaf)
             layout.join([leaf], [f"spine{pod}a", f"spine{pod}b"])
             pods.add(pod)
         layout.join([f"spine{pod}{side}" for pod in sorted(pods) for side in "ab"], ["core-a", "core-b"])
@@ -116,7 +120,7 @@ class Site:
         said = dict.fromkeys((*UNITS[0], *UNITS[1]), "[N/A], [N/A]")
         for rack in self.racks:
             said |= dict.fromkeys(trays(rack), f"{uuid.uuid5(uuid.NAMESPACE_OID, f'{rack} {self.boots.get(rack)}')}, 1")
-        answers = (f"{host}: {text}\n" for host, text in (said | self.sick).items() if host not in self.off)
+        answers = (f"{host}: {text}\n" for host, text in (said | self.sick).items() if host not in self.off | self.unbuilt)
         save(self.folder / "cliques", "".join(answers))
 
     def set_power(self, hosts, is_on):
@@ -125,10 +129,26 @@ class Site:
         self.show()
         self.slurm.run("scontrol", "update", f"NodeName={compress(hosts)}", *state)
 
-    def add_rack(self):
+    def add_rack(self, built=RACK):
         self.racks.append(self.racks[-1] + 1)
         self.slurm.configure(self.hosts, self._partitions())
         self.slurm.run("scontrol", "reconfigure")
+        if unbuilt := trays(self.racks[-1])[built:]:
+            self.unbuilt.update(unbuilt)
+            self.slurm.run("scontrol", "update", f"NodeName={compress(unbuilt)}", "State=DRAIN", "Reason=unbuilt")
+
+    def complete_racks(self):
+        unbuilt, self.unbuilt = self.unbuilt, set()
+        self.show()
+        self.slurm.run("scontrol", "update", f"NodeName={compress(unbuilt)}", "State=RESUME")
+
+    def units(self):
+        """The leaves and blocks of the file and those that slurmctld holds, in order and with their nodes."""
+        text, is_yaml = self.path.read_text(), self.form == "partitions"
+        sections = read_sections(text, is_yaml=is_yaml)
+        units = [unit for one in sections for unit in (*sorted(one.switches, key=lambda u: u.name), *one.blocks)]
+        written = {unit.name: set(expand(unit.nodes or "")) for unit in units if not unit.children}
+        return written, {name: hosts for one in sections for name, hosts in self.slurm.members(*[one.name] * is_yaml).items()}
 
     def discover(self, server):
         """Returns once a discovery has seen the hardware as it is now, and the sink has dealt with it."""
