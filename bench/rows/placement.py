@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -73,11 +74,11 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
 async def _judging(size: Size, folder: Path, model: Path, env: Mapping[str, str]) -> list[Figure]:
     """The commands that place jobs. The plan is that of a setting which refuses some."""
     nodes, file = size.traced_nodes, folder / "topology.conf"
-    text = (await run(folder, TOPOCAST, "generate", model, "--format", "block")).output
+    text = (await run(folder, TOPOCAST, "generate", model, "--format", "block")).output.decode()
     file.write_text(text)
-    blocks = (line.replace(" ", " BlockIndex=0 ", 1) for line in text.splitlines(True) if line.startswith("BlockName="))
+    blocks = (f"{name} BlockIndex=0 {hosts}\n" for name, hosts in re.findall(r"(?m)^(BlockName=\S+) ?(.*)", text))
     sizes = (f"AggregatedBlock=x BlockSize={one}\n" for one in text.rpartition("=")[2].strip().split(","))
-    saved(folder / "scontrol-topology.txt", [*(line.replace("\n", " BlockIndex=0\n") if " " not in line else line for line in blocks), *sizes])
+    saved(folder / "scontrol-topology.txt", [*blocks, *sizes])
     everyone = compress(map(name_of, range(nodes)))
     saved(folder / "scontrol-partition.txt", [f"PartitionName=gpu Default=YES Nodes={everyone} State=UP\n"])
     params = {"plugin": "topology/block", "blockSizes": [16], "topologyConfigPath": str(file), "slurmVersion": "26.05"}
@@ -90,7 +91,7 @@ async def _judging(size: Size, folder: Path, model: Path, env: Mapping[str, str]
     fit = [TOPOCAST, "capacity", model, "--scheduler", "slurm", "--fit", "72", "--json"]
     told, report = (await run(folder, *plan, env=env)).output, json.loads((await run(folder, *fit, env=env)).output)
     return [
-        count("plan: refusals not told", int("would be refused" not in told)),
+        count("plan: refusals not told", int(b"would be refused" not in told)),
         count("capacity --fit: fits that the blocks rule out", len(report["fits"]) + ("gpu" not in report["waits"])),
         *await _timed(size, folder, f"plan with trial jobs, {nodes:,} nodes", plan, env),
         *await _timed(size, folder, f"capacity --fit, {nodes:,} nodes", fit, env),

@@ -104,7 +104,7 @@ class BlockLayout:
         by_fabric = sorted(domains, key=self._cluster.fabric_order)
         counts = {name: len(measured[name].hosts) for name in domains}
         if self._cluster.is_old:
-            # Such a release is given only whole blocks in the end.
+            # Such a release gets only whole blocks in the end: short ones are filled, left out, or lower the base.
             counts = {name: base if count * 2 >= base else count for name, count in counts.items()}
         racks = tuple([(name, measured[name].path, counts[name]) for name in by_fabric])
         usual = (
@@ -132,7 +132,8 @@ class BlockLayout:
             order, blocks = (order, blocks) if serves(blocks, better) else (best, better)
         if (before := self.adoption.in_order(domains, order)) != order:
             kept = self._laid_out(before, cut)
-            return kept if serves(kept, blocks) else blocks
+            has_fragment = self._cluster.is_old and min(counts.values()) < base
+            return kept if has_fragment or serves(kept, blocks) else blocks
         return blocks
 
     def _laid_out(self, order: Sequence[str], cut: Sequence[int]) -> list[Block]:
