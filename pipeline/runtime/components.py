@@ -97,6 +97,8 @@ class Plan(Struct, Generic[C], frozen=True):
     held: str = ""
     # What is wrong with the scheduler's side, as `Engine.read_back` has found it.
     conditions: Sequence[Condition] = ()
+    # What could not be checked there. Status shows it among the warnings.
+    unchecked: Sequence[str] = ()
 
     @property
     def writes(self) -> list[C]:

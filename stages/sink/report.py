@@ -78,7 +78,9 @@ class SinkReport:
         for warning in dict.fromkeys((*warnings, *attention)):
             if warning not in (*health.warnings, *health.attention):
                 log.warning(warning, sink=self._sink.name if log.is_serving else None, trace_id=trace_id)
-        health.warnings, health.attention = warnings, attention
+        for note in set(plan.unchecked).difference(health.warnings):
+            log.info(note, sink=self._sink.name)
+        health.warnings, health.attention = (*warnings, *plan.unchecked), attention
         health.change = plan.held or None
         if plan.pending:
             health.set("held" if plan.held else "pending", plan.pending)

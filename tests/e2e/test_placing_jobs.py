@@ -105,7 +105,9 @@ def test_the_manuals_session_and_batch_script_run_and_other_jobs_get_a_clear_mes
         ranks = subprocess.check_output(["sh", "-c", blocks(PAGE, "sh")[0]], cwd=tmp_path, env=os.environ | inside)
         assert ranks.decode().split() == [name for name in expand("gpu[01-02,09,05]") for _ in range(4)]
 
-        assert "is pending (JobHeldUser), so it has no nodes" in ask.error("spread", "--job", submit(slurm, "--hold"))
+        held = submit(slurm, "--hold")
+        assert "Slurm's own reason is JobHeldUser" in ask.run("spread", "--job", held).stdout
+        assert "is pending, so it has no nodes" in ask.error("spread", "--job", held, "--format", "hostfile")
         assert "Slurm has no job 999" in ask.error("spread", "--job", 999)
         array = submit(slurm, "--array=1-2")
         wait_for_jobs(slurm, 3)

@@ -93,15 +93,16 @@ async def test_given_sizes_pair_racks_under_one_spine_and_a_spare_node_fails_not
         assert racks_of(slurm, 36) in (["r1", "r2"], ["r3", "r4", "spare"])
 
 
-async def test_adoption_adds_no_size_that_would_refuse_a_job(tmp_path, fake_command):
+async def test_an_adoption_whose_sizes_would_refuse_a_job_is_held(tmp_path, fake_command):
     hosts = {number: trays(number)[: 17 + number % 2] for number in (1, 2, 3, 4)}
     lines = [f"BlockName=b{number} Nodes={','.join(names)}\n" for number, names in hosts.items()]
     sink = ConfiguredSink(tmp_path, f"{''.join(lines)}BlockSizes=18\n", **LIVE)
     with Slurmctld(tmp_path, [host for names in hosts.values() for host in names]) as slurm:
         slurm.install_scontrol(fake_command)
         before = racks_of(slurm, 36)
-        assert "BlockSizes=18,72\n" in await sink.write(*(nvl72(*item) for item in hosts.items()))
-        assert racks_of(slurm, 36) == before == ["r1", "r3"]
+        await sink.write(*(nvl72(*item) for item in hosts.items()))
+        assert "all: jobs of 36 nodes would be refused" in sink.held
+        assert (before, racks_of(slurm, 36)) == (["r1", "r3"], [])
 
 
 async def test_nodes_that_no_file_has_listed_run_jobs_with_their_partition(tmp_path, fake_command):

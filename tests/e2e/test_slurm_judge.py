@@ -73,7 +73,7 @@ async def test_a_rack_that_is_alone_on_its_leaves_mispairs_no_other(tmp_path, st
     )
     slurm = await started(sink, racks, [*FOUR, *trays(5)])
     first = racks_of(slurm, 36)
-    slurm.occupy([host for host in slurm.placement(36)])
+    slurm.occupy(sorted(slurm.placement(36)))
     assert sorted([first, racks_of(slurm, 36)]) == [["r2", "r3"], ["r4", "r5"]]
 
 
@@ -112,7 +112,9 @@ def test_the_manuals_topology_yaml_example_is_green_only_once_partitions_use_it(
         assert site.discover(server)["attention"] == []
         assert (len(site.spread(18, "gb200")), len(site.spread(8, "hgx"))) == (1, 1)
         site.slurm.run("scontrol", "update", "PartitionName=gb200", "Topology=fabric")
-        assert {entry["kind"] for entry in site.discover(server)["attention"]} == {"scheduler-config"}
+        assert [entry["kind"] for entry in eventually(lambda: site.discover(server)["attention"])] == [
+            "scheduler-config"
+        ]
         server.stop()
 
 
@@ -122,7 +124,7 @@ async def test_without_reconfigure_nothing_is_done_to_slurmctld_and_it_is_stale(
     slurm = await started(sink, two_leaves(), expand("n[1-8]"))
     await sink.write(*two_leaves())
     held = slurm.members()
-    assert (sink.plan.conditions, sink.plan.warnings) == ([], [])
+    assert (sink.plan.conditions, sink.plan.unchecked) == ([], [])
     await sink.write(*moved)
     assert "it has n[4-5] in another place; run scontrol reconfigure" in sink.conditions("scheduler-stale")[0]
     assert (slurm.members(), slurm.reconfigures) == (held, 0)
@@ -235,7 +237,7 @@ def test_new_parameters_are_planned_held_accepted_and_in_the_history(tmp_path, f
         assert site.discover(server)["attention"] == []
         assert refused == {size for size in range(1, 73) if not site.spread(size, "gb200")}
         writes = json.loads(server.call("/v1/history")[1])["writes"]
-        assert [(one["sink"], one["cause"]) for one in writes][0] == ("slurm", "new parameters")
+        assert (writes[0]["sink"], writes[0]["cause"]) == ("slurm", "new parameters")
         server.stop()
 
 
@@ -288,8 +290,8 @@ def test_capacity_and_spread_answer_as_slurm_would(tmp_path, fake_command):
         site.slurm.run("sbatch", "-N2", "--partition=cpu", "--hold", "-o/dev/null", "--wrap", "true")
         assert ask("spread", "--job", "2")["pending"] == {
             "isTopology": True,
-            "reason": "The topology is why. Partition gb200 has 70 free nodes, but a job of 36 must fit in an aligned run "
-            "of 2 blocks. The most room is 35, in rack[1-2] (busy: r1n01). With --segment=18 it would start now. "
+            "reason": "The topology is why. Partition gb200 has 70 free nodes, but a job of 36 must fit in an aligned "
+            "run of 2 blocks. The most room is 35, in rack[1-2] (busy: r1n01). With --segment=18 it would start now. "
             "A job of 35 nodes would start now.",
         }
         assert ask("spread", "--job", "3")["pending"]["reason"].endswith("not why: Slurm's own reason is JobHeldUser.")

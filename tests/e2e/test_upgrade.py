@@ -79,7 +79,9 @@ class Upgraded:
         assert held == said["held"]
         assert within(status["frozen"], said["frozen"]) == said["frozen"]
         assert_same_nodes(snapshot["nodes"], said["snapshot"]["nodes"])
-        for key in ("published", "unplaced", "switchNames", "groups"):
+        # It has gained the names that a sink had adopted.
+        assert snapshot["switchNames"].items() >= said["snapshot"]["switchNames"].items()
+        for key in ("published", "unplaced", "groups"):
             assert snapshot[key] == said["snapshot"][key], key
         if said["history"]:
             assert within(self.get("history")["revisions"], said["history"]) == said["history"]

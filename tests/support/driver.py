@@ -156,7 +156,7 @@ class Slurm:
     def __init__(self):
         self.nodes, self.down = None, set()
 
-    async def scontrol(self, *arguments, timeout=None):  # noqa: ASYNC109
+    async def scontrol(self, *arguments, timeout=None):
         assert arguments[:2] == ("show", "nodes"), arguments
         states = {name: "DOWN" if name in self.down else "IDLE" for name in self.nodes}
         return "".join(f"NodeName={name} NodeAddr={name} Gres=gpu:8 State={state}\n" for name, state in states.items())

@@ -136,4 +136,4 @@ class ConfiguredSink:
         return [one.message for one in self.plan.conditions if one.kind == kind]
 
     def notes(self, words):
-        return [note for note in self.plan.warnings if words in note]
+        return [note for note in (*self.plan.warnings, *self.plan.unchecked) if words in note]

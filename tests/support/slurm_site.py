@@ -120,7 +120,9 @@ class Site:
         said = dict.fromkeys((*UNITS[0], *UNITS[1]), "[N/A], [N/A]")
         for rack in self.racks:
             said |= dict.fromkeys(trays(rack), f"{uuid.uuid5(uuid.NAMESPACE_OID, f'{rack} {self.boots.get(rack)}')}, 1")
-        answers = (f"{host}: {text}\n" for host, text in (said | self.sick).items() if host not in self.off | self.unbuilt)
+        answers = (
+            f"{host}: {text}\n" for host, text in (said | self.sick).items() if host not in self.off | self.unbuilt
+        )
         save(self.folder / "cliques", "".join(answers))
 
     def set_power(self, hosts, is_on):
@@ -148,7 +150,9 @@ class Site:
         sections = read_sections(text, is_yaml=is_yaml)
         units = [unit for one in sections for unit in (*sorted(one.switches, key=lambda u: u.name), *one.blocks)]
         written = {unit.name: set(expand(unit.nodes or "")) for unit in units if not unit.children}
-        return written, {name: hosts for one in sections for name, hosts in self.slurm.members(*[one.name] * is_yaml).items()}
+        return written, {
+            name: hosts for one in sections for name, hosts in self.slurm.members(*[one.name] * is_yaml).items()
+        }
 
     def discover(self, server):
         """Returns once a discovery has seen the hardware as it is now, and the sink has dealt with it."""

@@ -101,7 +101,7 @@ def _entry(sink: Sink, plan: Plan[Any] | Failure) -> dict[str, Any]:
     return {
         "engine": sink.engine_name,
         "changes": [redact(change.describe()) for change in plan.changes],
-        "warnings": [*map(redact, plan.warnings)],
+        "warnings": [*map(redact, (*plan.warnings, *plan.unchecked))],
         "attention": [*map(redact, (*plan.attention, *(one.message for one in plan.conditions)))],
         "pending": redact(plan.pending) or None,
         "held": plan.held or None,
@@ -158,7 +158,7 @@ def _sink_lines(sink: Sink, plan: Plan[Any] | Failure) -> Iterator[Line]:
         yield [(f"{'held' if plan.held else 'pending'}: {one_line(redact(plan.pending))}", "yellow")]
     for matter in (*plan.attention, *(condition.message for condition in plan.conditions)):
         yield [(f"needs attention: {one_line(redact(matter))}", "red")]
-    for warning in plan.warnings:
+    for warning in (*plan.warnings, *(plan.unchecked if plan.trials and plan.trials() else ())):
         yield [(f"warning: {one_line(redact(warning))}", "yellow")]
     for change in plan.changes:
         for line in redact(change.describe()).split("\n"):

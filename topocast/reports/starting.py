@@ -1,5 +1,6 @@
 """Whether Slurm would start a job now, by the topologies that slurmctld holds, and if not, why."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from stages.sink.slurm.placement import BlockPlacer, Placer, placer
 from topocast.reports.outline import host_list
 
 # With any other of Slurm's reasons, a job is not even tried.
-_TRIED = ("None", "Resources", "Priority", "BadConstraints", "ReqNodeNotAvail", "Nodes", "Topology", "TOPO")
+_WAS_TRIED = re.compile("^(None|Resources|Priority|BadConstraints|ReqNodeNotAvail|Nodes|$)|[Tt]opolog").search
 
 
 class Wait(Struct, frozen=True, rename="camel"):
@@ -50,7 +51,7 @@ class SlurmView(Struct, frozen=True):
 
     def why_pending(self, job: Pending) -> Wait:
         said = f"Slurm's own reason is {one_line(job.reason or 'None')}"
-        if job.reason and not job.reason.startswith(_TRIED):
+        if not _WAS_TRIED(job.reason):
             return Wait(f"The topology is not why: {said}.")
         waits = self.waits(job.nodes, job.segment, job.switches)
         if not waits or None in waits.values():

@@ -69,14 +69,14 @@ class _Elector:
         self._service.is_leader = True
         try:
             async with anyio.create_task_group() as term:
-                term.cancel_scope.deadline = until
+                term.cancel_scope.deadline = self._service.term_ends = until
                 term.start_soon(self._service.run)
                 renewed: bool | None = True
                 while renewed is not False:
                     await anyio.sleep(RENEW_SECONDS if renewed else POLL_SECONDS)
                     asked_at = anyio.current_time()
                     if renewed := await self._claim():
-                        term.cancel_scope.deadline = asked_at + STOP_SECONDS
+                        term.cancel_scope.deadline = self._service.term_ends = asked_at + STOP_SECONDS
                 # Another replica has the lease already, so not even a last save may follow.
                 self._service.is_leader = False
                 term.cancel_scope.cancel()

@@ -1,5 +1,6 @@
 """What one process does under its config: the feeds, and the jobs that requests start."""
 
+import math
 import os
 import socket
 from functools import partial
@@ -58,6 +59,7 @@ class Service:
         self.ready = not self._uses_kubernetes()
         self._warming = anyio.CancelScope()
         self.is_leader = not config.settings.leader_election.lease
+        self.term_ends = math.inf
         # Where the leader is, as far as this standby knows.
         self.leader_url: str | None = None
         self.lease_error: str | None = None
@@ -142,7 +144,8 @@ class Service:
                     with anyio.CancelScope() as self._generation:
                         await self._run_feeds(self._wired, cause)
         finally:
-            if self.is_leader:
+            # A replica that was paused past its term would overwrite what its successor has saved.
+            if self.is_leader and anyio.current_time() < self.term_ends:
                 with anyio.move_on_after(_LAST_SAVE_SECONDS, shield=True):
                     await self.store.save()
             self.store.release()

@@ -276,7 +276,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         conditions = [Condition("scheduler-config", subject, fault, PLAN) for subject, fault in faults]
         if planned.is_in_place:
             conditions += self._loading.stale(rendered.sections, path, reconfigures=self.params.reconfigure)
-        return replace(plan, conditions=conditions, warnings=[*plan.warnings, *self._loading.unchecked()])
+        return replace(plan, conditions=conditions, unchecked=self._loading.unchecked())
 
     async def watch(self, wake: Wake) -> None:
         async with anyio.create_task_group() as tasks:

@@ -98,7 +98,7 @@ class BlockLayout:
         self._domains = domains
 
     def _ordered(self, base: int, cut: Sequence[int]) -> list[Block]:
-        """The previous order if it serves jobs as well as a fresh one. That is Topograph's, unless another is better."""
+        """The previous order if it serves jobs as well as a fresh one, which is the usual one or else the best."""
         domains, cache = self._domains, self._site.cache
         measured = domains | dict(self._measured) if self._site.machines else domains
         by_fabric = sorted(domains, key=self._cluster.fabric_order)

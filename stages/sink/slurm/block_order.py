@@ -3,15 +3,31 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec import Struct
+
 from pipeline.model.facet import SwitchPath
 from stages.sink.slurm.placement import BlockRules
 
-# Domains that are to stand together. Their number is a power of two.
-Run = list[str]
 # A domain's name, the switches above it, and its nodes in number.
 Rack = tuple[str, SwitchPath, int]
 # A block's nodes in number, and the switches above them.
 Seat = tuple[int, SwitchPath]
+
+
+class _Run(Struct, frozen=True, gc=False):
+    """Domains that are to stand together. Their number is a power of two."""
+
+    nodes: int
+    switches: frozenset[str]
+    # The first one's place in the fabric's order.
+    rank: int
+    names: tuple[str, ...]
+    # The switches above it, while it is one domain.
+    path: SwitchPath = ()
+
+    def turn(self) -> tuple[int, int]:
+        # Of equal runs Slurm takes the last, so one made of leftovers must not be that.
+        return -len(self.switches), self.rank
 
 
 def is_short(rack: Rack, base: int) -> bool:
@@ -21,42 +37,32 @@ def is_short(rack: Rack, base: int) -> bool:
 
 def packed(racks: Sequence[Rack], base: int) -> list[str]:
     """Domains that share a switch fill aligned runs, the fullest together, and those left over pair up."""
-    rank = {name: position for position, (name, _, _) in enumerate(racks)}
-    paths, sizes = {name: path for name, path, _ in racks}, {name: size for name, _, size in racks}
+    singles = [_Run(size, frozenset(path), rank, (name,), path) for rank, (name, path, size) in enumerate(racks)]
+    whole = _runs_below([run for run, rack in zip(singles, racks, strict=True) if not is_short(rack, base)], 0)
+    short = sorted((rack for rack in racks if is_short(rack, base)), key=lambda rack: -rack[2])
+    return [*(name for run in whole for name in run.names), *(name for name, _, _ in short)]
 
-    def runs_below(names: list[str], depth: int) -> list[Run]:
-        branches: defaultdict[str, list[str]] = defaultdict(list)
-        runs: list[Run] = []
-        for name in names:
-            if len(path := paths[name]) > depth:
-                branches[path[-1 - depth]].append(name)
-            else:
-                runs.append([name])
-        for branch in branches.values():
-            runs += runs_below(branch, depth + 1)
-        return paired(runs)
 
-    def turn(run: Run) -> tuple[int, int]:
-        # Of equal runs Slurm takes the last, so one made of leftovers must not be that.
-        return -len({switch for name in run for switch in paths[name]}), rank[run[0]]
-
-    def paired(runs: list[Run]) -> list[Run]:
-        by_width: defaultdict[int, list[Run]] = defaultdict(list)
-        for run in runs:
-            by_width[len(run)].append(run)
-        left: list[Run] = []
-        while by_width:
-            alike = by_width.pop(width := min(by_width))
-            alike.sort(key=lambda run: (-sum(map(sizes.__getitem__, run)), turn(run)))
-            left += alike[len(alike) // 2 * 2 :]
-            for pair in zip(alike[::2], alike[1::2], strict=False):
-                first, second = sorted(pair, key=turn)
-                by_width[width * 2].append(first + second)
-        return left[::-1]
-
-    whole = runs_below([rack[0] for rack in racks if not is_short(rack, base)], 0)
-    short = sorted((rack[0] for rack in racks if is_short(rack, base)), key=lambda name: -sizes[name])
-    return [*(name for run in whole for name in run), *short]
+def _runs_below(singles: list[_Run], depth: int) -> list[_Run]:
+    """The widest first, and no two of one width."""
+    if len(singles) == 1:
+        return singles
+    branches: defaultdict[str, list[_Run]] = defaultdict(list)
+    for run in singles:
+        branches[run.path[-1 - depth] if len(run.path) > depth else ""].append(run)
+    by_width: defaultdict[int, list[_Run]] = defaultdict(list)
+    for switch, branch in branches.items():
+        for run in _runs_below(branch, depth + 1) if switch else branch:
+            by_width[len(run.names)].append(run)
+    left: list[_Run] = []
+    while by_width:
+        alike = sorted(by_width.pop(width := min(by_width)), key=lambda run: (-run.nodes, *run.turn()))
+        left += alike[len(alike) // 2 * 2 :]
+        for pair in zip(alike[::2], alike[1::2], strict=False):
+            one, other = sorted(pair, key=_Run.turn)
+            joined = _Run(one.nodes + other.nodes, one.switches | other.switches, one.rank, one.names + other.names)
+            by_width[width * 2].append(joined)
+    return left[::-1]
 
 
 def serves_as_well(seats: tuple[Seat, ...], best: tuple[Seat, ...], sizes: tuple[int, ...]) -> bool:

@@ -21,21 +21,27 @@ _is_hostlist = re.compile(rf"{_ITEM}(?:,{_ITEM})*+").fullmatch
 _RANGES = re.compile(r"[\[,]([0-9]++)-([0-9]++)(?=[0-9,-]*+\])").findall
 
 
-def why_fatal(
-    text: str, version: Version, *, is_yaml: bool, cache: RenderCache = NO_CACHE, kept: Container[str] = ()
-) -> str | None:
-    """Why that release of slurmctld would not load `text`; `None` if it would. `kept` names others' topologies."""
+def why_fatal(text: str, version: Version, *, is_yaml: bool) -> str | None:
+    """Why that release of slurmctld would not load `text`; `None` if it would."""
     try:
-        _require(not is_yaml or version >= YAML_SINCE, "it does not read topology.yaml")
-        sections = read_sections(text, is_yaml=is_yaml, each=cache.map)
-        _require(sections, "there is no topology")
-        _check_names(section.name for section in sections)
-        for section in sections:
-            if section.name not in kept and not section.other:
-                _check_section(section, version, cache, is_yaml=is_yaml)
+        loaded(text, version, is_yaml=is_yaml)
     except InputError as error:
         return str(error)
     return None
+
+
+def loaded(
+    text: str, version: Version, *, is_yaml: bool, cache: RenderCache = NO_CACHE, kept: Container[str] = ()
+) -> list[Section]:
+    """What that release would read in `text`. Raises `InputError` if it would not load it. `kept` are not judged."""
+    _require(not is_yaml or version >= YAML_SINCE, "it does not read topology.yaml")
+    sections = read_sections(text, is_yaml=is_yaml, each=cache.map)
+    _require(sections, "there is no topology")
+    _check_names(section.name for section in sections)
+    for section in sections:
+        if section.name not in kept and not section.other:
+            _check_section(section, version, cache, is_yaml=is_yaml)
+    return sections
 
 
 def _require(condition: object, fault: str) -> None:

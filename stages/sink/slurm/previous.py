@@ -103,7 +103,7 @@ class Previous(Struct, frozen=True):
 def aliases_in(written: Mapping[str, Written]) -> dict[str, str]:
     """By ID, the names that switches have from an adopted file."""
     trees = [one.section for one in written.values() if one.section.switches]
-    return {switch: name for section in reversed(trees) for name, switch in section.notes.items()}
+    return {switch: name for section in reversed(trees) for name, switch in section.notes.items() if name != switch}
 
 
 def is_excluded(host: str, topology: Topology) -> bool:

@@ -14,7 +14,7 @@ from pipeline.model.topology import Place, Topology, is_host_name
 from pipeline.text import some
 from stages.sink.slurm.block_layout import BlockLayout, Cluster
 from stages.sink.slurm.blocks import require_bounded
-from stages.sink.slurm.check import why_fatal
+from stages.sink.slurm.check import loaded
 from stages.sink.slurm.domains import Places, domains_of
 from stages.sink.slurm.inputs import Remarks, Site
 from stages.sink.slurm.layout import Blocks, Entry, Hosts, Layout, Tree
@@ -22,7 +22,7 @@ from stages.sink.slurm.names import MAX_LONG_NAME_LENGTH, MAX_NAME_LENGTH
 from stages.sink.slurm.params import BLOCK, FLAT, MAX_LISTED_NODES, LayoutParams, TopologyParams
 from stages.sink.slurm.previous import Previous, Written
 from stages.sink.slurm.strays import with_strays
-from stages.sink.slurm.text import kept_comment, section_of, spell
+from stages.sink.slurm.text import kept_comment, spell
 from stages.sink.slurm.tree import build_tree, leaves_of
 from stages.sink.slurm.tree_adoption import TreeAdoption
 from stages.sink.slurm.version import release
@@ -44,18 +44,21 @@ def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
     site.cache.count_render()
     draft = _Draft(topology, params, site)
     layout = draft.layout()
-    sections = [section_of(entry, site.cache) for entry in layout.entries]
+    text, others = spell(layout, site.cache), [entry.name for entry in layout.entries if entry.kept]
+    try:
+        # The text is checked apart from the code that wrote it.
+        sections = loaded(text, site.version, is_yaml=layout.is_yaml, cache=site.cache, kept=others)
+    except InputError as error:
+        raise TopocastError(
+            f"{release(site.version)} could not load the output, as {error}", transient=False
+        ) from error
     written = {
         one.name: replace(notes, section=replace(one, notes=notes.section.notes, text=""))
         for one in sections
         if (notes := draft.written.get(one.name))
     }
     kept = site.cache(kept_comment)(*(one.kept for one in written.values() if one.kept))
-    text = spell(layout.skeleton(), site.cache) if site.skeleton else spell(layout, site.cache) + kept
-    # The text is checked apart from the code that wrote it.
-    others = [entry.name for entry in layout.entries if entry.kept]
-    if fault := why_fatal(text, site.version, is_yaml=layout.is_yaml, cache=site.cache, kept=others):
-        raise TopocastError(f"{release(site.version)} could not load the output, as {fault}", transient=False)
+    text = spell(layout.skeleton(), site.cache) if site.skeleton else text + kept
     return Rendered(text, layout, sections, written, draft.remarks.warnings, draft.remarks.attention)
 
 

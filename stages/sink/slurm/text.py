@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
 from pipeline.formats.documents import load_document
-from pipeline.formats.slurm_topology import Section, Unit, item_text
+from pipeline.formats.slurm_topology import Section, item_text
 from pipeline.model.hostlist import compress, expand
 from pipeline.text import one_line
 from stages.sink.slurm.cache import NO_CACHE, RenderCache
@@ -60,24 +58,6 @@ def spell(layout: Layout, cache: RenderCache) -> str:
     if isinstance(shape, Tree):
         return "".join(cache.map(_switch_lines, shape.switches))
     return f"{''.join(cache.map(_block_lines, shape.blocks))}BlockSizes={','.join(map(str, shape.sizes))}\n"
-
-
-def section_of(entry: Entry, cache: RenderCache) -> Section:
-    """What Slurm would read in its text."""
-    section = replace(entry.kept or Section(entry.name, flat=not entry.shape), cluster_default=entry.cluster_default)
-    if isinstance(shape := entry.shape, Tree):
-        section.switches = cache.map(_switch_unit, shape.switches)
-    elif shape:
-        section.blocks, section.sizes = cache.map(_block_unit, shape.blocks), list(shape.sizes)
-    return section
-
-
-def _switch_unit(switch: Switch) -> Unit:
-    return Unit(switch.name, compress(switch.nodes) or None, compress(switch.children) or None)
-
-
-def _block_unit(block: Block) -> Unit:
-    return Unit(block.name, compress(block.nodes) or None)
 
 
 def _switch_lines(switch: Switch) -> str:

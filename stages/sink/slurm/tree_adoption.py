@@ -181,6 +181,7 @@ class _Overlap:
         self._now: Counter[str] = Counter()
         self._heights: dict[str, int] = {}
         self._tiers: dict[str, int] = {}
+        self._roots = {path[-1] for path in leaves}
         for path, hosts in sorted(leaves.items()):
             for leaf, number in Counter(filter(None, map(listed.get, hosts))).items():
                 heights = {name: height for height, name in enumerate(_upwards(leaf, parents))}
@@ -203,12 +204,16 @@ class _Overlap:
         for switch, tier in self._tiers.items():
             alike = {name: n for name, n in self._shared[switch].items() if bool(self._heights[name]) == bool(tier)}
             most = max(alike.values(), default=0)
+            is_alone = [*alike.values()].count(most) == 1
             for name, number in alike.items():
                 # Kept nodes are not put on one of the many leaves that their old one turns out to be.
                 is_fragment = name in with_kept_nodes and number * 2 <= self._before[name]
                 if (number == most or number * 2 > self._now[switch]) and not is_fragment:
                     likeness = number / (self._now[switch] + self._before[name] - number)
-                    pairs.append(((-likeness, switch != name, abs(tier - self._heights[name])), switch, name))
+                    # Tops go together, unless a lower switch of the file has the same nodes. The top then stays above.
+                    is_top = switch in self._roots and number == most and is_alone
+                    distance = -1 if is_top else abs(tier - self._heights[name])
+                    pairs.append(((-likeness, switch != name, distance), switch, name))
         return [(switch, name) for _, switch, name in sorted(pairs, key=lambda pair: pair[0])]
 
 

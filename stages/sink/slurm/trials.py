@@ -11,12 +11,14 @@ from pipeline.model.hostlist import expand
 from pipeline.model.topology import Place, Topology
 from pipeline.model.workload import Partition, Trial
 from pipeline.text import counted
-from stages.sink.slurm.placement import BlockPlacer, FlatPlacer, Placer, placer
+from stages.sink.slurm.placement import BlockPlacer, FlatPlacer, Placer, TreePlacer, placer
+from stages.sink.slurm.tree import UNDISCOVERED
 
 REFUSED = "refused"
 # Every size up to this one is tried. Beyond it, each is this much larger than the last.
 _EVERY_SIZE = 144
 _STEP = 1.25
+_NOWHERE = Place((UNDISCOVERED,))
 
 
 class Reach(Struct, frozen=True):
@@ -96,6 +98,14 @@ class _Comparison:
         self._partition, self._old, self._new, self._topology = partition, old, new, topology
         self._minds_domains = isinstance(old, BlockPlacer) or isinstance(new, BlockPlacer)
         self._places = cache(self._places_in)
+        # Of a node that topocast has not placed, the old tree is the best that is known.
+        leaves = zip(old.names, old.units, strict=True) if isinstance(old, TreePlacer) else ()
+        self._unknown = {
+            host: Place((UNDISCOVERED + leaf,))
+            for leaf, hosts in leaves
+            for host in hosts
+            if host not in topology.nodes
+        }
 
     def trials(self, most: int | None) -> list[Trial]:
         largest = min(max(self._old.usable, self._new.usable), most or 1 << 30)
@@ -150,6 +160,6 @@ class _Comparison:
         """Each place of a block's or leaf's nodes, after how many of them it first comes."""
         first: dict[Place, int] = {}
         for position, host in enumerate(placer.units[unit]):
-            if node := self._topology.nodes.get(host):
-                first.setdefault(node.place, position)
+            node = self._topology.nodes.get(host)
+            first.setdefault(node.place if node else self._unknown.get(host, _NOWHERE), position)
         return [(position, place) for place, position in first.items()]
