@@ -28,6 +28,7 @@ _MARKS = str.maketrans(
 )
 _NODE_FIELDS = ("NodeName", "State", "NodeAddr", "Partitions", "Gres", "NodeHostName")
 _GPUS = re.compile(r"(?:^|,)gpu\b").search
+_GPU_KIND = re.compile(r"(?:^|,)gpu:([^,:(]+)").search
 
 
 class SlurmNode(Struct, frozen=True):
@@ -41,6 +42,8 @@ class SlurmNode(Struct, frozen=True):
     host_name: str = ""
     # Whether it can take no job. Slurm wakes a node that it has powered off, so that one can.
     unhealthy: bool = False
+    # The type in `Gres`, such as `gb200`. With none, it is made of the count, as `gpu-4`.
+    gpu_kind: str = ""
 
 
 async def scontrol(*arguments: str) -> str:
@@ -84,8 +87,15 @@ def parse_nodes(output: str) -> dict[str, SlurmNode]:
     for record in node_records(output):
         name, state, address, partitions, gres, host_name = (field(record, key) for key in _NODE_FIELDS)
         offline, unhealthy = _condition(state)
-        nodes[name] = SlurmNode(offline, address, partitions, bool(_GPUS(gres)), host_name, unhealthy)
+        nodes[name] = SlurmNode(offline, address, partitions, bool(_GPUS(gres)), host_name, unhealthy, _gpu_kind(gres))
     return nodes
+
+
+@lru_cache(256)
+def _gpu_kind(gres: str) -> str:
+    if found := _GPU_KIND(gres):
+        return f"gpu-{found[1]}" if found[1].isdigit() else found[1]
+    return "gpu" if _GPUS(gres) else ""
 
 
 def state_flags(state: str) -> set[str]:

@@ -18,6 +18,9 @@ class Roster(Struct, frozen=True):
     # Nodes that can take no job: down, drained or not responding. One that is powered off to save energy can.
     unhealthy: frozenset[str] = frozenset()
     aliases: Aliases = {}
+    # The nodes that have each kind of GPU, and those of each of Slurm's partitions.
+    by_gpu: Mapping[str, frozenset[str]] = {}
+    partitions: Mapping[str, frozenset[str]] = {}
 
     def has_other_machine(self, name: str, uid: str) -> bool:
         """Whether the Node with this UID has taken the name of the one that is listed here."""

@@ -10,6 +10,7 @@ from pipeline.mappings import differing, only, regrouped
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName, SwitchPath, Value
 from pipeline.model.overrides import Correction
+from pipeline.model.pools import Pool
 from pipeline.model.problems import Problem
 from pipeline.model.roster import Roster
 
@@ -103,6 +104,8 @@ class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
     placed_by: Mapping[str, Sequence[tuple[str, Collection[str]]]] = {}
     # The latest cables of each provider that reads them.
     cabled: tuple[CabledFabric, ...] = ()
+    # No node is in two. One that no configured pool selects, and whose GPUs are not known, is in none.
+    pools: tuple[Pool, ...] = ()
 
     @cached_property
     def places(self) -> Mapping[Place, tuple[str, ...]]:

@@ -12,6 +12,7 @@ from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.model.observation import Observation
 from pipeline.model.overrides import Override
+from pipeline.model.pools import Pool
 from pipeline.model.revision import Hold, Snapshot
 from pipeline.model.roster import Roster
 from pipeline.model.topology import Topology
@@ -77,6 +78,7 @@ class Listing(Struct, frozen=True):
     overrides: Sequence[Override] = ()
     # False for a request's, which says nothing about the nodes that its roster lacks.
     is_whole: bool = True
+    pools: tuple[Pool, ...] = ()
 
     @property
     def down(self) -> frozenset[str]:

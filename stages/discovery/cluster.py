@@ -13,6 +13,8 @@ from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.model.overrides import Override, excluded_nodes
+from pipeline.model.pools import Pool, resolved
+from pipeline.model.roster import Roster
 from pipeline.runtime.components import Provider
 from pipeline.runtime.messages import Answer, Listing, Scope
 from pipeline.supervision import attempt
@@ -31,6 +33,14 @@ class ProviderEntry(Struct, frozen=True):
     is_lone: bool = True
 
 
+class PoolEntry(Struct, frozen=True):
+    """A configured pool. Unless it names its nodes, the selector or the partition gives them."""
+
+    pool: Pool
+    selector: Selector = {}
+    partition: str = ""
+
+
 class Cluster(Struct, frozen=True):
     clients: Clients
     # The first that places a node wins.
@@ -39,6 +49,7 @@ class Cluster(Struct, frozen=True):
     node_list: NodeList | None = None
     # Each with the selector that gives its nodes, unless it names them.
     overrides: Sequence[tuple[Override, Selector]] = ()
+    pools: Sequence[PoolEntry] = ()
 
     async def list(self) -> Listing:
         roster = await self.node_list.roster() if self.node_list else None
@@ -50,7 +61,8 @@ class Cluster(Struct, frozen=True):
         if roster and self._lists_kubernetes and all(scope.nodes is not None for scope in scopes):
             unselected = frozenset(roster.machines).difference(*(scope.nodes or () for scope in scopes))
             roster = replace(roster, unselected=unselected)
-        return Listing(scopes, roster, overrides)
+        pools = [await self._pool(entry, roster) for entry in self.pools]
+        return Listing(scopes, roster, overrides, pools=resolved(pools, roster.by_gpu if roster else {}))
 
     async def ask(self, entry: ProviderEntry, listing: Listing, *, started: int, timeout: float) -> Answer:
         scope, roster = listing.scopes[self.providers.index(entry)], listing.roster
@@ -80,11 +92,18 @@ class Cluster(Struct, frozen=True):
     @property
     def uses_kubernetes(self) -> bool:
         selects = any(selector for _, selector in self.overrides) or any(entry.selector for entry in self.providers)
+        selects = selects or any(entry.selector for entry in self.pools)
         return self._lists_kubernetes or selects or any(entry.provider.uses_kubernetes for entry in self.providers)
 
     @property
     def _lists_kubernetes(self) -> bool:
         return bool(self.node_list and self.node_list.uses_kubernetes)
+
+    async def _pool(self, entry: PoolEntry, roster: Roster | None) -> Pool:
+        nodes = await self._matching(entry.selector) if entry.selector else entry.pool.nodes
+        if roster and entry.partition:
+            nodes = roster.partitions.get(entry.partition, frozenset())
+        return replace(entry.pool, nodes=nodes.intersection(roster.machines) if roster else nodes)
 
     async def _nodes_of(self, entry: ProviderEntry) -> frozenset[str] | None:
         nodes = entry.nodes

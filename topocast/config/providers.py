@@ -1,4 +1,4 @@
-"""The config's keys `provider`, `providers` and `overrides`."""
+"""The config's keys `provider`, `providers`, `overrides` and `pools`."""
 
 from typing import Annotated, Any
 
@@ -78,3 +78,16 @@ class OverrideSettings(Params, frozen=True, forbid_unknown_fields=True):
             )
         if len(set(self.path)) < len(self.path):
             raise InputError("path: a switch is listed twice; list each once, closest first")
+
+
+class PoolSettings(Params, frozen=True, forbid_unknown_fields=True):
+    name: Name
+    nodes: HostList | None = None
+    node_selector: dict[str, str] = {}
+    partition: _Word = ""
+    domain_size: Annotated[int, Meta(ge=0, le=65535)] | None = None
+
+    def __post_init__(self) -> None:
+        _check_selection(self.nodes, self.node_selector)
+        if (self.nodes is not None) + bool(self.node_selector) + bool(self.partition) != 1:
+            raise InputError("say which nodes it has, with one of nodes, nodeSelector and partition")

@@ -13,7 +13,7 @@ from pipeline.model.facet import FACETS
 from stages.discovery.inventory import NodeMetadata
 from stages.discovery.inventory.fixed import NodeGroup
 from topocast.config.cabling import CablingSettings
-from topocast.config.providers import Name, OverrideSettings, ProviderChoice, ProviderSettings
+from topocast.config.providers import Name, OverrideSettings, PoolSettings, ProviderChoice, ProviderSettings
 
 DEFAULT_PORT = 49021
 MAX_SINKS = 64
@@ -108,6 +108,7 @@ class Settings(Params, frozen=True):
     provider_params: dict[str, Any] = {}
     providers: Annotated[list[ProviderSettings], Meta(max_length=MAX_PROVIDERS)] = []
     overrides: list[OverrideSettings] = []
+    pools: list[PoolSettings] = []
     engine: str = ""
     engine_params: dict[str, Any] = {}
     page_size: int | None = None
@@ -149,6 +150,7 @@ class Settings(Params, frozen=True):
 
                 check_object_name(name, key)
         self._check_providers()
+        self._check_pools()
         for where, keys in (("engineParams", self.engine_params), ("providerParams", self.provider_params)):
             for key in keys:
                 refuse_dry_run(key, where)
@@ -165,6 +167,12 @@ class Settings(Params, frozen=True):
         for index, name in enumerate(ids):
             if name in ids[:index]:
                 raise InputError(f"providers[{index}].id: two providers are called {name}; give each its own id")
+
+    def _check_pools(self) -> None:
+        names = [pool.name for pool in self.pools]
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                raise InputError(f"pools[{index}].name: two pools are called {name}; give each its own name")
 
     @property
     def provider_entries(self) -> list[ProviderSettings]:

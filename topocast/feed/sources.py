@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pipeline.model.inventory import NodeKeys
+from pipeline.model.pools import PRODUCT_LABEL
 from stages.discovery.cluster import Cluster
 from topocast.config.settings import SourceSettings
 from topocast.feed.blueprint import InventoryKind
@@ -14,7 +15,8 @@ ChosenSource = tuple[SourceSettings, NodeKeys, str]
 def selector_keys(cluster: Cluster) -> NodeKeys:
     selectors = [selector for _, selector in cluster.overrides]
     selectors += (selector for one in cluster.providers for selector in (one.selector, one.provider.node_selector()))
-    return NodeKeys(frozenset(key for selector in selectors for key in selector))
+    selectors += (pool.selector for pool in cluster.pools)
+    return NodeKeys(frozenset({PRODUCT_LABEL}.union(*selectors)))
 
 
 def all_keys(cluster: Cluster, identity: NodeKeys) -> NodeKeys:

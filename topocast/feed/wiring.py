@@ -11,11 +11,12 @@ from pipeline.formats.params import convert
 from pipeline.model.facet import DOMAINS, FABRIC
 from pipeline.model.inventory import NodeKeys
 from pipeline.model.overrides import Override
+from pipeline.model.pools import Pool
 from pipeline.runtime.components import (
     Component,
 )
 from pipeline.telemetry.logs import log
-from stages.discovery.cluster import Cluster, ProviderEntry
+from stages.discovery.cluster import Cluster, PoolEntry, ProviderEntry
 from stages.discovery.inventory import NodeList, identity_keys
 from stages.discovery.inventory.fixed import FixedNodes, NodeGroup
 from stages.discovery.registry import PROVIDERS
@@ -36,10 +37,10 @@ class Wiring(Components):
     ) -> Blueprint:
         """A feed with no sources or sinks.
 
-        `kubernetes` says that a component beside it uses that. The config's overrides and cabling plans apply only if
-        the providers are the config's, which `is_configured` says.
+        `kubernetes` says that a component beside it uses that. The config's overrides, pools and cabling plans apply
+        only if the providers are the config's, which `is_configured` says.
         """
-        cluster = Cluster(self._clients, providers, overrides=self._overrides() if is_configured else ())
+        cluster = self._own_cluster(providers) if is_configured else Cluster(self._clients, providers)
         kind: InventoryKind
         if nodes or self._settings.inventory:
             kind = "fixed" if nodes else self._settings.inventory or "fixed"
@@ -61,7 +62,7 @@ class Wiring(Components):
             if not (providers := self._own_providers_if_complete()):
                 return None
             sinks, identity = self.own_sinks(), identity_keys(settings.node_metadata)
-            reads = all_keys(Cluster(self._clients, providers, overrides=self._overrides()), identity)
+            reads = all_keys(self._own_cluster(providers), identity)
             sources = self.sources([(source, reads, "") for source in settings.sources or []]) if sinks else {}
             beside: list[Component[Any]] = [*(one for one, _ in sources.values()), *(sink.engine for sink in sinks)]
             default = ENGINES.load(settings.engine) if settings.engine and not sinks else Component
@@ -71,6 +72,7 @@ class Wiring(Components):
                 plans = [(SourceSettings("file", {"path": plan}), identity, "") for plan in settings.cabling.plans]
                 sources = self.sources([*default_sources(feed.cluster, feed.inventory, identity), *plans])
             _check_facets(feed.cluster, sinks)
+            _check_partitions(feed)
             return replace(feed, sources=sources, sinks=sinks)
 
     def _own_providers_if_complete(self) -> list[ProviderEntry]:
@@ -106,6 +108,15 @@ class Wiring(Components):
         if settings.engine:
             kind = ENGINES.load(settings.engine).params_type()
             self.unknown_keys += _faults_of_defaults(settings.engine_params, kind, "engineParams")
+
+    def _own_cluster(self, providers: Sequence[ProviderEntry]) -> Cluster:
+        pools = [
+            PoolEntry(
+                Pool(one.name, named_hosts(one.nodes) or frozenset(), one.domain_size), one.node_selector, one.partition
+            )
+            for one in self._settings.pools
+        ]
+        return Cluster(self._clients, providers, overrides=self._overrides(), pools=pools)
 
     def _overrides(self) -> list[tuple[Override, dict[str, str]]]:
         return [
@@ -145,6 +156,14 @@ def _check_facets(cluster: Cluster, sinks: Sequence[Sink]) -> None:
     for index, sink in enumerate(sinks):
         with blamed_on(f"sinks[{index}]"):
             sink.engine.check_facets(offered)
+
+
+def _check_partitions(feed: Blueprint) -> None:
+    for index, entry in enumerate(feed.cluster.pools):
+        if entry.partition and feed.inventory != "slurm":
+            raise InputError(
+                f"pools[{index}].partition: the nodes do not come from Slurm; set inventory: slurm, or list its nodes"
+            )
 
 
 def _faults_of_defaults(params: Mapping[str, Any], kind: type[Struct], where: str) -> list[str]:

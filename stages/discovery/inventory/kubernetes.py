@@ -9,6 +9,7 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.mappings import Derived
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity, Inventory
+from pipeline.model.pools import PRODUCT_LABEL, grouped
 from pipeline.model.roster import Roster, machine_of
 from pipeline.runtime.components import Provider
 from stages.discovery.inventory import NodeList, NodeMetadata
@@ -41,15 +42,17 @@ class KubernetesNodes(NodeList):
         return self._inventories[provider].of(nodes).with_offline(roster.down)
 
 
-def _roster_row(node: KubeNode) -> tuple[str, bool, bool]:
-    return machine_of(node.uid), node.ready, node.has_gpus
+def _roster_row(node: KubeNode) -> tuple[str, bool, bool, str]:
+    product = node.labels.get(PRODUCT_LABEL, "gpu" if node.has_gpus else "")
+    return machine_of(node.uid), node.ready, node.has_gpus, product
 
 
-def _roster_of(nodes: Mapping[str, tuple[str, bool, bool]]) -> Roster:
+def _roster_of(nodes: Mapping[str, tuple[str, bool, bool, str]]) -> Roster:
     return Roster(
-        {name: machine for name, (machine, _, _) in nodes.items()},
-        down=frozenset(name for name, (_, ready, _) in nodes.items() if not ready),
-        with_gpus=frozenset(name for name, (_, _, has_gpus) in nodes.items() if has_gpus),
+        {name: machine for name, (machine, _, _, _) in nodes.items()},
+        down=frozenset(name for name, (_, ready, _, _) in nodes.items() if not ready),
+        with_gpus=frozenset(name for name, (_, _, has_gpus, _) in nodes.items() if has_gpus),
+        by_gpu=grouped((name, product) for name, (_, _, _, product) in nodes.items()),
     )
 
 

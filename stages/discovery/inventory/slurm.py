@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pipeline.clients.slurm import SlurmNode, show_nodes
 from pipeline.model.host_names import Aliases, NodeNames
 from pipeline.model.inventory import Identity, Inventory
+from pipeline.model.pools import grouped
 from pipeline.model.roster import Roster
 from pipeline.model.topology import is_host_name
 from pipeline.runtime.components import Provider
@@ -24,6 +25,8 @@ class SlurmNodes(NodeList):
             with_gpus=frozenset(name for name, node in nodes.items() if node.has_gpus),
             unhealthy=frozenset(name for name, node in nodes.items() if node.unhealthy),
             aliases=_aliases(nodes),
+            by_gpu=grouped((name, node.gpu_kind) for name, node in nodes.items()),
+            partitions=grouped((name, one) for name, node in nodes.items() for one in node.partitions.split(",")),
         )
 
     async def inventory(self, provider: Provider[Any], roster: Roster, names: frozenset[str] | None) -> Inventory:
