@@ -168,6 +168,7 @@ def test_real_replies_are_as_described(server, tmp_path):
         ("/v1/rollback", {"revision": 1}, 200),
         ("/v1/status", None, 200),
         ("/v1/thaw", {"ignored": True}, 200),
+        ("/v1/rescan", {"ignored": True}, 200),
     ]
     tried = {"/v1/events"}
     for target, body, expected in calls:

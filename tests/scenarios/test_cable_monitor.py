@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from tests.support.cabled import Cabled
+from tests.support.scripted import findings, outage
 
 
 @pytest.fixture
@@ -110,3 +111,21 @@ async def test_a_plan_is_read_again_when_it_changes_and_a_bad_one_is_a_fault(sit
     assert (await fabric.scan("gpu002 mlx5_1")).faults == ["plan-missing"]
     site.slurm.down = {"gpu002"}
     assert (await fabric.scan("gpu002")).faults == []
+
+
+async def test_a_rescan_says_at_once_what_was_broken_and_mended(site, fabric):
+    fabric.save("gpu002 mlx5_1")
+    broken = (await site.post("/v1/rescan")).json
+    assert ([one["nodes"] for one in broken["opened"]], broken["closed"], broken["faults"]) == ([["gpu002"]], [], 1)
+    fabric.save()
+    mended = (await site.post("/v1/rescan")).json
+    assert (mended["opened"], mended["closed"], mended["faults"]) == ([], broken["opened"], 0)
+
+
+async def test_a_rescan_waits_for_a_slow_provider_and_tells_of_a_failure(site):
+    await site.start(findings({"a": "leaf1", "b": "leaf1"}))
+    site.provider.answer, site.provider.takes = findings({"a": "leaf1", "b": "leaf1", "c": "leaf2"}), 100
+    reply = await site.post("/v1/rescan")
+    assert (reply.text[0], reply.json["changes"]["added"], site.target.leaves["c"]) == (" ", ["c"], "leaf2")
+    site.provider.answer, site.provider.takes = outage(), 0
+    assert (await site.post("/v1/rescan")).json["discovery"]["state"] == "failing"

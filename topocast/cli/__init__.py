@@ -31,6 +31,7 @@ GROUPS = {
     "Control a running server": {
         "status": "Say whether anything needs attention.",
         "history": "List the revisions, with their causes and changes.",
+        "rescan": "Discover now, and print what has changed.",
         "accept": "Publish a change that the guard is holding.",
         "freeze": "Stop all writing.",
         "thaw": "Resume writing.",

@@ -20,6 +20,7 @@ from topocast.http import (
     metrics,
     openapi,
     page,
+    rescan,
     status,
     topograph,
 )
@@ -46,7 +47,7 @@ def build_app(service: Service) -> web.Application:
     app[status.REPLIES] = status.Replies()
     app[events.STREAMS] = set()
     app.on_shutdown.append(events.end_streams)
-    for module in (topograph, status, control, cabling, events, openapi, page, metrics):
+    for module in (topograph, status, control, rescan, cabling, events, openapi, page, metrics):
         for one in module.routes:
             assert isinstance(one, web.RouteDef)
             app.add_routes([web.route(one.method, one.path, one.handler, expect_handler=continue_later, **one.kwargs)])

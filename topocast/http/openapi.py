@@ -15,6 +15,7 @@ from topocast.http.rights import ROUTES, Right
 from topocast.reports.check import CheckReport
 from topocast.reports.history import ChangeEvent, FreezeRequest, Frozen, Revisions, RollbackRequest, RolledBack, Thawed
 from topocast.reports.node import NodeReport
+from topocast.reports.rescan import Rescanned
 from topocast.reports.snapshot import SnapshotDocument
 from topocast.reports.status import Accepted, AcceptRequest, SinkPlan, Status
 
@@ -31,6 +32,7 @@ _SHAPES = (
     FreezeRequest,
     Frozen,
     Thawed,
+    Rescanned,
     RollbackRequest,
     RolledBack,
     CheckReport,
@@ -165,6 +167,11 @@ def _paths() -> dict[str, dict[str, Any]]:
             "Stop new revisions and every write",
             _json("Both keys are optional.", FreezeRequest),
             {200: _json("Writing is frozen.", Frozen), 400: "The body is bad."},
+        ),
+        "/v1/rescan": _post(
+            "Discover now, and wait for the result",
+            _json("It is not read.", None),
+            {200: _json("What has changed.", Rescanned), 409: "The server discovers only for requests."},
         ),
         "/v1/thaw": _post("Resume writing", _json("It is not read.", None), {200: _json("It has resumed.", Thawed)}),
         "/v1/rollback": _post(

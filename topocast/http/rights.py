@@ -34,6 +34,7 @@ ROUTES = {
     ("POST", "/v1/accept"): Right.WRITE,
     ("POST", "/v1/freeze"): Right.WRITE,
     ("*", "/v1/generate"): Right.WRITE,
+    ("POST", "/v1/rescan"): Right.WRITE,
     ("POST", "/v1/rollback"): Right.WRITE,
     ("POST", "/v1/thaw"): Right.WRITE,
 }

@@ -1,4 +1,4 @@
-"""What an operator can tell a running service: accept, freeze, thaw and roll back.
+"""What an operator can tell a running service: rescan, accept, freeze, thaw and roll back.
 
 Each takes effect at once, and fails if that effect cannot be saved.
 """
@@ -11,6 +11,7 @@ import anyio
 
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.revision import Snapshot
+from pipeline.runtime.messages import tick
 from pipeline.runtime.status import Board
 from pipeline.state.document import CONFIG_FEED, Freeze
 from pipeline.state.freeze import Freezer
@@ -22,6 +23,8 @@ from topocast.service.feeds import Feeds
 _START_SECONDS = 10.0
 # How long a rollback's reply waits for the sinks. They go on trying after it.
 _WRITE_SECONDS = 40.0
+# A rescan is about the hardware, so its reply waits only for sinks that are quick.
+_RESCAN_WRITE_SECONDS = 3.0
 # The wall clock may be set, so a long wait for it is cut into short ones.
 _LONGEST_SLEEP = 30.0
 
@@ -34,6 +37,21 @@ class Control:
         # A command and a reload take turns, so that no command is left with a feed that has stopped.
         self.turn = anyio.Lock()
         self._board, self._store = board, store
+
+    async def rescan(self) -> None:
+        """Returns when every provider has answered a question that was asked after this call."""
+        asked = tick()
+        # A reload ends the feed, and then its successor is asked.
+        while True:
+            async with self._running() as feeds:
+                if not (feed := feeds.running.get(CONFIG_FEED)):
+                    message = "this server discovers only when a request comes; send one, or give the config a sink"
+                    raise InputError(message, status=409)
+            with feed.outcomes.subscribe() as outcomes:
+                feed.trigger("command", "an operator asked for a rescan", immediate=True)
+                async for outcome in outcomes:
+                    if outcome.run.started > asked:
+                        return await self._await_sinks(outcome.snapshot, _RESCAN_WRITE_SECONDS)
 
     async def accept(self, change: str) -> tuple[str, int]:
         """The key of the feed that has published it, and as which revision."""
@@ -86,12 +104,15 @@ class Control:
             await self.freezer.start(why=f"rolled back to revision {revision}")
             snapshot = await feed.differ.roll_back(earlier)
             feeds.tell()
-        with self._board.updates.subscribe() as updates, anyio.move_on_after(_WRITE_SECONDS):
-            while self._store.is_loaded and (not self.feeds or self._is_writing(snapshot)):
-                await updates.receive()
+        await self._await_sinks(snapshot, _WRITE_SECONDS)
         await self._store.require_saved(f"revision {revision} is published again, and writing is frozen")
         behind = {name: health for name, health in self._board.sinks.items() if health.revision < snapshot.revision}
         return snapshot, {name: health.error or "it is still writing" for name, health in behind.items()}
+
+    async def _await_sinks(self, snapshot: Snapshot | None, seconds: float) -> None:
+        with self._board.updates.subscribe() as updates, anyio.move_on_after(seconds):
+            while snapshot and self._store.is_loaded and (not self.feeds or self._is_writing(snapshot)):
+                await updates.receive()
 
     def _is_writing(self, snapshot: Snapshot) -> bool:
         """Whether a sink has yet to write it, to fail, or to say what it waits for."""

@@ -74,10 +74,10 @@ class CableMonitor:
             if any(fabric.cabling.partial for fabric in topology.cabled):
                 problems = self._with_open_absences(problems)
             # A provider that has not answered since the start says nothing about the problems that were saved.
-            since = {key: self._since.get(key, now) for key in map(_identity, problems)}
+            since = {key: self._since.get(key, now) for key in map(identity_of, problems)}
             self._since = self._since | since if topology.unknown else since
             problems = _dated(problems, since)
-            self._open = {_identity(problem): problem for problem in problems}
+            self._open = {identity_of(problem): problem for problem in problems}
 
         def check(plan: Plan | None) -> Checked:
             others, other_summary = self._site.check(topology, found, plan)
@@ -103,10 +103,10 @@ class CableMonitor:
     def _with_open_absences(self, problems: Sequence[Problem]) -> list[Problem]:
         """A partial scan does not prove that a cable is missing, and it does not mend one that was."""
         kept = {key: one for key, one in self._open.items() if one.kind in ABSENCES and one.severity == "fault"}
-        return sorted((kept.get(_identity(one), one) for one in problems), key=lambda one: one.severity != "fault")
+        return sorted((kept.get(identity_of(one), one) for one in problems), key=lambda one: one.severity != "fault")
 
 
-def _identity(problem: Problem) -> str:
+def identity_of(problem: Problem) -> str:
     """What stays the same while a problem stays open."""
     ends = () if problem.kind == "missing-switch" else sorted(map(str, problem.cables))
     about = (sorted(problem.switches), ends) if problem.switches or ends else problem.nodes or problem.message
@@ -114,7 +114,7 @@ def _identity(problem: Problem) -> str:
 
 
 def _dated(problems: Sequence[Problem], since: Mapping[str, float]) -> list[Problem]:
-    return [replace(problem, since=since.get(_identity(problem))) for problem in problems]
+    return [replace(problem, since=since.get(identity_of(problem))) for problem in problems]
 
 
 def _log_changes(before: Mapping[str, Problem], after: Mapping[str, Problem]) -> None:
