@@ -43,6 +43,10 @@ class Domains(Struct, frozen=True):
     problems: Sequence[Problem] = ()
     # Nodes that are known to have no domain, if `domains` lacks them. By default, all that the provider could see.
     answered: Collection[str] | None = None
+    # By node, what is wrong with a GPU's NVLink.
+    unhealthy: Mapping[str, str] = {}
+    # Whether the domains are reservations or lines in a file, so that a node without one may well be sound.
+    is_nominal: bool = False
 
 
 class Findings(Struct, frozen=True):

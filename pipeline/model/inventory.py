@@ -35,6 +35,8 @@ class Inventory(Struct, frozen=True):
     # Whether this is the `nodes` of a request or config, and not a scheduler's list.
     fixed: bool = False
     aliases: Aliases = {}
+    # The nodes that are known to have GPUs. It is empty if the list of nodes does not tell.
+    with_gpus: frozenset[str] = frozenset()
 
     @property
     def names(self) -> Collection[str]:

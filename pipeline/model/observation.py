@@ -48,6 +48,9 @@ class Observation(Struct, frozen=True):
     reasons: Mapping[str, str] = {}
     problems: Sequence[Problem] = ()
     cabled: tuple[CabledFabric, ...] = ()
+    # `Domains` explains these.
+    unhealthy: Mapping[str, str] = {}
+    is_nominal: bool = False
 
     def absence(self, name: str, *, down: Collection[str], has_roster: bool) -> Absence:
         """With no roster, the provider's answer is the only list of nodes, so one that it lacks has gone."""

@@ -9,6 +9,7 @@ from msgspec import Struct
 from pipeline.mappings import differing, only, regrouped
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, Facet, FacetName, SwitchPath, Value
+from pipeline.model.observation import Observation
 from pipeline.model.overrides import Correction
 from pipeline.model.pools import Pool
 from pipeline.model.problems import Problem
@@ -104,6 +105,8 @@ class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
     placed_by: Mapping[str, Sequence[tuple[str, Collection[str]]]] = {}
     # The latest cables of each provider that reads them.
     cabled: tuple[CabledFabric, ...] = ()
+    # The latest answer of each provider of domains, whether or not the guard has let it through.
+    seen_domains: tuple[Observation, ...] = ()
     # No node is in two. One that no configured pool selects, and whose GPUs are not known, is in none.
     pools: tuple[Pool, ...] = ()
 

@@ -84,6 +84,13 @@ class Listing(Struct, frozen=True):
     def down(self) -> frozenset[str]:
         return self.roster.down if self.roster else frozenset()
 
+    @property
+    def with_gpus(self) -> frozenset[str]:
+        """Empty unless the scheduler lists GPUs. A pool with domains has them, whatever the scheduler says."""
+        listed = self.roster.with_gpus if self.roster else frozenset()
+        more = [pool.nodes for pool in self.pools if pool.domain_size]
+        return listed.union(*more) if listed and more else listed
+
 
 class Answer(Struct, frozen=True):
     """What one provider said."""

@@ -61,6 +61,7 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
         roster=listing.roster,
         placed_by={kind: [(name, one.facet.values) for name, one in tables[kind].shares.items()] for kind in FACETS},
         cabled=tuple(cabled for one in seen for cabled in one.cabled),
+        seen_domains=tuple(share.believed for share in tables[DOMAINS].shares.values() if share.believed),
         pools=listing.pools,
     )
     topology.reuse_places(old)

@@ -29,6 +29,7 @@ def with_evidence(published: Topology, fresh: Topology) -> Topology:
         roster=fresh.roster and replace(fresh.roster, machines={**fresh.roster.machines, **published.machines}),
         placed_by=fresh.placed_by,
         cabled=fresh.cabled,
+        seen_domains=fresh.seen_domains,
         pools=fresh.pools,
     )
     topology.reuse_places(published)

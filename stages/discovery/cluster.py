@@ -75,6 +75,7 @@ class Cluster(Struct, frozen=True):
                 if excluded := excluded_nodes(listing.overrides):
                     names = (frozenset(roster.machines) if names is None else names) - excluded
                 inventory = await self.node_list.inventory(entry.provider, roster, names)
+                inventory = replace(inventory, with_gpus=listing.with_gpus)
                 if not entry.is_lone:
                     inventory = replace(inventory, fixed=False)
                     # A pool may be scaled to zero, and its API need not be asked about nobody.

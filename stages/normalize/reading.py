@@ -77,7 +77,13 @@ def _observations(answer: Answer, findings: Findings, inventory: Inventory) -> d
         if domains.answered is None:
             domains = _as_far_as_seen(domains, fabric if isinstance(fabric, Fabric) else None, inventory, common.silent)
         values = _of_members(_domain_values(domains), inventory)
-        seen[DOMAINS] = replace(_with_notes(common, domains), facet=Facet(values), answered=domains.answered or ())
+        seen[DOMAINS] = replace(
+            _with_notes(common, domains),
+            facet=Facet(values),
+            answered=domains.answered or (),
+            unhealthy=domains.unhealthy,
+            is_nominal=domains.is_nominal,
+        )
     elif domains:
         seen[DOMAINS] = Observation(failure=domains)
     return {kind: one for kind, one in seen.items() if kind in scope.facets}

@@ -10,6 +10,7 @@ from tests.support.program import eventually, save, topocast
 WORKERS = [f"worker-{number}" for number in range(4)]
 FIRST, SECOND = (f"00000000-0000-0000-0000-0000000000{end}" for end in ("ab", "cd"))
 SELECTOR = {"mokka.nvidia.com/type": "sgpu"}
+FIELDS = "fabric.clusterUuid,fabric.cliqueId,fabric.state,fabric.status"
 SOURCE = {"gpuOperatorNamespace": "topograph", "devicePluginDaemonSet": "nvidia-smi"}
 PROVIDER = {
     "name": "infiniband-k8s",
@@ -54,11 +55,19 @@ def test_simulated_gb200_nodes_get_their_domains_though_every_scan_fails(cluster
     assert (discovery["state"], "discover failed" in discovery["error"]) == ("degraded", True)
     assert {(call.container, " ".join(call.command)) for call in kubelet.calls} == {
         ("node-data-broker", "ibnetdiscover"),
-        ("main", "nvidia-smi --query-gpu=fabric.clusterUuid,fabric.cliqueId --format=csv,noheader"),
+        (
+            "main",
+            f"nvidia-smi --query-gpu={FIELDS} --format=csv,noheader",
+        ),
+        ("main", "nvidia-smi -q"),
     }
     assert sorted((event.verb, event.name) for event in cluster.writes(user=user, resource="nodes")) == [
         ("patch", node) for node in [*WORKERS, "worker-3"]
     ]
+
+    kubelet.answers["nvidia-smi-worker-3"] = Answer("[Unknown Error], [Unknown Error]\n" * 4)
+    eventually(lambda: any("nvlink-unhealthy: worker-3" in one["message"] for one in server.status()["attention"]))
+    assert domains()[3] == f"{SECOND}.0"
     assert [each.stop() for each in brokers] == [0] * 4
 
 

@@ -151,15 +151,18 @@ class View:
 
 
 class Slurm:
-    """`nodes` and `down` may be changed at any time."""
+    """`nodes`, `down` and `gres` may be changed at any time."""
 
     def __init__(self):
-        self.nodes, self.down = None, set()
+        self.nodes, self.down, self.gres = None, set(), {}
 
     async def scontrol(self, *arguments):
         assert arguments[:2] == ("show", "nodes"), arguments
         states = {name: "DOWN" if name in self.down else "IDLE" for name in self.nodes}
-        return "".join(f"NodeName={name} NodeAddr={name} Gres=gpu:8 State={state}\n" for name, state in states.items())
+        return "".join(
+            f"NodeName={name} NodeAddr={name} Gres={self.gres.get(name, 'gpu:8')} State={state}\n"
+            for name, state in states.items()
+        )
 
 
 class Site(Outside):

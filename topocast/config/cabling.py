@@ -9,6 +9,7 @@ _KINDS = (
     *("slow-link", "swapped-rails", "doubled-rail", "miscabled", "missing-rail", "missing-leaf", "unnamed-adapter"),
     *("thin-uplink", "missing-uplink", "miscabled-uplink", "node-on-spine", "second-fabric-only", "separate-fabrics"),
     *("missing-switch", "missing-cable", "flapping-link", "plan-wrong", "plan-missing", "plan-extra"),
+    *("no-nvlink", "split-domain", "short-domain", "nvlink-unhealthy", "link-errors"),
 )
 
 

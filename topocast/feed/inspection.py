@@ -31,11 +31,17 @@ class SiteInspector:
     async def inspect(self, topology: Topology, *, remembers: bool) -> Sequence[Problem]:
         if remembers:
             return await self._monitor.inspect(topology)
-        return ProblemList(partial(self._check, topology)) if topology.cabled or self._config else topology.problems
+        has_work = topology.cabled or topology.seen_domains or self._config
+        return ProblemList(partial(self._check, topology)) if has_work else topology.problems
 
     def _check(self, topology: Topology, plan: "Plan | None") -> Checked:
+        from stages.normalize.cabling.nvlink import nvlink_problems
+        from stages.normalize.cabling.racks import Racks
+
         site = self._site()
-        return site.check(topology, site.compared(topology), plan)
+        return site.check(
+            topology, [*site.compared(topology), *nvlink_problems(topology, Racks.of(topology), {})], plan
+        )
 
     @cached_property
     def _monitor(self) -> "CableMonitor":

@@ -66,7 +66,7 @@ def findings_of(
 
 def _domains(records: Mapping[str, Record]) -> Domains:
     domains = {name: record.domain for name, record in records.items() if record.domain and is_value(record.domain)}
-    return Domains(domains, {name: part for name in domains if (part := records[name].sub_domain)})
+    return Domains(domains, {name: part for name in domains if (part := records[name].sub_domain)}, is_nominal=True)
 
 
 def is_value(text: str) -> bool:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.model.cabled_fabric import CabledFabric
+from pipeline.model.hostlist import compress, expand
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.state.store import Memory
@@ -18,14 +19,18 @@ from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from stages.normalize.cabling.comparison import ABSENCES
 from stages.normalize.cabling.memory import Losses, remembered_problems, updated
+from stages.normalize.cabling.nvlink import nvlink_problems
 from stages.normalize.cabling.plans.model import Plan
 from stages.normalize.cabling.problem_list import Checked, ProblemList
+from stages.normalize.cabling.racks import Racks
 from stages.normalize.cabling.report import with_memory
 from stages.normalize.cabling.site import Site
+from stages.normalize.tiers.graph import inverted
 
 # The state may have to fit a ConfigMap, and an outage must not flood the log.
 _MOST_SAVED_CABLES = 500
 _MOST_SAVED_PROBLEMS = 2_000
+_MOST_SAVED_RACKS = 100
 _MOST_LOG_LINES = 200
 
 
@@ -36,6 +41,8 @@ class _Saved(Struct, frozen=True, omit_defaults=True):
     since: Mapping[str, float] = {}
     # By provider.
     losses: Mapping[str, Losses] = {}
+    # For each NVLink domain that has lost nodes or has split, a host list of those that belong in it.
+    racks: Mapping[str, str] = {}
 
 
 class CableMonitor:
@@ -46,13 +53,16 @@ class CableMonitor:
         # By provider, its last complete scan. None is saved, so what goes while no server runs is not missed.
         self._complete: dict[str, CabledFabric] = {}
         self._open: dict[str, Problem] = {}
+        self._broken_racks = saved.racks
+        self._homes = {name: home for home, names in saved.racks.items() for name in expand(names)}
+        self._machines: Mapping[str, str] = {}
         # A step that was given up on may still be running in its thread.
         self._lock = threading.Lock()
 
     async def inspect(self, topology: Topology) -> ProblemList:
         before = self._open
         cables = sum(len(hosts) for fabric in topology.cabled for hosts in fabric.cabling.hosts.values())
-        problems = await compute(partial(self._inspect, topology), size=cables)
+        problems = await compute(partial(self._inspect, topology), size=cables + len(topology.nodes))
         _log_changes(before, self._open)
         losses = {
             provider: replace(
@@ -61,7 +71,7 @@ class CableMonitor:
             for provider, one in self._losses.items()
             if one != Losses([], {}, {})
         }
-        saved = _Saved(dict(islice(self._since.items(), _MOST_SAVED_PROBLEMS)), losses)
+        saved = _Saved(dict(islice(self._since.items(), _MOST_SAVED_PROBLEMS)), losses, self._broken_racks)
         if saved != (self._memory.recall(_Saved) or _Saved()):
             await self._memory.remember(saved)
         return problems
@@ -70,6 +80,7 @@ class CableMonitor:
         with self._lock:
             now = time.time()
             found = with_memory(self._site.compared(topology), self._remembered(topology, now))
+            found += self._nvlink(topology)
             problems, summary = self._site.check(topology, found, None)
             if any(fabric.cabling.partial for fabric in topology.cabled):
                 problems = self._with_open_absences(problems)
@@ -99,6 +110,25 @@ class CableMonitor:
                 self._losses[fabric.provider], self._complete[fabric.provider] = losses, fabric
             problems += remembered_problems(losses, up=up, now=now)
         return problems
+
+    def _nvlink(self, topology: Topology) -> list[Problem]:
+        if not topology.seen_domains:
+            return []
+        racks, machines = Racks.of(topology), topology.machines
+        staying = {
+            name: home
+            for name, home in self._homes.items()
+            if (name in topology.nodes or name in topology.unplaced)
+            and self._machines.get(name, "") in ("", machines.get(name))
+        }
+        homes = self._homes = racks.homes(staying)
+        self._machines = machines
+        broken = {
+            home for name, home in homes.items() if racks.domains.get(name, home) != home or name in racks.lacking
+        }
+        members = inverted(homes) if broken else {}
+        self._broken_racks = {home: compress(members[home]) for home in sorted(broken)[:_MOST_SAVED_RACKS]}
+        return [*nvlink_problems(topology, racks, homes)]
 
     def _with_open_absences(self, problems: Sequence[Problem]) -> list[Problem]:
         """A partial scan does not prove that a cable is missing, and it does not mend one that was."""

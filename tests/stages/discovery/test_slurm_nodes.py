@@ -17,6 +17,7 @@ from tests.rig.slurm import Slurmctld
 from tests.support.components import make_provider
 from tests.support.kube import until
 from tests.support.program import DATA
+from tests.support.scripted import listing
 
 
 @pytest.mark.parametrize(
@@ -65,11 +66,12 @@ empty) echo 'No devices were found';;
 none) echo '[Not Supported], [Not Supported]';;
 esac""",
     )
-    found = await domains_by_pdsh(["one", "lost", "all", "empty", "none"])
+    found = await domains_by_pdsh(listing(["one", "lost", "all", "empty", "none"]))
     assert found.domains.domains == {"one": "u-1.7", "lost": "u-1.7"}
     assert (set(found.domains.answered), found.silent) == ({"none"}, {"all", "empty"})
     assert "[Unknown Error]" in found.domains.reasons["all"]
-    assert "[GPU requires reset]" in found.domains.problems[0].message
+    assert "[GPU requires reset]" in found.domains.unhealthy["one"]
+    assert set(found.domains.unhealthy) == {"one", "lost", "all", "empty"}
 
 
 @pytest.fixture
@@ -90,7 +92,7 @@ async def test_the_real_slurms_nodes_are_found_by_host_name(slurm):
     assert roster.aliases["hpc-1"] == ("vm-k7qa", "127.0.1.1")
     inventory = await SlurmNodes().inventory(provider, roster, None)
     answer = Answer(1, await provider.discover(inventory), Scope("file"), inventory, roster)
-    paths = reading_of(answer).facets["fabric"].values
+    paths = reading_of(answer).facets["fabric"].facet.values
     assert paths["hpc-1"] == paths["hpc-2"] == paths["hpc-3"] != paths["hpc-4"] == paths["hpc-5"] == paths["hpc-6"]
 
 
@@ -122,5 +124,5 @@ def test_a_job_changes_nothing_that_is_polled():
 
 async def test_the_other_gpus_of_a_saved_sweep_name_the_domain(fake_command):
     fake_command("pdsh", f"cat {DATA}/cases/smi-one-sick-gpu/smi.txt")
-    domains = (await domains_by_pdsh(["wren01", "wren02"])).domains.domains
+    domains = (await domains_by_pdsh(listing(["wren01", "wren02"]))).domains.domains
     assert domains["wren02"] == domains["wren01"] == "1f0c2a6e-0000-4000-8000-00000000a001.7"

@@ -126,9 +126,10 @@ class KubernetesProvider(Provider[KubernetesParams]):
         if not paths and not domains:
             example = f". {min(reasons)}: {reasons[min(reasons)]}" if reasons else "; check nodeSelector"
             raise NothingFoundError(f"no usable Node has the topology labels{example}", status=503)
+        is_nominal = CLIQUE_LABEL not in (self._scheme.domain, self._scheme.fallback_domain)
         return Findings(
             Fabric(paths, reasons=reasons, answered=members),
-            Domains(domains, answered=members) if self._scheme.domain else None,
+            Domains(domains, answered=members, is_nominal=is_nominal) if self._scheme.domain else None,
             excluded=self._excluded,
         )
 

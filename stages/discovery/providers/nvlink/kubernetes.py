@@ -1,6 +1,8 @@
 """NVLink domains on Kubernetes: the broker's annotation or a label, with ComputeDomainCliques to fill the gaps."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -13,18 +15,22 @@ from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.pods import KubePod
 from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
-from pipeline.errors import UpstreamError
+from pipeline.errors import TopocastError, UpstreamError
 from pipeline.mappings import updated, without
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
 from stages.discovery.providers.nvlink import CLIQUE_LABEL, Accelerator, SmiSource
-from stages.discovery.providers.nvlink.smi import QUERY, QUERY_SECONDS, is_domain, parse_clique
+from stages.discovery.providers.nvlink.health import REPORT, complaints_in
+from stages.discovery.providers.nvlink.smi import QUERY, QUERY_SECONDS, gpu_error_in, is_domain, parse_clique
 from stages.discovery.providers.on_node import NodeFacts
 
 DOMAIN_ANNOTATION = "topograph.run/cluster-id"
+# What is wrong with the NVLink of a GPU. A sound Node does not have it.
+HEALTH_ANNOTATION = "topograph.run/nvlink-unhealthy"
 CLIQUES = Resource("resource.nvidia.com/v1beta1", "computedomaincliques", "ComputeDomainClique")
 
-_MAX_QUERY_BYTES = 1 << 16
+_MAX_QUERY_BYTES = 1 << 22
+_MAX_ANNOTATION = 300
 
 
 class _Daemon(Struct, frozen=True, rename={"node": "nodeName", "clique": "cliqueID"}):
@@ -44,28 +50,31 @@ class NodeDomains:
         self._members = MemberNodes(clients)
         self._domains: Mapping[str, str] = {}
         self._reasons: Mapping[str, str] = {}
+        self._unhealthy: Mapping[str, str] = {}
         # The Node of each selected member that has no domain.
         self._gaps: Mapping[str, str] = {}
 
     def node_keys(self) -> NodeKeys:
         if label := self._accelerator.label:
             return NodeKeys(labels=frozenset({label, *self._selector}))
-        return NodeKeys(frozenset(self._selector), frozenset({DOMAIN_ANNOTATION}))
+        return NodeKeys(frozenset(self._selector), frozenset({DOMAIN_ANNOTATION, HEALTH_ANNOTATION}))
 
     async def find(self, inventory: Inventory) -> Findings:
         await self._read_nodes(inventory)
         domains, reasons, gaps = self._domains, self._reasons, self._gaps
-        cliques, partial = await self._cliques() if gaps else ({}, "")
+        cliques, gap = await self._cliques() if gaps else ({}, "")
         filled = {name: cliques[node] for name, node in gaps.items() if node in cliques} if cliques else {}
         self._filled = frozenset(filter(gaps.__contains__, self._filled)).union(filled)
         silent = self._filled.difference(filled)
         answered = without(inventory.members, silent)
-        found = Domains(updated(domains, filled), reasons=reasons, partial=partial, answered=answered)
+        found = Domains(
+            updated(domains, filled), reasons=reasons, partial=gap, answered=answered, unhealthy=self._unhealthy
+        )
         return Findings(domains=found, silent=silent)
 
     async def _read_nodes(self, inventory: Inventory) -> None:
         names = await self._members.changes(inventory)
-        domains, reasons, gaps = (dict[str, str | None].fromkeys(names) for _ in range(3))
+        domains, reasons, gaps, unhealthy = (dict[str, str | None].fromkeys(names) for _ in range(4))
         for name in filter(inventory.members.__contains__, names):
             if not (node := self._members.node_of(name)):
                 reasons[name] = "there is no such Node"
@@ -75,8 +84,10 @@ class NodeDomains:
                 domains[name] = domain
             else:
                 reasons[name], gaps[name] = self._why_none(), node.name
+            if node and not self._accelerator.label:
+                unhealthy[name] = node.annotations.get(HEALTH_ANNOTATION) or None
         self._domains, self._reasons = updated(self._domains, domains), updated(self._reasons, reasons)
-        self._gaps = updated(self._gaps, gaps)
+        self._gaps, self._unhealthy = updated(self._gaps, gaps), updated(self._unhealthy, unhealthy)
 
     def _domain_of(self, node: KubeNode) -> str:
         if label := self._accelerator.label:
@@ -120,9 +131,21 @@ class DevicePlugin:
         pod = pod or (await running_pods(self._clients, source.namespace, source.daemon_set, node=node)).get(node)
         if not pod:
             raise UpstreamError(f"DaemonSet {source.namespace}/{source.daemon_set} has no running pod on this Node")
-        done = await exec_in_pod(
-            self._clients, pod, QUERY, container=source.container, timeout=QUERY_SECONDS, limit=_MAX_QUERY_BYTES
+        run = partial(
+            exec_in_pod, self._clients, pod, container=source.container, timeout=QUERY_SECONDS, limit=_MAX_QUERY_BYTES
         )
-        clique = parse_clique(done.check().text)
-        self._pod = pod
-        return NodeFacts({DOMAIN_ANNOTATION: clique.domain or None}, clique.reason)
+        done = await run(QUERY)
+        try:
+            clique = parse_clique(done.check().text)
+        except TopocastError as error:
+            if not (said := gpu_error_in(done.text)):
+                raise
+            # The Node keeps the domain that it had.
+            return NodeFacts({HEALTH_ANNOTATION: said[:_MAX_ANNOTATION]}, str(error))
+        self._pod, said = pod, clique.error
+        if clique.domain and not said:
+            # The domain is worth having without the health.
+            with suppress(TopocastError):
+                said = complaints_in((await run(REPORT)).text)
+        facts = {DOMAIN_ANNOTATION: clique.domain or None, HEALTH_ANNOTATION: said[:_MAX_ANNOTATION] or None}
+        return NodeFacts(facts, clique.reason)

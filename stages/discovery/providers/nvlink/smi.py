@@ -10,10 +10,17 @@ from msgspec.structs import replace
 from pipeline.clients.pdsh import Reply, run_on_hosts
 from pipeline.errors import UpstreamError
 from pipeline.model.findings import Domains, Findings
+from pipeline.model.host_names import NodeNames
+from pipeline.model.inventory import Inventory
 from pipeline.model.problems import Problem
 from pipeline.text import counted, quoted, some
+from stages.discovery.providers.nvlink.health import SHORT_REPORT, complaint, complaints_in
 
-QUERY = ("nvidia-smi", "--query-gpu=fabric.clusterUuid,fabric.cliqueId", "--format=csv,noheader")
+QUERY = (
+    "nvidia-smi",
+    "--query-gpu=fabric.clusterUuid,fabric.cliqueId,fabric.state,fabric.status",
+    "--format=csv,noheader",
+)
 QUERY_SECONDS = 20.0
 
 NOT_REGISTERED = (
@@ -23,13 +30,14 @@ _DOMAIN = re.compile(r"(?![0-]+\.)[A-Za-z0-9][A-Za-z0-9-]{0,63}\.[0-9]{1,10}").f
 
 # nvidia-smi puts an error in brackets where the value belongs. Only these two say that there is no value.
 _ERROR = re.compile(r"\[(?!N/A\]|Not Supported\])[^]]*\]|ERR!|Unknown Error", re.IGNORECASE).search
+_NO_GPU = re.compile("No devices were found|Unable to determine the device handle|NVIDIA-SMI has failed").search
 
 
 class Clique(Struct, frozen=True):
     domain: str = ""
     # Why there is no domain.
     reason: str = ""
-    # What it said of GPUs that could not answer, when the others name the domain.
+    # What it said of GPUs that could not answer, or whose fabric is in a bad state.
     error: str = ""
 
 
@@ -40,23 +48,25 @@ def is_domain(text: str) -> bool:
 
 def parse_clique(output: str) -> Clique:
     """Raises `UpstreamError` if the output is no answer to `QUERY`."""
-    found, errors = set(), []
+    found, errors, states = set[str](), list[str](), list[str]()
     for line in map(str.strip, output.splitlines()):
         if not line or line.startswith("WARNING"):
             continue
-        if _ERROR(line) or line.count(",") != 1:
+        fields = [field.strip() for field in line.split(",")]
+        if len(fields) not in (2, 4) or _ERROR(",".join(fields[:2])):
             errors.append(line)
         else:
-            domain = ".".join(field.strip() for field in line.split(","))
-            found.add(domain if is_domain(domain) else "")
+            found.add(domain if is_domain(domain := ".".join(fields[:2])) else "")
+            states += map(complaint, ("State", "Status"), fields[2:])
     if not any(found) and (errors or not found):
         said = quoted(errors[0]) if errors else "nothing"
         raise UpstreamError(f"nvidia-smi printed {said} where a cluster UUID and a clique belong")
+    error = next(filter(_ERROR, errors), "") or ", ".join(dict.fromkeys(filter(None, states)))
     if len(found) > 1:
         named = some(sorted(domain or "none" for domain in found))
-        return Clique(reason=f"its GPUs are in different NVLink domains ({named}); check nvidia-smi -q on the node")
-    error = next((line for line in errors if _ERROR(line)), "")
-    return Clique(domain, error=error) if (domain := found.pop()) else Clique(reason=NOT_REGISTERED)
+        reason = f"its GPUs are in different NVLink domains ({named}); check nvidia-smi -q on the node"
+        return Clique(reason=reason, error=error)
+    return Clique(domain, error=error) if (domain := found.pop()) else Clique(reason=NOT_REGISTERED, error=error)
 
 
 def _clique_of(reply: Reply) -> Clique:
@@ -69,29 +79,38 @@ def _clique_of(reply: Reply) -> Clique:
     raise UpstreamError(f"nvidia-smi gave no answer: {reply.error or 'it printed nothing'}")
 
 
-async def domains_by_pdsh(names: Collection[str]) -> Findings:
-    domains: dict[str, str] = {}
-    reasons: dict[str, str] = {}
+def gpu_error_in(output: str) -> str:
+    """For output that named no domain. Empty if it does not blame a GPU, as when the login failed."""
+    return next((line.strip() for line in output.splitlines() if _ERROR(line) or _NO_GPU(line)), "")
+
+
+async def domains_by_pdsh(inventory: Inventory) -> Findings:
+    asked = [name for name in inventory.members if not inventory.with_gpus or name in inventory.with_gpus]
+    cliques: dict[str, Clique] = {}
     failed: dict[str, str] = {}
-    sick: list[Problem] = []
-    for name, reply in (await run_on_hosts(names, " ".join(QUERY), timeout=QUERY_SECONDS)).items():
+    unhealthy: dict[str, str] = {}
+    for name, reply in (await _ask(asked, inventory, " ".join(QUERY))).items():
         try:
-            clique = _clique_of(reply)
+            cliques[name] = _clique_of(reply)
+            unhealthy[name] = cliques[name].error
         except UpstreamError as error:
-            failed[name] = str(error)
-        else:
-            if clique.error:
-                message = f"{name}: a GPU gave no answer, and nvidia-smi said {quoted(clique.error, 200)}. Check it"
-                sick.append(Problem("gpu-error", message, (name,), severity="note"))
-            if clique.domain:
-                domains[name] = clique.domain
-            else:
-                reasons[name] = clique.reason
-    if failed and len(failed) == len(names):
-        raise UpstreamError(f"none of {counted(len(names), 'node')} answered. {min(failed)}: {failed[min(failed)]}")
-    split = {name: reason for name, reason in reasons.items() if reason != NOT_REGISTERED}
-    problems = [Problem("split-domain", f"{name}: {reason}", (name,)) for name, reason in sorted(split.items())]
-    return Findings(
-        domains=Domains(domains, reasons=reasons | failed, problems=problems + sick, answered=reasons),
-        silent=frozenset(failed),
-    )
+            failed[name], unhealthy[name] = str(error), gpu_error_in(reply.stdout)
+    if failed and not cliques:
+        raise UpstreamError(f"none of {counted(len(asked), 'node')} answered. {min(failed)}: {failed[min(failed)]}")
+    domains = {name: clique.domain for name, clique in cliques.items() if clique.domain}
+    reports = await _ask([name for name in domains if not unhealthy[name]], inventory, SHORT_REPORT)
+    unhealthy |= {name: complaints_in(reply.stdout) for name, reply in reports.items()}
+    reasons = {name: clique.reason for name, clique in cliques.items() if not clique.domain}
+    problems = [
+        Problem("split-domain", f"{name}: {reason}", (name,))
+        for name, reason in sorted(reasons.items())
+        if reason != NOT_REGISTERED and not unhealthy[name]
+    ]
+    reasons |= dict.fromkeys(inventory.members.keys() - asked, "the scheduler lists no GPU on it")
+    sick = {name: said for name, said in unhealthy.items() if said}
+    found = Domains(domains, reasons=reasons | failed, problems=problems, answered=reasons, unhealthy=sick)
+    return Findings(domains=found, silent=frozenset(failed))
+
+
+async def _ask(names: Collection[str], inventory: Inventory, command: str) -> dict[str, Reply]:
+    return await run_on_hosts(NodeNames(names, inventory.aliases), command, timeout=QUERY_SECONDS)

@@ -2,6 +2,7 @@ import re
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError, UpstreamError
 from pipeline.model.inventory import Identity, Inventory
@@ -91,6 +92,35 @@ async def test_a_node_that_does_not_answer_costs_only_its_own_domain(on_hosts):
     assert (found.domains.domains, found.silent) == ({"a001": f"{UUID}.1"}, {"down1"})
     assert (found.domains.partial, found.fabric.partial) == ("", "")
     assert [problem.nodes for problem in found.domains.problems] == [("a002",)]
+
+
+REPORT = """GPU 00000008:01:00.0
+    Fabric
+        State                             : Completed
+        Status                            : Success
+        Health
+            Bandwidth                     : $bandwidth
+            Route Unhealthy               : False
+            Incorrect Configuration       : N/A
+    Processes
+        Status                            : Running"""
+
+
+async def test_the_fabrics_state_and_health_are_read_from_nodes_with_gpus(on_hosts, tmp_path):
+    on_hosts("ibnetdiscover", "cat $A")
+    on_hosts(
+        "nvidia-smi",
+        f"""echo $HOST >> {tmp_path}/asked; bandwidth=Full; [ $HOST = a002 ] && bandwidth=Degraded
+        case "$HOST $1" in
+        *" -q") echo "{REPORT}";;
+        a003*) echo "[N/A], [N/A], In Progress, [N/A]";;
+        *) echo "{UUID}, 1, Completed, Success";;
+        esac""",
+    )
+    gpus = frozenset({"a001", "a002", "a003"})
+    found = await make_provider("infiniband-bm", SMI).discover(replace(inventory(*gpus, "cpu1"), with_gpus=gpus))
+    assert found.domains.unhealthy == {"a002": "Bandwidth: Degraded", "a003": "State: In Progress"}
+    assert set((tmp_path / "asked").read_text().split()) == gpus
 
 
 async def test_the_facets_fail_apart(on_hosts):

@@ -54,7 +54,7 @@ class BareMetalProvider(LiveProvider[BareMetalParams]):
         return Scanners(self._scan_from or [*inventory.members], partial(self._run_there, inventory.aliases))
 
     async def domains(self, inventory: Inventory) -> Findings:
-        return await domains_by_pdsh(inventory.names)
+        return await domains_by_pdsh(inventory)
 
     async def _run_here(self, _host: str, command: Sequence[str]) -> tuple[bytes, str]:
         sudo = ["sudo"] if self.params.sudo and os.geteuid() else []

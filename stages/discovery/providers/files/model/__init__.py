@@ -83,7 +83,12 @@ def model_findings(groups: Sequence[HostGroup]) -> Findings:
     pathless = by_host(lambda group: None if group.path else _NOT_IN_MODEL)
     return Findings(
         Fabric(by_host(lambda group: group.path), reasons=pathless, answered=pathless),
-        Domains(by_host(lambda group: group.domain), by_host(lambda group: group.sub_domain), answered=members),
+        Domains(
+            by_host(lambda group: group.domain),
+            by_host(lambda group: group.sub_domain),
+            answered=members,
+            is_nominal=True,
+        ),
         Inventory.of(members),
         no_topology=True,
         labels=by_host(lambda group: group.labels),

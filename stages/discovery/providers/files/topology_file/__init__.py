@@ -73,7 +73,7 @@ def _findings(found: Places, inventory: Inventory) -> Findings:
             problems=found.problems,
             answered=listed,
         ),
-        Domains(domains, answered=listed),
+        Domains(domains, answered=listed, is_nominal=True),
         inventory,
         no_topology=found.has_no_topology,
     )
