@@ -90,6 +90,14 @@ class CabledFabric(Struct, frozen=True, eq=False, dict=True):
         return chips
 
     @cached_property
+    def models(self) -> Mapping[str, str]:
+        return self.cabling.read_models()
+
+    def adapter_model(self, cable: HostCable) -> str:
+        """Empty if it is not known."""
+        return self.models.get(cable.guid.zfill(16), "")
+
+    @cached_property
     def levels(self) -> Mapping[str, int]:
         """Each switch's distance from the nearest leaf."""
         trunks = self.trunks

@@ -1,9 +1,10 @@
 """A fabric as its cables, before any tiers are made of it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from pipeline.model.counters import Counters
 from pipeline.model.problems import Port, Problem
 
 
@@ -19,7 +20,7 @@ class HostCable(Struct, frozen=True, gc=False):
     rate: str = ""
     # Such as `mlx5_0`. Empty on Ethernet, where `host_port` names the interface.
     adapter: str = ""
-    # In hex. It stands for an adapter that carries no host's name.
+    # The adapter's, in hex. It stands for one that carries no host's name.
     guid: str = ""
 
 
@@ -59,3 +60,7 @@ class Cabling(Struct, frozen=True):
     cables: Iterable[HostCable | Trunk] = ()
     # By switch ID, further names that a cabling plan may use for it.
     aliases: Mapping[str, Sequence[str]] = {}
+    # Gives the model of each switch by its ID, and of each adapter by its GUID in 16 digits, where those are known.
+    read_models: Callable[[], Mapping[str, str]] = dict
+    # The ports' error counters, if they were asked for.
+    counters: Counters | None = None

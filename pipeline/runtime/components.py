@@ -44,6 +44,10 @@ class ProviderContext(Context, frozen=True, kw_only=True):
     page_size: int | None = None
     # The facets that are wanted of it. It may skip the work for any other.
     facets: tuple[FacetName, ...] = FACETS
+    # Whether the config asks for the error counters of the ports.
+    reads_counters: bool = False
+    # Its section of the state store. Only a provider of the config has one.
+    memory: Memory | None = None
 
 
 async def _no_installation() -> str:

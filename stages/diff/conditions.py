@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from shlex import quote
 
 from pipeline.conditions import PLAN, THAW, Command, Condition
+from pipeline.model.counters import UNREAD
 from pipeline.model.problems import Problem
 from pipeline.model.revision import Hold
 from pipeline.model.topology import Topology
@@ -53,6 +54,8 @@ def _of_cabling(topology: Topology) -> Iterator[Condition]:
     for problem in topology.problems:
         if problem.severity == "fault":
             faults.setdefault(problem.kind, []).append(problem)
+        elif problem.kind == UNREAD:
+            yield Condition("discovery-degraded", UNREAD, problem.message, Command("check"))
     for kind, found in sorted(faults.items())[:MAX_FAULT_KINDS]:
         more = f" (and {len(found) - 1:,} more of this kind)" if len(found) > 1 else ""
         message, since = one_line(f"{kind}: {found[0].message}{more}"), min(one.since or 0 for one in found)

@@ -65,6 +65,30 @@ def test_a_recabled_host_moves_and_a_switch_that_drops_packets_changes_nothing(s
     assert file.read_text() == after
 
 
+def test_growing_errors_are_a_fault_until_they_stop_and_a_failing_tool_costs_only_them(serve, fabric, fake_command):
+    fabric.assign_lids()
+    fabric.set_symbol_errors("gpu003", 40)
+    sinks = [{"engine": "slurm", "params": {"topologyConfigPath": "topology.conf"}}]
+    config = {"provider": "infiniband-bm", "nodes": nodes(), "sinks": sinks}
+    server = serve(config | {"cabling": {"counters": True}, "guard": {"window": "2s"}})
+
+    def rescan():
+        return json.loads(server.call("/v1/rescan", {})[1])
+
+    server.settled()
+    assert rescan()["faults"] == 0
+    switch, port = fabric.set_symbol_errors("gpu003", 4211)
+    done = topocast("rescan", "--server", server.url)
+    assert f"gpu003 mlx5_0 to {switch} port {port}: SymbolErrorCounter at {switch} grew by 4,171" in done.stdout
+    assert [entry["kind"] for entry in server.status()["attention"]] == ["cabling-fault"]
+    assert [one["kind"] for one in eventually(lambda: rescan()["closed"])] == ["link-errors"]
+
+    fake_command("ibqueryerrors", "echo 'ibqueryerrors: not found' >&2; exit 127")
+    assert rescan()["discovery"]["state"] == "ok"
+    [entry] = server.status()["attention"]
+    assert (entry["kind"], "ibqueryerrors: not found" in entry["message"]) == ("discovery-degraded", True)
+
+
 def test_a_request_gets_blocks_from_one_scan(fabric, fake_command):
     fake_command(
         "nvidia-smi",

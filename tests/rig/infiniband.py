@@ -14,7 +14,7 @@ _PORTS = 36
 
 def _program(name):
     return shutil.which(name, path=f"{os.defpath}:/usr/sbin") or unavailable(
-        name, "install the Debian packages ibsim-utils and infiniband-diags"
+        name, "install the Debian packages ibsim-utils, infiniband-diags and opensm"
     )
 
 
@@ -46,13 +46,17 @@ class SimulatedFabric:
 
     def take_over(self):
         """Make this the fabric that `ibnetdiscover` scans."""
+        for tool in ("ibnetdiscover", "ibqueryerrors"):
+            self._install(tool)
+
+    def _install(self, tool):
         # The simulator's library leaves a folder in the working directory.
         self._fake_command(
-            "ibnetdiscover",
+            tool,
             f"""cd {self._folder}; echo "$HOST" >> {self._scans}
             grep -q "\\"$HOST mlx5_0\\"" fabric.net || {{ echo "iberror: failed: discover failed" >&2; exit 255; }}
             export IBSIM_SOCKNAME={self._socket} SIM_HOST="$HOST mlx5_0"
-            exec {_program("ibsim-run")} {_program("ibnetdiscover")} "$@" """,
+            exec {_program("ibsim-run")} {_program(tool)} "$@" """,
         )
 
     def __enter__(self):
@@ -86,6 +90,18 @@ class SimulatedFabric:
     def plug(self, host, switch, device="mlx5_0"):
         self._ports[switch].append(None)
         self._console(f'Link "{host} {device}"[1] "{switch}"[{len(self._ports[switch])}]')
+
+    def assign_lids(self):
+        """Counters are asked for by LID."""
+        env = {"IBSIM_SOCKNAME": self._socket, "PATH": os.defpath, "OSM_TMP_DIR": ".", "OSM_CACHE_DIR": "."}
+        command = [_program("ibsim-run"), _program("opensm"), "--once", "--log_file", "opensm.log"]
+        subprocess.run(command, cwd=self._folder, env=env, check=True, capture_output=True, timeout=60)
+
+    def set_symbol_errors(self, host, count, device="mlx5_0"):
+        """At the switch's end of that adapter's cable, which is returned."""
+        [(switch, port)] = self._ports[f"{host} {device}"]
+        self._console(f'PerformanceSet "{switch}"[{port}] PortCounters.SymbolErrorCounter={count}')
+        return switch, port
 
     def drop_packets(self, switch, percent=100):
         self._console(f'Error "{switch}" {percent}')

@@ -129,3 +129,17 @@ async def test_a_rescan_waits_for_a_slow_provider_and_tells_of_a_failure(site):
     assert (reply.text[0], reply.json["changes"]["added"], site.target.leaves["c"]) == (" ", ["c"], "leaf2")
     site.provider.answer, site.provider.takes = outage(), 0
     assert (await site.post("/v1/rescan")).json["discovery"]["state"] == "failing"
+
+
+async def test_adapters_that_lose_their_descriptions_keep_their_hosts(site, fabric):
+    before = await site.look()
+    adapters = [wire.lower for wire in fabric.hall.wires if wire.host and wire.host < "gpu007"]
+    fabric.hall.descriptions = dict.fromkeys(adapters, "MT4129 ConnectX7 Mellanox Technologies")
+    for view in (await fabric.scan(), await site.restart() or await site.look()):
+        assert (view.paths, view.attention, view.unseen) == (before.paths, {}, {})
+        assert [(one["kind"], one["severity"]) for one in view.problems] == [("unnamed-adapter", "note")]
+
+
+async def test_counters_that_no_provider_reads_need_attention(site):
+    await Cabled(site).start(cabling={"counters": True})
+    assert "cabling.counters is set" in (await site.look()).attention["discovery-degraded"]["message"]

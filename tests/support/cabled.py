@@ -18,6 +18,7 @@ class Cabled:
     def save(self, *without, partial=False):
         """`without` holds wires, switches, adapters or hosts."""
         hall = Hall()
+        hall.descriptions = self.hall.descriptions
         hall.wires = [wire for wire in self.hall.wires if wire not in without]
         hall.remove(*without)
         (self.site.folder / "fabric.txt").write_text(_TIMEOUT * partial + hall.capture())

@@ -37,6 +37,8 @@ class Hall:
 
     def __init__(self):
         self.wires, self.descriptions, self._used = [], {}, Counter()
+        # The model of a switch that is no MQM9700, and the device ID of an adapter, where the capture is to show it.
+        self.models = {}
 
     @classmethod
     def built(cls, pods, rails=4, spines=4, width=2, cores=2, per_rail=True, director=0, older=()):
@@ -52,7 +54,7 @@ class Hall:
                     leaf = f"leaf-u{units}-r{rail}"
                     for number in range(hosts + 1, hosts + size + 1):
                         hall.connect(f"gpu{number:03d} mlx5_{rail}", leaf, rate)
-                    hall._used[leaf] = 32
+                    hall._used[leaf], hall.models[leaf] = 32, "MQM8700" if rate == "4xHDR" else "MQM9700"
                     leaves.append((leaf, rate))
                     for spine in range(0 if director else spines * width):
                         hall.connect(leaf, f"spine-p{pod}-r{rail * per_rail}-{spine // width}", rate)
@@ -113,7 +115,7 @@ class Hall:
         if " " in name:
             return self.descriptions.get(name, name)
         chassis, _, chip = name.partition("/")
-        return f"MF0;{chassis}:MCS8500/{chip}" if chip else f"MF0;{name}:MQM9700/U1"
+        return f"MF0;{chassis}:MCS8500/{chip}" if chip else f"MF0;{name}:{self.models.get(name, 'MQM9700')}/U1"
 
     def capture(self):
         """As `ibnetdiscover` prints it."""
@@ -124,12 +126,46 @@ class Hall:
         keys = {name: f'"{"H" if " " in name else "S"}-{guid(name)}"' for name in ports}
         lines = ["# Topology file: generated on Tue Mar 10 09:14:27 2026"]
         for name in sorted(ports, key=lambda name: " " in name):
-            lines += ["", f'{"Ca" if " " in name else "Switch"}\t65 {keys[name]}\t\t# "{self._description(name)}"']
+            device = (
+                [f"devid={self.models[name]}", f"caguid=0x{guid(name)}"] if " " in name and name in self.models else []
+            )
+            lines += [
+                "",
+                *device,
+                f'{"Ca" if " " in name else "Switch"}\t65 {keys[name]}\t\t# "{self._description(name)}"',
+            ]
             lines += [
                 f'[{port}]\t{keys[far]}[{far_port}]\t\t# "{self._description(far)}" lid 3 {rate}'
                 for port, far, far_port, rate in sorted(ports[name])
             ]
         return "\n".join(lines) + "\n"
+
+    def xdr_capture(self, lost=(), planes=(1, 2, 3, 4)):
+        """As Quantum-X800. `lost` holds each wire or switch that lacks a plane, with that plane."""
+        hall = Hall()
+        for wire in self.wires:
+            for plane in planes:
+                if {(one, plane) for one in (wire, wire.lower, wire.upper)}.isdisjoint(lost):
+                    lower = (wire.lower, plane) if wire.host else (f"{wire.lower}/U{plane}", wire.lower_port)
+                    hall.wires.append(
+                        Wire(
+                            *lower,
+                            f"{wire.upper}/U{plane}",
+                            wire.upper_port,
+                            "1x" + wire.rate[2:].replace("NDR", "XDR"),
+                        )
+                    )
+        return hall.capture().replace("MCS8500", "Q3400_RA")
+
+    def counters(self, errors=(), failures=0):
+        """As `ibqueryerrors` prints them. `errors` has a device, a port and counts such as `PortRcvErrors == 7`."""
+        lines = []
+        for name, port, *counts in errors:
+            own = "" if " " in name else f"0x{guid(name)} "
+            lines.append(f'Errors for {own}"{self._description(name)}"')
+            lines.append(f"   GUID 0x{guid(name)} port {port}: {' '.join(f'[{count}]' for count in counts)}")
+        lines += ["", "## Summary: 99 nodes checked, 0 bad nodes found", "##          999 ports checked"]
+        return "\n".join([*lines, *[f"##          {failures} PMA query failures"] * bool(failures), ""])
 
     def rows(self):
         """Each cable as a plan writes it, without those inside a director."""

@@ -1,5 +1,7 @@
 """The config's key `cabling`."""
 
+import re
+
 from pipeline.errors import InputError
 from pipeline.formats.params import Params
 from pipeline.text import quoted
@@ -34,3 +36,20 @@ class AcceptedFault(Params, frozen=True, forbid_unknown_fields=True):
 class CablingSettings(Params, frozen=True):
     plans: tuple[str, ...] = ()
     accepted: tuple[AcceptedFault, ...] = ()
+    rate: str = ""
+    counters: bool = False
+
+    def __post_init__(self) -> None:
+        if self.rate:
+            link_rate(self.rate)
+
+
+def link_rate(text: str) -> str:
+    """As a scan spells it. A speed alone means four lanes."""
+    from stages.normalize.cabling.rates import speed_of
+
+    rate = re.sub(r"^([0-9]+)X", r"\1x", "".join(text.split()).upper())
+    rate = f"4x{rate}" if rate[:1].isalpha() else rate
+    if not speed_of(rate) or rate.endswith("x"):
+        raise InputError(f"rate: {quoted(text)} is not a rate; write one such as 4xNDR, 2xHDR or 400G")
+    return rate

@@ -21,7 +21,7 @@ from pipeline.runtime.components import (
     SourceContext,
 )
 from pipeline.state.document import REQUEST_PREFIX
-from pipeline.state.store import StateStore
+from pipeline.state.store import Memory, StateStore
 from pipeline.supervision import failure_of
 from stages.discovery.cluster import ProviderEntry
 from stages.discovery.registry import PROVIDERS
@@ -49,7 +49,7 @@ class Components:
         settings, entries = self._settings, []
         for index, chosen in enumerate(settings.provider_entries):
             where = f"providers[{index}].params" if settings.providers else settings.provider_params_key
-            entries.append(self.entry(chosen, where, self._config.credentials_for(chosen.id)))
+            entries.append(self.entry(chosen, where, self._config.credentials_for(chosen.id), is_own=True))
         return entries
 
     def entry(
@@ -58,8 +58,11 @@ class Components:
         where: str,
         credentials: Mapping[str, Any] | None,
         caller_params: frozenset[str] = frozenset(),
+        *,
+        is_own: bool = False,
     ) -> ProviderEntry:
-        provider = self.provider(chosen.name, chosen.params, where, credentials, caller_params, chosen.facets)
+        memory = self._store.memory("provider", chosen.id) if is_own else None
+        provider = self.provider(chosen.name, chosen.params, where, credentials, caller_params, chosen.facets, memory)
         offered = provider.offered_facets()
         if not (facets := tuple(facet for facet in FACETS if facet in chosen.facets and facet in offered)):
             raise InputError(
@@ -78,6 +81,7 @@ class Components:
         credentials: Mapping[str, Any] | None,
         caller_params: frozenset[str] = frozenset(),
         facets: tuple[FacetName, ...] = FACETS,
+        memory: Memory | None = None,
     ) -> Provider[Any]:
         with blamed_on(where.removesuffix(".params") if where.startswith("providers") else "provider"):
             kind = PROVIDERS.load(name)
@@ -89,6 +93,8 @@ class Components:
             credentials=credentials,
             page_size=size if (size := self._settings.page_size) and size > 0 else None,
             facets=facets,
+            reads_counters=memory is not None and self._settings.cabling.counters,
+            memory=memory,
         )
         typed = convert(params, kind.params_type(), where, self.unknown_keys)
         with blamed_on(f"provider {name}"):

@@ -10,7 +10,8 @@ from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.state.document import CONFIG_FEED
 from pipeline.state.store import StateStore
-from stages.normalize.cabling.problem_list import Checked, ProblemList
+from stages.normalize.cabling.problem_list import Checked, Criteria, ProblemList
+from topocast.config.cabling import link_rate
 from topocast.config.loading import Config
 from topocast.config.providers import named_hosts
 
@@ -34,20 +35,17 @@ class SiteInspector:
         has_work = topology.cabled or topology.seen_domains or self._config
         return ProblemList(partial(self._check, topology)) if has_work else topology.problems
 
-    def _check(self, topology: Topology, plan: "Plan | None") -> Checked:
+    def _check(self, topology: Topology, asked: Criteria) -> Checked:
         from stages.normalize.cabling.nvlink import nvlink_problems
         from stages.normalize.cabling.racks import Racks
 
-        site = self._site()
-        return site.check(
-            topology, [*site.compared(topology), *nvlink_problems(topology, Racks.of(topology), {})], plan
-        )
+        return self._site().check(topology, [*nvlink_problems(topology, Racks.of(topology), {})], asked)
 
     @cached_property
     def _monitor(self) -> "CableMonitor":
         from stages.normalize.cabling.monitor import CableMonitor
 
-        return CableMonitor(self._site(), self._memory)
+        return CableMonitor(self._site(), self._memory, self._config.settings.guard.window if self._config else 0)
 
     def _site(self) -> "Site":
         from stages.normalize.cabling.report import Acceptance
@@ -59,7 +57,9 @@ class SiteInspector:
             Acceptance(one.kind, one.why, named_hosts(one.nodes) or frozenset(), _several(one.switches))
             for one in config.settings.cabling.accepted
         ]
-        return Site(accepted, partial(self._read_plan, config) if config.settings.cabling.plans else None)
+        cabling = config.settings.cabling
+        read_plan = partial(self._read_plan, config) if cabling.plans else None
+        return Site(accepted, read_plan, rate=cabling.rate and link_rate(cabling.rate), wants_counters=cabling.counters)
 
     def _read_plan(self, config: Config) -> "Plan":
         from topocast.feed.plans import MAX_PLAN_BYTES, name_map_of, read_plans

@@ -54,9 +54,10 @@ def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
 def _from_capture(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
     from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of
     from stages.discovery.providers.fabrics.infiniband.capture import parse_capture
+    from stages.discovery.providers.fabrics.infiniband.chips import with_whole_switches
     from stages.discovery.providers.fabrics.infiniband.options import renamed
 
-    scan = parse_capture(data, name)
+    scan = with_whole_switches(parse_capture(data, name))
     cabling = cabling_of(renamed(scan, names) if names else scan)
     numbers = [*map(str, range(1000))]
     cables = []

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from stages.normalize.cabling.plans.model import Plan
+from stages.normalize.cabling.problem_list import Criteria
 from topocast import __version__
 from topocast.feed.request import Request
 from topocast.http.common import as_json
@@ -36,7 +36,7 @@ _SHAPES = (
     RollbackRequest,
     RolledBack,
     CheckReport,
-    Plan,
+    Criteria,
 )
 _SCHEMAS = "#/components/schemas/{name}"
 
@@ -119,8 +119,8 @@ def _paths() -> dict[str, dict[str, Any]]:
             "The fabric's problems, faults first", {200: _json("The report.", CheckReport), 404: "No such feed."}, feed
         )
         | _post(
-            "The same, compared with the plan in the body. It changes nothing",
-            _json("The cable plan.", Plan) | {"required": True},
+            "The same, compared with what is in the body. It changes nothing",
+            _json("A cable plan, a rate, or readings of the error counters.", Criteria) | {"required": True},
             {
                 200: _json("The report.", CheckReport),
                 400: "The body is no plan, or there are no cables to compare it with.",

@@ -11,8 +11,8 @@ from pipeline.errors import InputError
 from pipeline.model.hostlist import compress
 from pipeline.model.problems import Cable, End, Problem
 from pipeline.text import clock_time, counted, one_line
-from stages.normalize.cabling.plans.model import Plan, PlanSummary
-from stages.normalize.cabling.problem_list import ProblemList
+from stages.normalize.cabling.plans.model import PlanSummary
+from stages.normalize.cabling.problem_list import Criteria, ProblemList
 from topocast.reports.fabric_text import problem_lines, verdict_lines
 from topocast.reports.snapshot import Sight, Verdict
 from topocast.reports.terminal import Line, heading
@@ -44,15 +44,15 @@ class CheckReport(Struct, frozen=True):
         return [problem for problem in self.problems if problem.severity == "fault"]
 
 
-def check_report(sight: Sight, plan: Plan | None = None) -> CheckReport:
-    """A `plan` takes the place of the config's."""
+def check_report(sight: Sight, asked: Criteria | None = None) -> CheckReport:
     topology = sight.snapshot.topology
-    if plan and not topology.cabled:
+    if asked and not topology.cabled:
+        what = "plan" if asked.plan else "rate" if asked.rate else "counters"
         raise InputError(
-            "there are no cables to compare the plan with: it needs a capture, or a provider that reads cables"
+            f"there are no cables to compare the {what} with: that needs a capture, or a provider that reads cables"
         )
     if isinstance(topology.problems, ProblemList):
-        problems, summary = topology.problems.check(plan) if plan else topology.problems.found
+        problems, summary = topology.problems.check(asked) if asked else topology.problems.found
     else:
         problems, summary = list(topology.problems), PlanSummary()
     return CheckReport(problems, summary, sight.snapshot.revision, sight.verdict)

@@ -18,11 +18,13 @@ from stages.normalize.tiers.graph import inverted
 ABSENCES = frozenset({"missing-rail", "missing-leaf", "missing-uplink", "thin-uplink", "plan-missing"})
 
 
-def compare_devices(fabric: CabledFabric) -> list[Problem]:
+def compare_devices(fabric: CabledFabric, rate: str = "") -> list[Problem]:
+    """`rate` is what the site wants of the compute fabric's host links."""
     apart, units = list[Unit](), list[Unit]()
     for unit in units_of(fabric):
         (apart if unit.id in fabric.stand_ins or fabric.subnet[unit.id] in fabric.second else units).append(unit)
-    levels = levels_of(fabric, service_leaves(fabric, units))
+    service = service_leaves(fabric, units)
+    levels = levels_of(fabric, service)
     planes = levels[0].planes if levels else ()
     rails = rails_by_plane(fabric, units, {s: index for index, plane in enumerate(planes) for s in plane.switches})
     problems = [problem for unit in apart for problem in _off_the_leaves(fabric, unit, {one.family for one in units})]
@@ -35,7 +37,7 @@ def compare_devices(fabric: CabledFabric) -> list[Problem]:
     problems += _missing_leaves(fabric, [unit for unit in units if unit.kinds])
     problems += _unnamed(fabric, owners)
     problems += (problem for level in levels for problem in UplinkCheck(level).problems())
-    return [*problems, *slow_links(fabric), *_separate_fabrics(fabric, units)]
+    return [*problems, *slow_links(fabric, units, service, rate), *_separate_fabrics(fabric, units)]
 
 
 def _off_the_leaves(fabric: CabledFabric, unit: Unit, compute_families: set[str]) -> Iterator[Problem]:

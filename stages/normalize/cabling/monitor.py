@@ -1,8 +1,9 @@
 """Follows a server's cables from one discovery to the next: what has gone, what flaps, and since when."""
 
+import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import blake2b
 from itertools import islice
@@ -11,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.model.cabled_fabric import CabledFabric
+from pipeline.model.counters import UNREAD
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
@@ -18,12 +20,11 @@ from pipeline.state.store import Memory
 from pipeline.supervision import compute
 from pipeline.telemetry.logs import log
 from stages.normalize.cabling.comparison import ABSENCES
+from stages.normalize.cabling.link_errors import ErrorWatch, Growth
 from stages.normalize.cabling.memory import Losses, remembered_problems, updated
 from stages.normalize.cabling.nvlink import nvlink_problems
-from stages.normalize.cabling.plans.model import Plan
-from stages.normalize.cabling.problem_list import Checked, ProblemList
+from stages.normalize.cabling.problem_list import Checked, Criteria, ProblemList
 from stages.normalize.cabling.racks import Racks
-from stages.normalize.cabling.report import with_memory
 from stages.normalize.cabling.site import Site
 from stages.normalize.tiers.graph import inverted
 
@@ -43,16 +44,22 @@ class _Saved(Struct, frozen=True, omit_defaults=True):
     losses: Mapping[str, Losses] = {}
     # For each NVLink domain that has lost nodes or has split, a host list of those that belong in it.
     racks: Mapping[str, str] = {}
+    # By provider and cable.
+    errors: Mapping[str, Mapping[str, Growth]] = {}
 
 
 class CableMonitor:
-    def __init__(self, site: Site, memory: Memory) -> None:
-        self._site, self._memory = site, memory
+    def __init__(self, site: Site, memory: Memory, window: float) -> None:
+        """A cable's errors are a fault until they have not grown for `window` seconds."""
+        self._site, self._memory, self._window = site, memory, window
         saved = memory.recall(_Saved) or _Saved()
         self._since, self._losses = dict(saved.since), dict(saved.losses)
         # By provider, its last complete scan. None is saved, so what goes while no server runs is not missed.
         self._complete: dict[str, CabledFabric] = {}
         self._open: dict[str, Problem] = {}
+        self._watches = {provider: ErrorWatch(grown) for provider, grown in saved.errors.items()}
+        # By provider, the scan whose counters were read last.
+        self._read: dict[str, CabledFabric] = {}
         self._broken_racks = saved.racks
         self._homes = {name: home for home, names in saved.racks.items() for name in expand(names)}
         self._machines: Mapping[str, str] = {}
@@ -71,7 +78,12 @@ class CableMonitor:
             for provider, one in self._losses.items()
             if one != Losses([], {}, {})
         }
-        saved = _Saved(dict(islice(self._since.items(), _MOST_SAVED_PROBLEMS)), losses, self._broken_racks)
+        errors = {
+            provider: dict(islice(watch.grown.items(), _MOST_SAVED_CABLES))
+            for provider, watch in self._watches.items()
+            if watch.grown
+        }
+        saved = _Saved(dict(islice(self._since.items(), _MOST_SAVED_PROBLEMS)), losses, self._broken_racks, errors)
         if saved != (self._memory.recall(_Saved) or _Saved()):
             await self._memory.remember(saved)
         return problems
@@ -79,9 +91,8 @@ class CableMonitor:
     def _inspect(self, topology: Topology) -> ProblemList:
         with self._lock:
             now = time.time()
-            found = with_memory(self._site.compared(topology), self._remembered(topology, now))
-            found += self._nvlink(topology)
-            problems, summary = self._site.check(topology, found, None)
+            found = [*self._remembered(topology, now), *self._errors(topology, now), *self._nvlink(topology)]
+            problems, summary = self._site.check(topology, found, Criteria())
             if any(fabric.cabling.partial for fabric in topology.cabled):
                 problems = self._with_open_absences(problems)
             # A provider that has not answered since the start says nothing about the problems that were saved.
@@ -90,8 +101,8 @@ class CableMonitor:
             problems = _dated(problems, since)
             self._open = {identity_of(problem): problem for problem in problems}
 
-        def check(plan: Plan | None) -> Checked:
-            others, other_summary = self._site.check(topology, found, plan)
+        def check(asked: Criteria) -> Checked:
+            others, other_summary = self._site.check(topology, found, asked)
             return _dated(others, since), other_summary
 
         return ProblemList(check, (problems, summary))
@@ -110,6 +121,19 @@ class CableMonitor:
                 self._losses[fabric.provider], self._complete[fabric.provider] = losses, fabric
             problems += remembered_problems(losses, up=up, now=now)
         return problems
+
+    def _errors(self, topology: Topology, now: float) -> Iterator[Problem]:
+        for fabric in topology.cabled:
+            if not (counters := fabric.cabling.counters):
+                self._watches.pop(fabric.provider, None)
+                continue
+            watch = self._watches.setdefault(fabric.provider, ErrorWatch())
+            if self._read.get(fabric.provider) is not fabric:
+                self._read[fabric.provider] = fabric
+                # A reading that failed does not show that errors have stopped.
+                has_failed = any(problem.kind == UNREAD for problem in fabric.cabling.problems)
+                watch.read(fabric, counters, now=now, window=math.inf if has_failed else self._window)
+            yield from watch.problems(fabric)
 
     def _nvlink(self, topology: Topology) -> list[Problem]:
         if not topology.seen_domains:

@@ -1,151 +1,155 @@
-"""Links that are narrower or slower than those of like devices."""
+"""Links that are slower than the site wants, or than like links are: one problem for each cause."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable, Trunk
-from pipeline.model.problems import Problem, Severity
+from pipeline.model.problems import Problem
 from pipeline.text import counted, one_line
-from stages.normalize.cabling.likeness import A_KIND, family_of, is_service_name, listed
+from stages.normalize.cabling.likeness import family_of, listed, named, natural
 from stages.normalize.cabling.rates import speed_of
+from stages.normalize.cabling.slow_neighbours import Slow, slower_than_neighbours
+from stages.normalize.cabling.units import Unit
+
+_Link = HostCable | Trunk
+# A device with this share of its links slow is itself the cause.
+_MOST = 0.75
 
 
-def slow_links(fabric: CabledFabric) -> Iterator[Problem]:
+def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[str], rate: str) -> Iterator[Problem]:
+    """`service` holds the leaves that serve no compute node, and `rate` may be empty."""
     rates = {cable.rate for cables in fabric.host_cables.values() for cable in cables}
     rates |= {trunk.rate for peers in fabric.trunks.values() for trunks in peers.values() for trunk in trunks}
+    compute = {node for unit in units if unit.leaves[0] not in service for kind in unit.kinds for node in kind}
+    found = [*_under(rate, fabric, compute)] if rate else []
     if len({*map(speed_of, rates)} - {0}) > 1:
-        yield from _HostLinks(fabric).problems()
-        yield from _slow_trunks(fabric)
+        found += [*_slower_than_their_models(fabric, units, service), *slower_than_neighbours(fabric)]
+    slow: dict[_Link, Slow] = {}
+    for one in sorted(found, key=lambda one: not one.is_fault):
+        slow.setdefault(one.cable, one)
+    unit_of = {switch: unit for unit, switches in fabric.tiers[0].switches.items() for switch in switches}
+    causes = _causes(fabric, [one for one in slow.values() if one.is_fault], unit_of, compute)
+    yield from (_fault(fabric, cause, group, rate) for cause, group in causes.items())
+    notes: dict[object, list[Slow]] = {}
+    for one in (one for one in slow.values() if not one.is_fault):
+        place = one.cable.switch if isinstance(one.cable, Trunk) else (unit_of.get(one.cable.switch, one.cable.switch),)
+        notes.setdefault((place, one.cable.rate, one.usual), []).append(one)
+    yield from (_note(fabric, group) for group in notes.values())
 
 
-def _usual(rates: Iterable[str]) -> str:
-    ordered = sorted(rates, key=speed_of)
-    return ordered[len(ordered) // 2]
+def _under(rate: str, fabric: CabledFabric, compute: Collection[str]) -> Iterator[Slow]:
+    """A host for login or storage is often given a slower link on purpose."""
+    for switch, cables in fabric.host_cables.items():
+        for cable in cables if fabric.subnet[switch] not in fabric.second else ():
+            # Where only a link's width is known, its speed is not.
+            if 0 < speed_of(cable.rate) < speed_of(rate) and not cable.rate.endswith("x"):
+                yield Slow(cable, rate, fabric.node_of.get(cable.host) in compute)
 
 
-def _is_fallback(rate: str, usual: str) -> bool:
-    """A link that cannot train drops to one lane or to the lowest speed. Nobody builds that beside a modern link."""
-    return (rate.startswith("1x") and not usual.startswith("1x")) or (
-        rate.endswith("SDR") and speed_of(usual) > 4 * speed_of(rate)
-    )
-
-
-def _problem(fabric: CabledFabric, slow: Sequence[HostCable | Trunk], usual: str, severity: Severity) -> Problem:
-    cables = tuple(map(fabric.shown, slow))
-    nodes = {fabric.node_of.get(cable.host, "") for cable in slow if isinstance(cable, HostCable)} - {""}
-    switches = [s for cable in slow for s in (cable.switch, cable.peer if isinstance(cable, Trunk) else cable.switch)]
-    if severity == "fault":
-        message = f"{cables[0]} runs at {slow[0].rate}, where similar links run at {usual}. Reseat or replace the cable"
-    else:
-        message = (
-            f"{counted(len(slow), 'link')} at {slow[0].rate} beside others at {usual}: {listed(cables)}. "
-            "This looks like another kind of hardware"
-        )
-    return Problem(
-        "slow-link", one_line(message), tuple(sorted(nodes)), tuple(dict.fromkeys(switches)), severity, cables
-    )
-
-
-class _HostLinks:
-    def __init__(self, fabric: CabledFabric) -> None:
-        self._fabric = fabric
-        unit_of = {switch: unit for unit, switches in fabric.tiers[0].switches.items() for switch in switches}
-        self._units: dict[str, list[HostCable]] = {}
-        for switch, cables in sorted(fabric.host_cables.items()):
-            self._units.setdefault(unit_of.get(switch, switch), []).extend(c for c in cables if speed_of(c.rate))
-        hosts = {cable.host for cables in self._units.values() for cable in cables}
-        self._family = {host: family_of(host) for host in hosts}
-        # The best that each adapter of each family does anywhere. A management port is slow on every host.
-        self._best: dict[object, float] = {}
-        for cables in self._units.values():
-            for host, adapter, port, rate in {(self._family[c.host], c.adapter, c.host_port, c.rate) for c in cables}:
-                self._best[host, adapter, port] = max(self._best.get((host, adapter, port), 0), speed_of(rate))
-
-    def problems(self) -> Iterator[Problem]:
-        for cables in self._units.values():
-            if len({cable.rate for cable in cables}) > 1:
-                yield from self._unit(cables)
-            elif cables:
-                yield from self._against_uplinks(cables)
-
-    def _against_uplinks(self, cables: Sequence[HostCable]) -> Iterator[Problem]:
-        """A lone host, or a leaf whose hosts have all fallen back, can only be compared with the switch's trunks."""
-        trunks = self._fabric.trunks[cables[0].switch].values()
-        best = max((trunk.rate for parallel in trunks for trunk in parallel), key=speed_of, default="")
-        if speed_of(cables[0].rate) < speed_of(best) and _is_fallback(cables[0].rate, best):
-            yield from (_problem(self._fabric, [cable], best, "fault") for cable in cables)
-
-    def _unit(self, cables: Sequence[HostCable]) -> Iterator[Problem]:
-        hosts = Counter(self._family[host] for host in {cable.host for cable in cables})
-        # Where every host has a name of its own, names say nothing about kinds.
-        names_tell = max(hosts.values()) > 1
-        kinds: dict[str, list[HostCable]] = {}
-        for cable in cables:
-            family = self._family[cable.host] if cable.host else cable.adapter
-            kinds.setdefault(family if names_tell or is_service_name(family) else "", []).append(cable)
-        overall = _usual(cable.rate for cable in cables)
-        notes: dict[tuple[str, str], list[HostCable]] = {}
-        for kind in kinds.values():
-            for cable, usual, is_fault in self._kind(kind, overall):
-                if is_fault or _is_fallback(cable.rate, usual):
-                    yield _problem(self._fabric, [cable], usual, "fault")
-                else:
-                    notes.setdefault((cable.rate, usual), []).append(cable)
-        yield from (_problem(self._fabric, slow, usual, "note") for (_, usual), slow in notes.items())
-
-    def _kind(self, cables: Sequence[HostCable], overall: str) -> Iterator[tuple[HostCable, str, bool]]:
-        """Each slow cable, with the rate that it is compared with, and whether only a fault explains it."""
-        of_kind = _usual(cable.rate for cable in cables)
-        by_adapter: dict[object, list[HostCable]] = {}
-        by_host: dict[str, list[str]] = {}
-        for cable in cables:
-            by_adapter.setdefault((cable.adapter, cable.host_port), []).append(cable)
-            by_host.setdefault(cable.host, []).append(cable.rate)
-        is_service = is_service_name(self._family[cables[0].host]) and len(by_host) < A_KIND
-        for alike in by_adapter.values():
-            rates = Counter(cable.rate for cable in alike)
-            usual, first = _usual(rates.elements()), alike[0]
-            best = self._best[self._family[first.host], first.adapter, first.host_port]
-            if best >= speed_of(of_kind) or (len(by_host) == 1 and isinstance(first.host_port, int)):
-                usual = max(usual, of_kind, key=speed_of)
-            for cable in alike:
-                own = by_host[cable.host]
-                if speed_of(cable.rate) < speed_of(usual):
-                    is_common = rates[cable.rate] >= A_KIND and rates[cable.rate] * 3 >= len(alike)
-                    is_older_host = len(own) > 2 and len(set(own)) == 1
-                    yield cable, usual, not (is_common or is_older_host or is_service or not cable.host)
-                elif speed_of(cable.rate) < speed_of(overall) and isinstance(cable.host_port, int):
-                    yield cable, overall, False
-
-
-def _slow_trunks(fabric: CabledFabric) -> Iterator[Problem]:
-    """A link runs as fast as its older end can. What each end can do shows in its other links."""
-    levels = fabric.levels
-    best: dict[str, str] = {}
-    # By switch and the level that they lead to.
-    towards: dict[tuple[str, int], list[str]] = {}
-    for switch, peers in fabric.trunks.items():
-        rates = {cable.rate for cable in fabric.host_cables.get(switch, ())}
-        for peer, trunks in peers.items():
-            own = [trunk.rate for trunk in trunks]
-            towards.setdefault((switch, levels[peer]), []).extend(own)
-            rates.update(own)
-        best[switch] = max(sorted(rates), key=speed_of, default="")
-    best_towards = {
-        key: max(sorted(set(rates)), key=speed_of) if len(rates) > 1 else best[key[0]] for key, rates in towards.items()
-    }
-    notes: dict[tuple[str, str, str], list[Trunk]] = {}
-    for trunk in fabric.each_cable():
-        if isinstance(trunk, HostCable) or trunk.rate == best[trunk.switch] or not (speed := speed_of(trunk.rate)):
+def _slower_than_their_models(fabric: CabledFabric, units: Sequence[Unit], service: Collection[str]) -> Iterator[Slow]:
+    """Most links between the same two models of device run faster, on whichever leaf."""
+    models, levels = fabric.models, fabric.levels
+    rails = {node: unit.rails for unit in units for kind in unit.kinds[:1] for node in kind}
+    families = {host: family_of(host) for host in fabric.node_of}
+    alike: dict[tuple[object, ...], list[_Link]] = {}
+    for cable in fabric.each_cable():
+        if not (model := models.get(cable.switch)) or cable.switch in service or not speed_of(cable.rate):
             continue
-        near, far = trunk.switch, trunk.peer
-        possible = min(best[near], best[far], key=speed_of)
-        usual = min(best_towards[near, levels[far]], best_towards[far, levels[near]], key=speed_of)
-        if speed < speed_of(usual):
-            yield _problem(fabric, [trunk], usual, "fault")
-        elif speed < speed_of(possible) and _is_fallback(trunk.rate, possible):
-            yield _problem(fabric, [trunk], possible, "fault")
-        elif speed < speed_of(possible) and speed < speed_of(best_towards[far, levels[near]]):
-            notes.setdefault((near, trunk.rate, possible), []).append(trunk)
-    yield from (_problem(fabric, slow, usual, "note") for (_, _, usual), slow in notes.items())
+        far: object = None
+        if isinstance(cable, Trunk):
+            far = models.get(cable.peer) and (
+                models[cable.peer],
+                levels[cable.switch],
+                fabric.is_inside_director(cable),
+            )
+        elif (node := fabric.node_of.get(cable.host, "")) in rails:
+            # One model of adapter is sold at two rates, so the hosts must be alike too.
+            far = fabric.adapter_model(cable) or families[cable.host], cable.adapter, cable.host_port, rails[node]
+        if far:
+            alike.setdefault((model, far, fabric.subnet[cable.switch] in fabric.second), []).append(cable)
+    for cables in alike.values():
+        yield from _slower_than_most(fabric, cables)
+
+
+def _slower_than_most(fabric: CabledFabric, cables: Sequence[_Link]) -> Iterator[Slow]:
+    usual = sorted((cable.rate for cable in cables), key=speed_of)[(len(cables) - 1) // 2]
+    slow = [cable for cable in cables if speed_of(cable.rate) < speed_of(usual)]
+    if slow and isinstance(first := slow[0], HostCable) and not fabric.adapter_model(first):
+        # An adapter may be of an older model, which only its neighbours can tell. A whole leaf has none that could.
+        mixed = {cable.switch for cable in cables if speed_of(cable.rate) >= speed_of(usual)}
+        slow = [cable for cable in slow if cable.switch not in mixed]
+    return (Slow(cable, usual) for cable in slow)
+
+
+def _causes(
+    fabric: CabledFabric, slow: Sequence[Slow], unit_of: Mapping[str, str], compute: Collection[str]
+) -> dict[object, list[Slow]]:
+    """By the name of the device or unit that is to blame, or else by the cable."""
+    times = Counter(side for one in slow for side in _sides(fabric, one.cable))
+    blamed = {side for side, count in times.items() if count > 1 and count >= _MOST * _size(fabric, *side, compute)}
+    leaves: dict[str, list[str]] = {}
+    for device in sorted({device for device, role in blamed if role != "host"}):
+        leaves.setdefault(unit_of.get(device, device), []).append(device)
+    weight = Counter[str]()
+    for device, role in blamed:
+        weight[unit_of.get(device, device)] += times[device, role]
+    causes: dict[object, list[Slow]] = {}
+    for one in slow:
+        devices = [unit_of.get(side[0], side[0]) for side in _sides(fabric, one.cable) if side in blamed]
+        device = max(devices, key=weight.__getitem__, default="")
+        cause = named(fabric, leaves[device]) if device in leaves else fabric.node_of.get(device, device)
+        causes.setdefault(cause or one.cable, []).append(one)
+    return causes
+
+
+def _sides(fabric: CabledFabric, cable: _Link) -> list[tuple[str, str]]:
+    """The two devices, each with which of its links this is one of."""
+    if isinstance(cable, Trunk):
+        return [(cable.switch, "up"), (cable.peer, "down")]
+    return [(cable.switch, "hosts"), *([(cable.host, "host")] if cable.host in fabric.node_of else ())]
+
+
+def _size(fabric: CabledFabric, device: str, role: str, compute: Collection[str]) -> int:
+    if role == "host":
+        return len(fabric.node_cables[fabric.node_of[device]])
+    if role == "hosts":
+        return sum(fabric.node_of.get(cable.host) in compute for cable in fabric.host_cables[device])
+    levels, peers = fabric.levels, fabric.trunks[device]
+    return sum(len(trunks) for peer, trunks in peers.items() if (levels[peer] < levels[device]) == (role == "down"))
+
+
+def _fault(fabric: CabledFabric, cause: object, slow: Sequence[Slow], wanted: str) -> Problem:
+    first = slow[0]
+    usual = f"{wanted} is wanted" if first.usual == wanted else f"similar links run at {first.usual}"
+    if len(slow) == 1:
+        message = f"{fabric.shown(first.cable)} runs at {first.cable.rate}, where {usual}. Reseat or replace the cable"
+    else:
+        rates = " or ".join(sorted({one.cable.rate for one in slow}))
+        message = (
+            f"{cause}: {counted(len(slow), 'link')} run at {rates}, where {usual}. "
+            "Check the settings and firmware of the ports, and the kind of cable"
+        )
+    return _problem(fabric, slow, message)
+
+
+def _note(fabric: CabledFabric, slow: Sequence[Slow]) -> Problem:
+    message = (
+        f"{counted(len(slow), 'link')} at {slow[0].cable.rate} beside others at {slow[0].usual}: "
+        f"{listed(fabric.shown(one.cable) for one in slow)}. This looks like another kind of hardware"
+    )
+    return _problem(fabric, slow, message)
+
+
+def _problem(fabric: CabledFabric, slow: Sequence[Slow], message: str) -> Problem:
+    links = [one.cable for one in slow]
+    nodes = {fabric.node_of.get(link.host, "") for link in links if isinstance(link, HostCable)} - {""}
+    switches = [s for link in links for s in (link.switch, link.peer if isinstance(link, Trunk) else link.switch)]
+    return Problem(
+        "slow-link",
+        one_line(message),
+        tuple(sorted(nodes)),
+        tuple(dict.fromkeys(switches)),
+        "fault" if slow[0].is_fault else "note",
+        tuple(sorted(map(fabric.shown, links), key=natural)),
+    )

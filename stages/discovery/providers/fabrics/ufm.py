@@ -97,7 +97,7 @@ class UfmProvider(Provider[UfmParams]):
         server = re.sub(r"(/ufmRest(V3)?)?/*$", "", params.api_url)
         api = api_of(context, params, "UFM", f"{server}/{root}/resources")
         self._api = replace(api, auth=auth, timeout=120, max_bytes=_MAX_REPLY_BYTES)
-        self._reader = ScanReader(params, context.files)
+        self._reader = ScanReader(params, context)
 
     def default_sources(self) -> Sequence[tuple[str, Mapping[str, Any]]]:
         return self._reader.sources()
@@ -133,19 +133,20 @@ def _scan(systems: Sequence[_System], links: Sequence[_Link], ports: Sequence[_P
     switches = {guid: Switch(one.system_name or "", {}) for guid, one in known.items() if one.type == "switch"}
     peers: dict[str, set[str]] = {guid: set() for guid in switches}
     cabled: dict[str, dict[SwitchPort, None]] = {guid: {} for guid in switches}
+    hosts = {one.system_name for one in systems if one.type == "host"}
     strangers: set[str] = set()
     for link, near, far in _both_ways(links):
         system = known.get(far.guid)
         rate = rates.get(f"{near.guid}_{near.port}", "") if rates else _width(link.width)
         # A host's further adapters need not be listed. A switch's port is described as `switch:port`.
-        if not system and (not far.description or ":" in far.description):
+        if not system and (not far.description or ":" in _description(far, None, hosts)):
             strangers.add(f"0x{far.guid}")
         elif near.guid in switches and far.guid in switches:
             peers[near.guid].add(f"S-{far.guid}")
             cabled[near.guid][near.port, f"S-{far.guid}", far.port, rate] = None
         elif near.guid in switches and (not system or system.type == "host"):
             key = port_key(_adapter(link, near, far), str(far.port))
-            switches[near.guid].adapters[key] = _description(far, system)
+            switches[near.guid].adapters[key] = _description(far, system, hosts)
             cabled[near.guid][near.port, key, far.port, rate] = None
     if not any(switch.adapters for switch in switches.values()):
         raise nothing_cabled("UFM")
@@ -170,7 +171,11 @@ def _by_guid(systems: Sequence[_System]) -> dict[str, _System]:
     return {_guid(guid): system for system in systems for guid in (system.system_guid, system.guid) if guid}
 
 
-def _description(adapter: _End, host: _System | None) -> str:
+def _description(adapter: _End, host: _System | None, hosts: Collection[str | None]) -> str:
+    # The port of an XDR adapter is described as `host:interface`.
+    name, colon, interface = (adapter.description or "").partition(":")
+    if colon and " " not in name and (host or name in hosts):
+        return f"{name} {interface}"
     return adapter.description or f"{(host and host.system_name) or ''} {adapter.device or ''}"
 
 

@@ -205,3 +205,9 @@ async def test_pods_scan_and_cliques_fill_the_gaps(cluster, kubelet, clients):
     assert found.domains.domains == {"a001": "own.1", "a002": f"{UUID}.2"}
     cluster.request("DELETE", cluster.path_of(clique))
     assert (await provider.discover(inventory())).silent == {"a002"}
+
+
+async def test_scans_start_from_nodes_with_gpus(on_hosts, tmp_path):
+    on_hosts("ibnetdiscover", f"echo $HOST >> {tmp_path}/scanned; cat $A")
+    await make_provider("infiniband-bm", {}).discover(replace(inventory(), with_gpus=frozenset(FIRST.hosts[-1:])))
+    assert (tmp_path / "scanned").read_text().split() == FIRST.hosts[-1:]

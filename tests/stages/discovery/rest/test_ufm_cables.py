@@ -60,3 +60,15 @@ async def test_a_link_that_cannot_be_read_is_a_note_and_makes_the_scan_partial()
         result = await discovered("ufm", fake.params(), fake.credentials(), ["gpu001"])
     assert (result.fabric.state, [one.kind for one in result.topology.problems]) == ("partial", ["bad-record"])
     assert "gpu001" in result.topology.nodes
+
+
+async def test_an_xdr_port_is_described_as_host_and_interface():
+    async with CabledUfm().running() as fake:
+        fake.garbled, fake.has_ports = [], True
+        systems, links = fake.systems(), fake.links()
+        systems.append({"guid": guid("gpu001"), "system_name": "gpu001", "type": "host"})
+        links[0]["source_port_node_description"] = "gpu001:mlx5_0"
+        fake.systems, fake.links = lambda: systems, lambda: links
+        result = await discovered("ufm", fake.params(), fake.credentials(), ["gpu001"])
+    [fabric] = result.topology.cabled
+    assert (fabric.cabling.partial, "mlx5_0" in {one.adapter for one in fabric.node_cables["gpu001"]}) == ("", True)

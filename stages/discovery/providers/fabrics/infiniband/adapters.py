@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import chain, starmap
 
 from pipeline.model.cabling import Cabling, HostCable, Trunk
 from pipeline.model.topology import is_host_name
 from pipeline.text import quoted
+from stages.discovery.providers.fabrics.infiniband.records import hardware_of
 from stages.discovery.providers.fabrics.infiniband.scan import Scan, Switch, guid_and_port
 
 # How descriptions from the factory start, and what is left of one that was set while the host had no name.
@@ -20,6 +21,7 @@ _PLACEHOLDERS = frozenset({"ubuntu", "debian", "fedora", "centos", "linux", "unk
 # Adapters that are part of a switch or gateway.
 _BUILT_IN = re.compile(r"Aggregation Node|SHARP|SHArP|/GW|Gateway").search
 _MANAGED_SWITCH = re.compile(r"MF\d+;([^:]+):[^/]*(?:/U1|(/.*))?").fullmatch
+_MODEL = re.compile(r"MF\d+;[^:]+:([^/]+)").match
 
 
 def cabling_of(scan: Scan, node_names: Collection[str] = ()) -> Cabling:
@@ -28,14 +30,14 @@ def cabling_of(scan: Scan, node_names: Collection[str] = ()) -> Cabling:
         for switch_id, switch in scan.switches.items()
         if switch.adapters
     }
-    doubtful = {word for word in set[str]().union(*hosts.values()) if not _names_a_host(word, node_names)}
+    doubtful = {word for word in set[str]().union(*hosts.values()) if not names_a_host(word, node_names)}
     unnamed: dict[str, list[str]] = {}
     for switch_id in hosts if doubtful else ():
         if not doubtful.isdisjoint(hosts[switch_id]):
             hosts[switch_id] = []
             for key, description in scan.switches[switch_id].adapters.items():
                 word = (description.split() or [""])[0]
-                if _names_a_host(word, node_names):
+                if names_a_host(word, node_names):
                     hosts[switch_id].append(word)
                 elif not _BUILT_IN(description):
                     label = f"0x{guid_and_port(key)[0]:016x} {quoted(' '.join(description.split()))}"
@@ -47,8 +49,19 @@ def cabling_of(scan: Scan, node_names: Collection[str] = ()) -> Cabling:
         descriptions={switch_id: switch_name(switch.description) for switch_id, switch in scan.switches.items()},
         unnamed=unnamed,
         cables=_Cables(scan, node_names),
-        aliases={key: (switch.description, switch.own_description) for key, switch in scan.switches.items()},
+        aliases={key: (one.description, one.own_description, *one.chips) for key, one in scan.switches.items()},
+        read_models=partial(_models, scan),
     )
+
+
+def _models(scan: Scan) -> dict[str, str]:
+    """The ID of a device's chip, if the format has it, and the model that a managed switch names."""
+    chips = {guid: device for guid, device, _ in hardware_of(scan) if device}
+    models = {f"{guid:016x}": device for guid, device in chips.items()}
+    for key, switch in scan.switches.items():
+        named = _MODEL(switch.own_description or switch.description)
+        models[key] = models.get(key.removeprefix("S-"), "") + (named[1] if named else "")
+    return models
 
 
 class _Cables:
@@ -59,7 +72,7 @@ class _Cables:
 
     def __iter__(self) -> Iterator[HostCable | Trunk]:
         ids = {switch_id: switch_id for switch_id in self._scan.switches}
-        host_of = cache(lambda word: word if _names_a_host(word, self._node_names) else "")
+        host_of = cache(lambda word: word if names_a_host(word, self._node_names) else "")
         tidied = cache(lambda text: " ".join(text.split()))
 
         def of_switch(switch_id: str, switch: Switch) -> list[HostCable | Trunk]:
@@ -72,18 +85,17 @@ class _Cables:
             for key, description in adapters.items():
                 port, _, far_port, rate = by_adapter.get(key) or (None, key, guid_and_port(key)[1], "")
                 word, _, rest = description.strip().partition(" ")
+                guid = key.partition('"')[0]
                 if host := host_of(word):
-                    cables.append(HostCable(switch_id, port, host, far_port, rate, tidied(rest)))
+                    cables.append(HostCable(switch_id, port, host, far_port, rate, tidied(rest), guid))
                 elif not _BUILT_IN(description):
-                    cables.append(
-                        HostCable(switch_id, port, "", far_port, rate, tidied(description), key.partition('"')[0])
-                    )
+                    cables.append(HostCable(switch_id, port, "", far_port, rate, tidied(description), guid))
             return cables
 
         return chain.from_iterable(starmap(of_switch, self._scan.switches.items()))
 
 
-def _names_a_host(word: str, node_names: Collection[str]) -> bool:
+def names_a_host(word: str, node_names: Collection[str] = ()) -> bool:
     if not is_host_name(word) or _FACTORY(word):
         return False
     return word not in _PLACEHOLDERS or word in node_names

@@ -17,7 +17,7 @@ from pipeline.model.inventory import Inventory
 from pipeline.model.topology import is_host_name
 from pipeline.runtime.components import ProviderContext
 from pipeline.text import quoted
-from stages.discovery.providers.fabrics.infiniband.live import LiveParams, LiveProvider, Scanners
+from stages.discovery.providers.fabrics.infiniband.live import LiveParams, LiveProvider, Output, Scanners
 from stages.discovery.providers.nvlink.smi import domains_by_pdsh
 
 
@@ -56,14 +56,11 @@ class BareMetalProvider(LiveProvider[BareMetalParams]):
     async def domains(self, inventory: Inventory) -> Findings:
         return await domains_by_pdsh(inventory)
 
-    async def _run_here(self, _host: str, command: Sequence[str]) -> tuple[bytes, str]:
+    async def _run_here(self, _host: str, command: Sequence[str]) -> Output:
         sudo = ["sudo"] if self.params.sudo and os.geteuid() else []
-        done = (await run_command([*sudo, *command], timeout=self.params.scan_timeout)).check()
-        return done.stdout, done.stderr
+        return Output.of(await run_command([*sudo, *command], timeout=self.params.scan_timeout))
 
-    async def _run_there(self, aliases: Aliases, host: str, command: Sequence[str]) -> tuple[bytes, str]:
+    async def _run_there(self, aliases: Aliases, host: str, command: Sequence[str]) -> Output:
         line = " ".join(["sudo", *command] if self.params.sudo else command)
         reply = await run_on_host(host, line, timeout=self.params.scan_timeout, aliases=aliases)
-        if reply.error:
-            raise UpstreamError(reply.error)
-        return reply.stdout.encode(), reply.stderr
+        return Output(reply.stdout.encode(), reply.stderr, UpstreamError(reply.error) if reply.error else None)

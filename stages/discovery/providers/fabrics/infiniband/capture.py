@@ -67,7 +67,7 @@ async def read_capture(data: bytes, name: str) -> Scan:
 
 def parse_capture(data: bytes, name: str) -> Scan:
     """`name` says in messages where the text came from. Raises `InputError` if it is empty or was cut off."""
-    data = _plain(data, name)
+    data = plain(data, name)
     if form := format_of(data[:_HEAD_BYTES].decode(errors="replace"), name):
         return _other_format(form, data, name)
     runs: list[Run] = []
@@ -144,7 +144,7 @@ def _last_host(data: bytes) -> str:
     return prefix[1].decode() if prefix else ""
 
 
-def _plain(data: bytes, name: str) -> bytes:
+def plain(data: bytes, name: str) -> bytes:
     """UTF-8 without a terminal's escapes, in which every line ends with a line feed. Usually `data` itself."""
     data = as_utf8(data, name)
     if not data.isascii():

@@ -34,7 +34,7 @@ class _FileProvider(Provider[P]):
     def __init__(self, params: P, context: ProviderContext) -> None:
         super().__init__(params, context)
         self._files = [context.files.input(name) for name in dict.fromkeys(self.file_names())]
-        self._reader = ScanReader(params, context.files)
+        self._reader = ScanReader(params, context)
 
     @abstractmethod
     def file_names(self) -> Sequence[str]: ...

@@ -14,7 +14,7 @@ from pipeline.formats.params import Params
 from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory, NodeKeys
 from pipeline.runtime.components import ProviderContext
-from stages.discovery.providers.fabrics.infiniband.live import LiveParams, LiveProvider, Scanners
+from stages.discovery.providers.fabrics.infiniband.live import LiveParams, LiveProvider, Output, Scanners
 from stages.discovery.providers.nvlink.kubernetes import DevicePlugin, NodeDomains
 from stages.discovery.providers.on_node import LooksOnNode, NodeFacts
 
@@ -78,11 +78,11 @@ class KubernetesProvider(LiveProvider[KubernetesParams], LooksOnNode):
         if not pods:
             raise UpstreamError(f"DaemonSet {namespace}/{name} has no running pod on any node to run ibnetdiscover in")
 
-        async def run(node: str, command: Sequence[str]) -> tuple[bytes, str]:
+        async def run(node: str, command: Sequence[str]) -> Output:
             pod = pods[node]
             container = chosen.container or (_BROKER if _BROKER in pod.containers else "")
             done = await exec_in_pod(clients, pod, command, container=container, timeout=self.params.scan_timeout)
-            return done.check().stdout, done.stderr
+            return Output.of(done)
 
         return Scanners([*pods], run, {node for node, pod in pods.items() if pod.deleting or not pod.ready})
 

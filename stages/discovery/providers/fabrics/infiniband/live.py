@@ -11,16 +11,21 @@ import anyio
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pipeline.errors import Failure, InputError, UpstreamError
+from pipeline.clients.command import Completed
+from pipeline.errors import Failure, InputError, TopocastError, UpstreamError
 from pipeline.formats.duration import Duration
+from pipeline.model.cabling import Cabling
+from pipeline.model.counters import UNREAD, Counters, PortErrors
 from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.findings import Findings
 from pipeline.model.host_names import NodeNames, match_names
 from pipeline.model.inventory import Inventory
+from pipeline.model.problems import Problem
 from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import attempt, compute
 from pipeline.text import quoted, some
 from stages.discovery.providers.fabrics.infiniband.capture import read_capture
+from stages.discovery.providers.fabrics.infiniband.counters import parse_counters
 from stages.discovery.providers.fabrics.infiniband.options import FabricOptions, ScanReader
 from stages.discovery.providers.fabrics.infiniband.scan import Scan, merge_scans
 from stages.discovery.providers.fabrics.infiniband.survey import Coverage, Survey
@@ -45,10 +50,24 @@ class LiveParams(FabricOptions, frozen=True):
             raise InputError("scanTimeout must be more than zero")
 
 
+class Output(Struct, frozen=True):
+    stdout: bytes
+    stderr: str
+    # Set if the command failed.
+    error: TopocastError | None = None
+
+    @classmethod
+    def of(cls, done: Completed) -> "Output":
+        try:
+            return cls(done.check().stdout, done.stderr)
+        except TopocastError as error:
+            return cls(done.stdout, done.stderr, error)
+
+
 class Scanners(Struct, frozen=True):
     hosts: Sequence[str]
-    # Runs a command on one of them. Returns its stdout and stderr, or raises if it failed.
-    run: Callable[[str, Sequence[str]], Awaitable[tuple[bytes, str]]]
+    # Runs a command on one of them.
+    run: Callable[[str, Sequence[str]], Awaitable[Output]]
     # Those to try last.
     doubtful: Collection[str] = ()
 
@@ -59,7 +78,7 @@ P = TypeVar("P", bound=LiveParams)
 class LiveProvider(Provider[P]):
     def __init__(self, params: P, context: ProviderContext) -> None:
         super().__init__(params, context)
-        self._reader = ScanReader(params, context.files)
+        self._reader = ScanReader(params, context)
         self._surveys = {adapter: Survey() for adapter in params.adapters or ("",)}
 
     @abstractmethod
@@ -103,9 +122,10 @@ class LiveProvider(Provider[P]):
                 self._surveys[adapter].run,
                 members,
                 scanners.hosts,
-                partial(_scan_from, scanners, _command(adapter)),
+                partial(_scan_from, scanners, ["ibnetdiscover", *_through(adapter)]),
                 partial(self._nodes_in, names),
                 doubtful={*scanners.doubtful, *inventory.offline},
+                first=inventory.with_gpus,
                 timeout=_time_left() or math.inf,
             )
             results[adapter] = await attempt(work, what="the fabric scan")
@@ -121,6 +141,10 @@ class LiveProvider(Provider[P]):
         scans = [scan for coverage in covered for scan in coverage.scans]
         merged = await compute(partial(merge_scans, scans), size=sum(scan.size() for scan in scans))
         cabling = await self._reader.cabling(merged, inventory.names, is_live=True)
+        if self.context.reads_counters:
+            cabling = await self._with_counters(
+                cabling, scanners, [one for one in results if isinstance(results[one], Coverage)]
+            )
         gaps = [cabling.partial, *(failure.message for failure in failures)]
         gaps += (_unscanned(coverage, inventory) for coverage in covered)
         reasons = {
@@ -132,6 +156,28 @@ class LiveProvider(Provider[P]):
             replace(cabling, partial=next(filter(None, gaps), ""), reasons={**reasons, **cabling.reasons}),
             silent=frozenset.intersection(*(coverage.unknown for coverage in covered)),
         )
+
+    async def _with_counters(self, cabling: Cabling, scanners: Scanners, adapters: Sequence[str]) -> Cabling:
+        """Each node that scanned a subnet reads its counters. A failure costs only those."""
+        ports, is_whole, notes = list[PortErrors](), True, list[Problem]()
+
+        async def read(adapter: str, host: str) -> None:
+            nonlocal is_whole
+            work = partial(_counters_from, scanners, adapter, host)
+            found = await attempt(work, what="ibqueryerrors", timeout=_time_left())
+            is_whole = is_whole and isinstance(found, Counters) and found.is_whole
+            if isinstance(found, Counters):
+                ports.extend(found.ports)
+            else:
+                message = f"the error counters are not read: ibqueryerrors failed on {host}: {found.message}"
+                notes.append(Problem(UNREAD, message, severity="note"))
+
+        async with anyio.create_task_group() as tasks:
+            for adapter in adapters:
+                for host in self._surveys[adapter].scanners:
+                    tasks.start_soon(read, adapter, host)
+        notes.sort(key=lambda note: note.message)
+        return replace(cabling, counters=Counters(ports, is_whole), problems=[*cabling.problems, *notes[:1]])
 
     async def _nodes_in(self, names: Collection[str], scan: Scan) -> Collection[str]:
         cabling = await self._reader.cabling(scan, names, is_live=True)
@@ -149,13 +195,16 @@ def _time_left() -> float | None:
     return round(left * _SHARE, 1) if math.isfinite(left) else None
 
 
-def _command(adapter: str) -> list[str]:
+def _through(adapter: str) -> list[str]:
     device, _, port = adapter.partition(":")
-    return ["ibnetdiscover", *(["-C", device] if device else []), *(["-P", port] if port else [])]
+    return [*(["-C", device] if device else []), *(["-P", port] if port else [])]
 
 
 async def _scan_from(scanners: Scanners, command: Sequence[str], host: str) -> Scan:
-    stdout, stderr = await scanners.run(host, command)
+    output = await scanners.run(host, command)
+    if output.error:
+        raise output.error
+    stdout, stderr = output.stdout, output.stderr
     try:
         scan = await read_capture(stdout, f"the scan from {host}")
     except InputError as error:
@@ -164,6 +213,15 @@ async def _scan_from(scanners: Scanners, command: Sequence[str], host: str) -> S
     if gap := next(filter(_LOST_PACKET, stderr.splitlines()), ""):
         scan.partial = f"the scan from {host}: a part of the fabric did not answer: {quoted(gap, 160)}"
     return scan
+
+
+async def _counters_from(scanners: Scanners, adapter: str, host: str) -> Counters:
+    """The tool exits with 1 when it finds errors, so only its output tells whether it worked."""
+    output = await scanners.run(host, ["ibqueryerrors", "--skip-sl", *_through(adapter)])
+    try:
+        return await compute(partial(parse_counters, output.stdout, "its output"), size=len(output.stdout) // 100)
+    except InputError as error:
+        raise (output.error or error) from None
 
 
 def _unscanned(coverage: Coverage, inventory: Inventory) -> str:

@@ -8,16 +8,18 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import replace
 
-from pipeline.clients.access import FileAccess
 from pipeline.errors import InputError
 from pipeline.formats.params import Params
 from pipeline.model.cabling import Cabling
 from pipeline.model.host_names import match_names
 from pipeline.model.problems import Problem
 from pipeline.model.topology import is_host_name
+from pipeline.runtime.components import ProviderContext
 from pipeline.supervision import compute
 from pipeline.text import counted, one_line, quoted
 from stages.discovery.providers.fabrics.infiniband.adapters import cabling_of, switch_name
+from stages.discovery.providers.fabrics.infiniband.chips import with_whole_switches
+from stages.discovery.providers.fabrics.infiniband.known_hosts import KnownHosts
 from stages.discovery.providers.fabrics.infiniband.name_map import MAX_NAME_MAP_BYTES, parse_name_map
 from stages.discovery.providers.fabrics.infiniband.scan import PortKey, Scan, Switch, guid_and_port
 
@@ -51,9 +53,10 @@ class FabricOptions(Params, frozen=True, kw_only=True):
 class ScanReader:
     """Turns a scan into cabling, under the options. Make it in the provider's constructor."""
 
-    def __init__(self, options: FabricOptions, files: FileAccess) -> None:
+    def __init__(self, options: FabricOptions, context: ProviderContext) -> None:
         self._options = options
-        self._name_map = files.input(options.node_name_map) if options.node_name_map else None
+        self._name_map = context.files.input(options.node_name_map) if options.node_name_map else None
+        self._known = KnownHosts(context.memory) if context.memory else None
 
     def sources(self) -> list[tuple[str, Mapping[str, Any]]]:
         """For `Provider.default_sources`."""
@@ -65,14 +68,19 @@ class ScanReader:
         data = await file.read(MAX_NAME_MAP_BYTES) if file else b""
 
         def work() -> Cabling:
-            named = renamed(scan, parse_name_map(data, file.name)) if file else scan
+            whole = with_whole_switches(scan)
+            named = renamed(whole, parse_name_map(data, file.name)) if file else whole
+            named, notes = self._known.restore(named) if self._known else (named, [])
             cabling = _with_options(named, self._options, node_names)
             if cabling.unnamed and not (is_live or cabling.pins or cabling.reasons or any(cabling.hosts.values())):
                 adapters = counted(sum(map(len, cabling.unnamed.values())), "adapter")
                 raise InputError(_NO_NAMES.format(adapters=adapters))
-            return cabling
+            return replace(cabling, problems=[*cabling.problems, *notes])
 
-        return await compute(work, size=scan.size() + len(data) // 40)
+        cabling = await compute(work, size=scan.size() + len(data) // 40)
+        if self._known:
+            await self._known.save()
+        return cabling
 
 
 def renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
@@ -90,10 +98,11 @@ def renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
             switch.peers,
             switch.ports,
             switch.description,
+            switch.chips,
         )
         for switch_id, switch in scan.switches.items()
     }
-    return Scan(switches, scan.partial)
+    return replace(scan, switches=switches)
 
 
 class _Filter:
@@ -155,7 +164,7 @@ def _filtered(scan: Scan, switches: _Filter, devices: _Filter) -> Scan:
         )
         for switch_id, switch in scan.switches.items()
     }
-    return Scan({switch_id: switch for switch_id, switch in narrowed.items() if switch_id in kept}, scan.partial)
+    return replace(scan, switches={switch_id: switch for switch_id, switch in narrowed.items() if switch_id in kept})
 
 
 def _pins(scan: Scan, wanted: Mapping[str, str], problems: list[Problem]) -> dict[str, str]:

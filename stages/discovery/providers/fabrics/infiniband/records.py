@@ -28,6 +28,9 @@ _PORT = re.compile(
     r'\n[ \t]*+\[([0-9]{1,3}+)\][^"\n]*+"(?:(S-[^"]++)|H-([^"]++))"\[([0-9]{1,3}+)\]'
     r'(?:.*[ \t]([0-9]{1,2}+x[A-Z][A-Z0-9]*+)(?!.*"))?'
 )
+_HARDWARE = re.compile(
+    rb"devid=0x([0-9a-f]++)\s++(?:sysimgguid=0x([0-9a-f]++)[^\n]*+\s++)?(?:switch|ca)guid=0x([0-9a-f]{1,16}+)"
+)
 
 
 class _Ports:
@@ -50,7 +53,7 @@ class _Ports:
 
 def read_records(data: bytes, start: int, end: int) -> Run:
     """The one run between `start` and `end`."""
-    scan, adapter_records = Scan(), 0
+    scan, adapter_records = Scan(texts=(memoryview(data)[start:end],)), 0
     for piece in _pieces(data, start, end):
         text = str(piece, errors="replace")
         first_adapter = _ADAPTER_START.search(text)
@@ -70,6 +73,13 @@ def read_records(data: bytes, start: int, end: int) -> Run:
     if adapter_records != scan.size() or any("" in switch.adapters.values() for switch in scan.switches.values()):
         unrecorded |= _check_adapters(_pieces(data, start, end), scan)
     return Run(scan, unrecorded)
+
+
+def hardware_of(scan: Scan) -> Iterator[tuple[int, str, str]]:
+    """Each device's GUID, its device ID, and the GUID of the system that it is part of. Either may be empty."""
+    for text in scan.texts:
+        for found in _HARDWARE.finditer(text):
+            yield int(found[3], 16), found[1].decode().lstrip("0"), (found[2] or b"").decode()
 
 
 def _check_adapters(pieces: Iterator[memoryview], scan: Scan) -> set[str]:

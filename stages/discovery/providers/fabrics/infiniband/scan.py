@@ -31,6 +31,8 @@ class Switch(Struct, gc=False):
     ports: Iterable[SwitchPort] = ()
     # What it calls itself, if a name map has replaced that.
     own_description: str = ""
+    # The IDs of its further chips, if it has one for each plane.
+    chips: tuple[str, ...] = ()
 
 
 class _BothSightings(Struct, frozen=True):
@@ -51,6 +53,8 @@ class Scan(Struct):
     switches: dict[str, Switch] = {}
     # Why it may have missed something. Empty when it is complete.
     partial: str = ""
+    # The text that it was read from, if that tells each device's model. It is searched only when those are needed.
+    texts: tuple[memoryview, ...] = ()
 
     def size(self) -> int:
         """Its number of adapter ports, for `compute`."""
@@ -81,7 +85,7 @@ def merge_scans(scans: Iterable[Scan]) -> Scan:
     scans = list(scans)
     if len(scans) == 1:
         return scans[0]
-    merged, covered = Scan(), set[str]()
+    merged, covered = Scan(texts=tuple(text for scan in scans for text in scan.texts)), set[str]()
     place: dict[PortKey, str] = {}
     for scan in scans:
         for switch_id, switch in scan.switches.items():

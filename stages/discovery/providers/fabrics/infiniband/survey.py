@@ -64,13 +64,17 @@ class Survey:
         nodes_in: NodesIn,
         *,
         doubtful: Collection[str] = (),
+        first: Collection[str] = (),
         timeout: float = math.inf,
     ) -> Coverage:
-        """Find `nodes` by scanning from `hosts`, the `doubtful` ones last. Raises if no scan works."""
+        """Find `nodes` by scanning from `hosts`, the `doubtful` ones last. Raises if no scan works.
+
+        Those in `first` have GPUs. A scan from another node may find them all on the storage fabric, and end the run.
+        """
         known = {*nodes, *hosts}
         self.wasted = {host: tried for host, tried in self.wasted.items() if host in known}
         self.subnets = {node: subnet for node, subnet in self.subnets.items() if node in known}
-        run = _Run(self, set(nodes), self._ordered(hosts, doubtful), scan_from, nodes_in)
+        run = _Run(self, set(nodes), self._ordered(hosts, doubtful, first), scan_from, nodes_in)
         await run.scan(timeout)
         if not run.scans:
             raise run.failure()
@@ -80,10 +84,17 @@ class Survey:
         errors = {host: tried.error for host, tried in self.wasted.items() if tried.error}
         return Coverage(run.scans, unknown, unknown.intersection(self.subnets), errors)
 
-    def _ordered(self, hosts: Sequence[str], doubtful: Collection[str]) -> list[str]:
-        def rank(host: str) -> tuple[bool, bool, float, bool]:
+    def _ordered(self, hosts: Sequence[str], doubtful: Collection[str], first: Collection[str]) -> list[str]:
+        def rank(host: str) -> tuple[bool, bool, bool, float, bool]:
             tried = self.wasted.get(host)
-            return host not in self.scanners, host in doubtful, tried.at if tried else -1, host not in self.subnets
+            is_later = host not in first or host in doubtful or tried is not None
+            return (
+                is_later,
+                host not in self.scanners,
+                host in doubtful,
+                tried.at if tried else -1,
+                host not in self.subnets,
+            )
 
         return sorted(_spread(hosts), key=rank)
 
