@@ -7,6 +7,8 @@ from msgspec import Struct
 from pipeline.text import some
 
 # For each node that is not simply known by its own name: its host name and then its address, as far as they differ.
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
 Aliases = Mapping[str, tuple[str, ...]]
 
 
@@ -34,6 +36,11 @@ class Matches(Struct, frozen=True):
     nodes: dict[str, str]
     # For each node that only an ambiguous name could stand for, the reason to give for it.
     ambiguous: dict[str, str]
+
+
+def family_of(host: str) -> str:
+    """Sites name the machines of one kind alike, apart from the numbers."""
+    return host.partition(".")[0].translate(_NO_DIGITS).lower()
 
 
 def match_names(spellings: Iterable[str], node_names: Collection[str]) -> Matches:

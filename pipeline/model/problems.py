@@ -34,7 +34,7 @@ class Cable(Struct, frozen=True, gc=False):
         return " to ".join(filter(None, map(str, self.ends)))
 
 
-class Problem(Struct, frozen=True):
+class Problem(Struct, frozen=True, rename="camel"):
     """The message names the hosts or switches and what to check. A fault is to be fixed; a note is only to be known."""
 
     kind: str
@@ -45,3 +45,5 @@ class Problem(Struct, frozen=True):
     cables: tuple[Cable, ...] = ()
     # When a running server first found it, in seconds since the epoch.
     since: float | None = None
+    # Whether it is on another fabric than the compute fabric, such as one for storage.
+    other_fabric: bool = False

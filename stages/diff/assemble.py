@@ -61,15 +61,15 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
         roster=listing.roster,
         placed_by={kind: [(name, one.facet.values) for name, one in tables[kind].shares.items()] for kind in FACETS},
         cabled=tuple(cabled for one in seen for cabled in one.cabled),
-        seen_domains=tuple(share.believed for share in tables[DOMAINS].shares.values() if share.believed),
+        seen_domains=tuple(_believed(ledger, [DOMAINS])),
         pools=listing.pools,
     )
     topology.reuse_places(old)
     return replace(ledger, topology=topology, columns=columns)
 
 
-def _believed(ledger: Ledger) -> list[Observation]:
-    return [share.believed for kind in FACETS for share in ledger.tables[kind].shares.values() if share.believed]
+def _believed(ledger: Ledger, kinds: Sequence[FacetName] = FACETS) -> list[Observation]:
+    return [share.believed for kind in kinds for share in ledger.tables[kind].shares.values() if share.believed]
 
 
 def _first_wins(tables: Sequence[Mapping[str, T]]) -> Mapping[str, T]:

@@ -63,7 +63,7 @@ def _updated(
     """
     before, listing, old, facet = ledger.facet(kind), ledger.listing, share.facet, seen.facet
     if kind == FABRIC and old.values:
-        facet = facet.without([name for name in seen.provisional if name in old.values])
+        facet = facet.only(without(facet.values, [name for name in seen.provisional if name in old.values]))
         facet = place_in_known_groups(old, facet) if seen.partial else keep_names(old, facet)
     absent = {
         name: seen.absence(name, down=listing.down, has_roster=listing.roster is not None)

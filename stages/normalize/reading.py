@@ -52,7 +52,7 @@ def _observations(answer: Answer, findings: Findings, inventory: Inventory) -> d
     if isinstance(fabric, Cabling) and FABRIC in scope.facets:
         from stages.normalize.tiers import build_tiers
 
-        fabric = build_tiers(fabric, inventory.names)
+        fabric = build_tiers(fabric, inventory.names, inventory.with_gpus)
     elif isinstance(fabric, Fabric):
         fabric = as_forest(fabric)
     common = Observation(

@@ -1,4 +1,4 @@
-"""Reads cabling plans in any of their forms: NDT, P2P, PTM's graph, or a capture that is known to be good."""
+"""Reads cabling plans in any of their forms: a table, PTM's graph, ibdiagnet's file, or a good capture."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +11,7 @@ from pipeline.model.cabling import Trunk
 from stages.normalize.cabling.plans.dot import is_graph, read_dot
 from stages.normalize.cabling.plans.model import Plan, PlannedCable
 from stages.normalize.cabling.plans.tables import HEADINGS, delimiter_of, read_csv, read_workbook
+from stages.normalize.cabling.plans.topo import is_topo, read_topo
 from stages.normalize.cabling.plans.workbooks import is_workbook
 
 MAX_PLAN_BYTES = 256 << 20
@@ -36,6 +37,8 @@ def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
         return Plan(read_workbook(data, name))
     if is_graph(head := decode_text(data[:_HEAD_BYTES], name)):
         return Plan(read_dot(decode_text(data, name), name))
+    if is_topo(head):
+        return Plan(read_topo(decode_text(data, name), name))
     if delimiter := delimiter_of(head):
         return Plan(read_csv(decode_text(data, name), name, delimiter))
     if not head.strip():
@@ -46,7 +49,7 @@ def _read(data: bytes, name: str, names: Mapping[int, str]) -> Plan:
         if _GUID(head):
             raise
         raise InputError(
-            f"{name} is not a cabling plan: it is not a Graphviz graph or capture, "
+            f"{name} is not a cabling plan: it is not a Graphviz graph, .topo file or capture, "
             f"and no row has the headings {HEADINGS}"
         ) from error
 

@@ -14,6 +14,7 @@ from pipeline.text import clock_time, counted, one_line
 from stages.normalize.cabling.plans.model import PlanSummary
 from stages.normalize.cabling.problem_list import Criteria, ProblemList
 from topocast.reports.fabric_text import problem_lines, verdict_lines
+from topocast.reports.fault_table import fault_table
 from topocast.reports.snapshot import Sight, Verdict
 from topocast.reports.terminal import Line, heading
 
@@ -32,13 +33,15 @@ _IS_CONVERTED = re.compile(
 _CABLES_OF_A_NOTE = 8
 
 
-class CheckReport(Struct, frozen=True):
+class CheckReport(Struct, frozen=True, rename="camel"):
     """Faults come first. With no plan, `plan` counts no cables."""
 
     problems: Sequence[Problem]
     plan: PlanSummary
     revision: int = 0
     discovery: Verdict = Verdict()
+    # Whether a provider has reported cables.
+    has_cables: bool = True
 
     def faults(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.severity == "fault"]
@@ -55,7 +58,7 @@ def check_report(sight: Sight, asked: Criteria | None = None) -> CheckReport:
         problems, summary = topology.problems.check(asked) if asked else topology.problems.found
     else:
         problems, summary = list(topology.problems), PlanSummary()
-    return CheckReport(problems, summary, sight.snapshot.revision, sight.verdict)
+    return CheckReport(problems, summary, sight.snapshot.revision, sight.verdict, bool(topology.cabled))
 
 
 def check_lines(report: CheckReport) -> Iterator[Line]:
@@ -63,16 +66,21 @@ def check_lines(report: CheckReport) -> Iterator[Line]:
     faults, plan = report.faults(), report.plan
     notes = [problem for problem in report.problems if problem.severity != "fault"]
     matched = f"; {plan.matched:,} of {counted(plan.cables, 'planned cable')} found as planned" if plan.cables else ""
-    yield [(f"{counted(len(faults), 'fault')}, {counted(len(notes), 'note')}{matched}", "bold")]
-    for title, problems in (("Faults", faults), ("Notes", notes)):
-        yield from heading(title) if problems else ()
-        for problem in problems:
-            yield from problem_lines(problem)
-            cables = [c for c in problem.cables if str(c) not in problem.message or any(end.location for end in c.ends)]
-            shown = cables[:_CABLES_OF_A_NOTE] if problem.kind == "plan-extra" else cables
-            yield from ([(f"    {_cable_text(cable)}", "dim")] for cable in shown)
-            if len(shown) < len(cables):
-                yield [(f"    and {len(cables) - len(shown):,} more; --format csv lists all", "dim")]
+    if not report.has_cables:
+        yield [("This source reports no cables, so none was checked.", "yellow")]
+    if report.has_cables or report.problems:
+        yield [(f"{counted(len(faults), 'fault')}, {counted(len(notes), 'note')}{matched}", "bold")]
+    for title, is_other in (("Faults", False), ("Faults of other fabrics, such as for storage", True)):
+        if listed := [fault for fault in faults if fault.other_fabric == is_other]:
+            yield from heading(title)
+            yield from fault_table(listed)
+    yield from heading("Notes") if notes else ()
+    for note in notes:
+        yield from problem_lines(note)
+        cables = [c for c in note.cables if str(c) not in note.message or any(end.location for end in c.ends)]
+        yield from ([(f"    {_cable_text(cable)}", "dim")] for cable in cables[:_CABLES_OF_A_NOTE])
+        if len(cables) > _CABLES_OF_A_NOTE:
+            yield [(f"    and {len(cables) - _CABLES_OF_A_NOTE:,} more; --format csv lists all", "dim")]
 
 
 def _cable_text(cable: Cable) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError
 from pipeline.model.changes import place_of
+from pipeline.model.host_names import family_of
 from pipeline.model.hostlist import compress
 from pipeline.model.problems import End, Port, Problem
 from pipeline.model.topology import Node, Topology
@@ -22,6 +23,8 @@ from topocast.reports.terminal import Line, heading, table
 _EXPLAIN_SECONDS = 30.0
 # Comparing spellings is slow, so larger clusters get only the exact kinds of match.
 _SPELL_CHECKED_NODES = 5_000
+
+_OF_CABLES = ("slow-link", "link-errors", "plan-extra", "plan-missing", "plan-wrong")
 
 
 class Switch(Struct, frozen=True):
@@ -165,9 +168,17 @@ def _concerns(problem: Problem, name: str, own_switches: set[str]) -> bool:
         return name in problem.nodes
     if problem.kind == "unnamed-adapter":
         return f"(probably {name} " in problem.message
-    if problem.kind in ("slow-link", "plan-extra", "plan-missing", "plan-wrong") and len(problem.switches) == 1:
-        return any(cable.ends[0].device == name for cable in problem.cables)
+    lower = [cable.ends[0] for cable in problem.cables]
+    is_at_one_switch = problem.kind in _OF_CABLES and len(problem.switches) == 1
+    if is_at_one_switch or (lower and all(_is_a_hosts(end, name) for end in lower)):
+        return any(end.device == name for end in lower)
     return not own_switches.isdisjoint(problem.switches)
+
+
+def _is_a_hosts(end: End, node: str) -> bool:
+    """Of a host that is absent, only the plan's words are known."""
+    is_adapter = isinstance(end.port, str) and end.port.lower().startswith(("mlx", "hca"))
+    return bool(end.adapter) or is_adapter or family_of(end.device) == family_of(node)
 
 
 def _cables(name: str, topology: Topology, problems: Sequence[Problem]) -> list[NodeCable]:

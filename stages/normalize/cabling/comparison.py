@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable
-from pipeline.model.problems import Problem, Severity
+from pipeline.model.host_names import family_of
+from pipeline.model.problems import Cable, End, Problem, Severity
 from pipeline.text import counted, one_line, quoted, some
-from stages.normalize.cabling.host_links import KindCheck, fewer_links_note, rails_by_plane
-from stages.normalize.cabling.likeness import family_of, middle, named, natural
+from stages.normalize.cabling.host_links import KindCheck, adapter_of, fewer_links_note, rails_by_plane
+from stages.normalize.cabling.likeness import commonest, middle, named, natural, ports_in_use
 from stages.normalize.cabling.planes import levels_of
 from stages.normalize.cabling.slow_links import slow_links
 from stages.normalize.cabling.units import Unit, service_leaves, units_of
@@ -74,15 +75,56 @@ def _missing_leaves(fabric: CabledFabric, units: Sequence[Unit]) -> Iterator[Pro
         rails = middle(unit.rails for unit in siblings)
         count = middle(len(unit.leaves) for unit in siblings)
         for unit in siblings:
-            # Half as many or fewer is another kind of node, not a fault.
-            if rails / 2 < unit.rails < rails and len(unit.leaves) < count and _lacks_links(fabric, unit, siblings):
+            # Half as many or fewer is another kind of node, unless there is more to go by.
+            is_most = rails / 2 < unit.rails or (rails == 2 and _has_lost_one_of_two(fabric, unit, siblings))
+            if is_most and unit.rails < rails and len(unit.leaves) < count and _lacks_links(fabric, unit, siblings):
                 nodes = tuple(sorted(unit.kinds[0]))
                 message = (
                     f"{some(nodes)}: {unit.rails} links each, to {named(fabric, unit.leaves)}, where the nodes of "
                     f"other groups have {rails}. Check whether a leaf of this group is down or cut off"
                 )
-                yield Problem("missing-leaf", message, nodes, unit.leaves, "note" if nameless > 0 else "fault")
+                yield Problem(
+                    "missing-leaf",
+                    message,
+                    nodes,
+                    unit.leaves,
+                    "note" if nameless > 0 else "fault",
+                    tuple(_lost_cables(fabric, unit, siblings)),
+                )
                 nameless -= 1
+
+
+def _has_lost_one_of_two(fabric: CabledFabric, unit: Unit, siblings: Sequence[Unit]) -> bool:
+    """Its link is like one of theirs, and either it is the second, or their spines have a gap where a leaf was."""
+    whole = [other for other in siblings if other.rails == 2]
+    if unit.rails != 1 or len(whole) < 2:
+        return False
+
+    def links(one: Unit) -> list[tuple[object, ...]]:
+        builds = (fabric.node_cables[node] for node in one.kinds[0])
+        return sorted(commonest(tuple((adapter_of(c), c.rate) for c in cables) for cables in builds) or (), key=natural)
+
+    own, theirs = links(unit)[0], links(whole[0])
+    spines = {spine for other in whole for leaf in other.leaves for spine in fabric.trunks[leaf]}
+    return own in theirs and (own != theirs[0] or any(_has_gap(fabric, spine) for spine in spines))
+
+
+def _has_gap(fabric: CabledFabric, spine: str) -> bool:
+    trunks = (trunk for peer, trunks in fabric.trunks[spine].items() if not fabric.levels[peer] for trunk in trunks)
+    highest = max((trunk.port for trunk in trunks if isinstance(trunk.port, int)), default=0)
+    return not ports_in_use(fabric, spine).issuperset(range(1, highest))
+
+
+def _lost_cables(fabric: CabledFabric, unit: Unit, siblings: Sequence[Unit]) -> Iterator[Cable]:
+    """The adapters that the other groups have. A node mostly has the same port on each of its leaves."""
+    whole = next(other for other in siblings if other.rails > unit.rails)
+    builds = (frozenset(map(adapter_of, fabric.node_cables[node])) for node in whole.kinds[0])
+    usual = commonest(builds) or frozenset()
+    for node in sorted(unit.kinds[0]):
+        cables = fabric.node_cables[node]
+        leaf = End("", None, commonest(cable.port for cable in cables))
+        for adapter, port in sorted(usual.difference(map(adapter_of, cables)), key=natural)[: whole.rails - unit.rails]:
+            yield Cable((End(node, adapter or None, port), leaf))
 
 
 def _lacks_links(fabric: CabledFabric, unit: Unit, siblings: Sequence[Unit]) -> bool:

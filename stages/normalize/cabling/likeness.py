@@ -15,17 +15,11 @@ N = TypeVar("N", int, float)
 # That many hosts of one build are a kind of machine, and no accident.
 A_KIND = 3
 
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 _NUMBERS = re.compile(r"[0-9]+")
 is_service_name = re.compile(
     r"(?:^|[^a-z])(?:login|ufm|(?:open)?sm|mgmt|mgt|admin|head(?:node)?|master|slurm(?:ctld?)?|svc|service|"
     r"stor(?:age|e)?|oss|mds|nfs|nsd|gw|gateway|dtn)(?:[^a-z]|$)"
 ).search
-
-
-def family_of(host: str) -> str:
-    """Sites name the machines of one kind alike, apart from the numbers."""
-    return host.partition(".")[0].translate(_NO_DIGITS).lower()
 
 
 def middle(values: Iterable[N]) -> N:

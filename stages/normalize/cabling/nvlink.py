@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from pipeline.model.host_names import family_of
 from pipeline.model.hostlist import compress
 from pipeline.model.pools import Pool, grouped
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.text import counted, one_line, quoted, some
-from stages.normalize.cabling.likeness import family_of, middle
+from stages.normalize.cabling.likeness import middle
 from stages.normalize.cabling.racks import Racks
 from stages.normalize.tiers.graph import inverted
 
@@ -17,6 +18,7 @@ from stages.normalize.tiers.graph import inverted
 _IS_RACK_SCALE = re.compile(r"GB[23]00", re.IGNORECASE).search
 # A cluster's UUID and a clique. The cliques of one rack share the UUID.
 _CLIQUE = re.compile(r"(.+)\.[0-9]+").fullmatch
+_NVL72_TRAYS = 18
 _SPELT_OUT = 4
 
 
@@ -127,8 +129,13 @@ class _PoolCheck:
         remembered = [domains for domains in inverted(homes).values() if len(domains) > 1]
         rest = sorted(self._members.keys() - set[str]().union(*remembered))
         clusters = inverted({domain: found[1] for domain in rest if (found := _CLIQUE(domain))}).values()
-        fitting = [one for one in clusters if len(one) > 1 and sum(map(self._sizes.__getitem__, one)) <= self._size]
+        fitting = [one for one in clusters if len(one) > 1 and self._fit_one_rack(one)]
         return [*remembered, *fitting]
+
+    def _fit_one_rack(self, domains: Sequence[str]) -> bool:
+        """With no whole rack to compare them with, they may still add up to an NVL72."""
+        total = sum(map(self._sizes.__getitem__, domains))
+        return total <= self._size or (total == _NVL72_TRAYS and not self._pool.domain_size)
 
     def _split(self, domains: Sequence[str]) -> Problem:
         names = sorted(name for domain in domains for name in self._members[domain])

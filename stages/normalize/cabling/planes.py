@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import Trunk
+from pipeline.model.host_names import family_of
 from stages.normalize.cabling.likeness import commonest, middle
 from stages.normalize.tiers.graph import inverted, usual
 
@@ -37,6 +38,10 @@ class Level:
         self.is_top = number + 1 >= len(tiers)
         self._parent_of = {} if self.is_top else tiers[number + 1].group_of
         self._upper_group = {} if self.is_top else _owners(tiers[number + 1].switches)
+        names = fabric.names
+        # What the switches of the next tier are called, unless leaves are called so too.
+        self._upper_families = {family_of(names[s]) for s in self._upper_group if number and s in names}
+        self._upper_families -= {family_of(names[s]) for s, level in fabric.levels.items() if number and not level}
         self.uplinks = {switch: self._uplinks_of(switch) for switch in switches}
         self.counts = {s: dict(zip(up, map(len, up.values()), strict=True)) for s, up in self.uplinks.items()}
         self.totals = {switch: sum(counts.values()) for switch, counts in self.counts.items()}
@@ -53,8 +58,14 @@ class Level:
                 continue
             if peer in chips and not fabric.is_inside_director(trunks[0]):
                 uplinks[chips[peer].director] = [*uplinks.get(chips[peer].director, ()), *trunks]
-            # Above the spines, a switch that is in no tier is a leaf with no hosts.
-            elif not self.number or self.is_top or peer in self._upper_group or peer in chips:
+            # Above the spines, a switch that is in no tier is a leaf with no hosts, unless it is named like a core.
+            elif (
+                not self.number
+                or self.is_top
+                or peer in self._upper_group
+                or peer in chips
+                or family_of(fabric.names[peer]) in self._upper_families
+            ):
                 uplinks[peer] = trunks
         return uplinks
 

@@ -27,15 +27,17 @@ def oversubscription(fabrics: Sequence[CabledFabric], groups: Mapping[str, Seque
     """For each group that has uplinks, its bandwidth down divided by its bandwidth up."""
     ratios: dict[str, float] = {}
     for fabric in fabrics:
+        in_tiers = {switch for tier in fabric.tiers for group in tier.switches.values() for switch in group}
         for group, switches in groups.items():
             is_here = group not in fabric.stand_ins and all(switch in fabric.trunks for switch in switches)
-            if is_here and (ratio := _ratio(fabric, switches)):
+            if is_here and (ratio := _ratio(fabric, switches, in_tiers)):
                 ratios.setdefault(group, ratio)
     return ratios
 
 
-def _ratio(fabric: CabledFabric, switches: Iterable[str]) -> float:
+def _ratio(fabric: CabledFabric, switches: Iterable[str], in_tiers: set[str]) -> float:
     down, up, levels = list[str](), list[str](), fabric.levels
+    # Above the spines, a switch that is in no tier joins no nodes, as a leaf with no hosts does not.
     for switch in switches:
         down += [cable.rate for cable in fabric.host_cables.get(switch, ())]
         for peer, trunks in fabric.trunks[switch].items():
@@ -43,7 +45,8 @@ def _ratio(fabric: CabledFabric, switches: Iterable[str]) -> float:
                 # Only that the two are joined is known, and not by how many cables.
                 return 0
             if levels[peer] != levels[switch]:
-                (up if levels[peer] > levels[switch] else down).extend([trunk.rate for trunk in trunks])
+                is_up = levels[peer] > levels[switch] and (not levels[switch] or peer in in_tiers)
+                (up if is_up else down).extend([trunk.rate for trunk in trunks])
     if not up:
         return 0
     # Where a rate is not known, every cable counts the same.

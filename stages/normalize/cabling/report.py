@@ -10,6 +10,7 @@ from pipeline.model.problems import Cable, Port, Problem
 from pipeline.model.topology import Topology
 from pipeline.text import one_line
 from stages.normalize.cabling.comparison import ABSENCES
+from stages.normalize.cabling.folding import by_fabric, folded
 from stages.normalize.cabling.likeness import natural
 from stages.normalize.cabling.plans.model import Plan, PlanSummary
 
@@ -22,6 +23,7 @@ _OF_LAYOUT = ABSENCES | {
     "missing-cable",
     "missing-switch",
 }
+_OF_ABSENT_NODES = ("plan-missing", "second-fabric-only")
 
 
 class Acceptance(Struct, frozen=True):
@@ -131,7 +133,10 @@ def judged(problems: Iterable[Problem], topology: Topology, accepted: Sequence[A
         why = _excuse(problem, topology, excluded) or _acceptance(problem, topology, accepted)
         return _as_note(problem, why) if why else problem
 
-    return sorted(map(judge, problems), key=lambda one: (one.severity != "fault", one.kind, natural(one.message[:120])))
+    told = by_fabric(folded([*map(judge, problems)]), topology.cabled)
+    return sorted(
+        told, key=lambda one: (one.severity != "fault", one.other_fabric, one.kind, natural(one.message[:120]))
+    )
 
 
 def _excuse(problem: Problem, topology: Topology, excluded: set[str]) -> str:
@@ -140,7 +145,7 @@ def _excuse(problem: Problem, topology: Topology, excluded: set[str]) -> str:
     down, gpu_nodes = (roster.down, roster.with_gpus) if roster else (frozenset[str](), frozenset[str]())
     if nodes and excluded.issuperset(nodes) and problem.kind != "missing-switch":
         return "An override excludes the node"
-    if nodes and problem.kind == "plan-missing" and all(node in down or node in excluded for node in nodes):
+    if nodes and problem.kind in _OF_ABSENT_NODES and all(node in down or node in excluded for node in nodes):
         return "The scheduler has the node down"
     if gpu_nodes and problem.kind in ("node-on-spine", "second-fabric-only") and gpu_nodes.isdisjoint(nodes):
         return "The scheduler lists no GPU on it"

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable, Trunk
+from pipeline.model.host_names import family_of
 from pipeline.model.problems import Problem
 from pipeline.text import counted, one_line
-from stages.normalize.cabling.likeness import family_of, listed, named, natural
+from stages.normalize.cabling.likeness import listed, named, natural
 from stages.normalize.cabling.rates import speed_of
 from stages.normalize.cabling.slow_neighbours import Slow, slower_than_neighbours
 from stages.normalize.cabling.units import Unit
@@ -19,11 +20,9 @@ _MOST = 0.75
 
 def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[str], rate: str) -> Iterator[Problem]:
     """`service` holds the leaves that serve no compute node, and `rate` may be empty."""
-    rates = {cable.rate for cables in fabric.host_cables.values() for cable in cables}
-    rates |= {trunk.rate for peers in fabric.trunks.values() for trunks in peers.values() for trunk in trunks}
     compute = {node for unit in units if unit.leaves[0] not in service for kind in unit.kinds for node in kind}
     found = [*_under(rate, fabric, compute)] if rate else []
-    if len({*map(speed_of, rates)} - {0}) > 1:
+    if _has_several_speeds(fabric):
         found += [*_slower_than_their_models(fabric, units, service), *slower_than_neighbours(fabric)]
     slow: dict[_Link, Slow] = {}
     for one in sorted(found, key=lambda one: not one.is_fault):
@@ -36,6 +35,12 @@ def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[
         place = one.cable.switch if isinstance(one.cable, Trunk) else (unit_of.get(one.cable.switch, one.cable.switch),)
         notes.setdefault((place, one.cable.rate, one.usual), []).append(one)
     yield from (_note(fabric, group) for group in notes.values())
+
+
+def _has_several_speeds(fabric: CabledFabric) -> bool:
+    rates = {cable.rate for cables in fabric.host_cables.values() for cable in cables}
+    rates |= {trunk.rate for peers in fabric.trunks.values() for trunks in peers.values() for trunk in trunks}
+    return len({*map(speed_of, rates)} - {0}) > 1
 
 
 def _under(rate: str, fabric: CabledFabric, compute: Collection[str]) -> Iterator[Slow]:

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable, Trunk
-from stages.normalize.cabling.likeness import A_KIND, family_of, is_service_name
+from pipeline.model.host_names import family_of
+from stages.normalize.cabling.likeness import A_KIND, is_service_name
 from stages.normalize.cabling.rates import speed_of
 
 

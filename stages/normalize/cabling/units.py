@@ -7,7 +7,8 @@ from itertools import chain
 from msgspec import Struct
 
 from pipeline.model.cabled_fabric import CabledFabric
-from stages.normalize.cabling.likeness import A_KIND, family_of, is_service_name, middle
+from pipeline.model.host_names import family_of
+from stages.normalize.cabling.likeness import A_KIND, is_service_name, middle
 from stages.normalize.tiers.graph import inverted, usual
 
 

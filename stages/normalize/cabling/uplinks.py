@@ -1,11 +1,12 @@
 """Uplinks that are missing, or that lead to the wrong switch."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from pipeline.model.cabling import Trunk
+from pipeline.model.host_names import family_of
 from pipeline.model.problems import Cable, End, Port, Problem, Severity
 from pipeline.text import counted, one_line
 from stages.normalize.cabling.likeness import A_KIND, listed, middle, named, natural, ports_in_use
@@ -64,10 +65,22 @@ class UplinkCheck:
         yield from map(self._missing, self._by_cause([*gaps, *self._cut_off()]))
         yield from self._thin_planes()
 
-    def _severity(self, switch: str) -> Severity:
-        """What lies above the last tier joins no nodes. It may be a spare switch, or a pod that is not in use yet."""
-        is_idle = self._level.is_top and self._level.number and switch not in self._fabric.chips
-        return "note" if is_idle else "fault"
+    def _severity(self, switch: str, uppers: Iterable[str]) -> Severity:
+        """Unless it is a core, what lies above the last tier is a spare leaf, or a pod that is not in use yet."""
+        level = self._level
+        is_idle = level.is_top and level.number and switch not in self._fabric.chips
+        return "note" if is_idle and (level.number > 1 or not any(map(self._is_core, uppers))) else "fault"
+
+    def _is_core(self, switch: str) -> bool:
+        """A leaf with no hosts leads to the spines that another leaf does, and has such a name or such ports."""
+        fabric = self._fabric
+        if not (spines := fabric.trunks.get(switch)):
+            return True
+        leaves = {leaf for spine in spines for leaf in fabric.trunks[spine] if not fabric.levels[leaf]}
+        like = [leaf for leaf in leaves if spines.keys() <= fabric.trunks[leaf].keys()]
+        ports = {trunk.port for leaf in like for trunks in fabric.trunks[leaf].values() for trunk in trunks}
+        is_named_so = family_of(fabric.names[switch]) in {family_of(fabric.names[leaf]) for leaf in leaves}
+        return not (is_named_so or ports_in_use(fabric, switch) <= ports or (like and switch in fabric.host_cables))
 
     def _is_built_so(self, switch: str, plane: Plane) -> bool:
         """Whether it is another kind of switch than those that have all the uplinks."""
@@ -214,7 +227,7 @@ class UplinkCheck:
         message = f"{named(fabric, lower)}: {what}. Check the cable and both ports, probably {listed(cables)}"
         switches = (*lower, *(switch for switch in upper if switch in fabric.trunks))
         kind = "thin-uplink" if is_thin else "missing-uplink"
-        return Problem(kind, one_line(message), (), switches, self._severity(lower[0]), cables)
+        return Problem(kind, one_line(message), (), switches, self._severity(lower[0], upper), cables)
 
     def _miscabled(self, strays: Sequence[Trunk], places: Sequence[_Gap]) -> Problem:
         fabric, switch = self._fabric, strays[0].switch
@@ -224,7 +237,14 @@ class UplinkCheck:
             "to which its peers have more cables. Check where it is plugged in"
         )
         switches = (switch, *dict.fromkeys(trunk.peer for trunk in strays))
-        return Problem("miscabled-uplink", one_line(message), (), switches, self._severity(switch), cables)
+        return Problem(
+            "miscabled-uplink",
+            one_line(message),
+            (),
+            switches,
+            self._severity(switch, (gap.upper for gap in places)),
+            cables,
+        )
 
     def _by_design(self, switch: str, plane: Plane) -> Problem:
         message = (
@@ -248,7 +268,7 @@ class UplinkCheck:
     def _thinner(self, plane: Plane, full: Plane) -> Iterator[Problem]:
         level, gap = self._level, full.total - plane.total
         switches = [switch for switch in plane.switches if switch not in level.service]
-        if gap <= 0 or self._speed(switches[0]) != self._speed(full.switches[0]):
+        if gap <= 0 or max(map(self._speed, switches)) != max(map(self._speed, full.switches)):
             return
         message = (
             f"{named(self._fabric, switches)}: {counted(plane.total, 'uplink')} each, where the other switches "
@@ -263,7 +283,7 @@ class UplinkCheck:
             if port is not None
         )
         is_alike = len(plane.switches) * 2 > len(full.switches)
-        severity = self._severity(switches[0]) if is_alike else "note"
+        severity = self._severity(switches[0], full.expected) if is_alike else "note"
         yield Problem("thin-uplink", message, (), tuple(switches), severity, cables)
 
 

@@ -14,12 +14,13 @@ from stages.normalize.tiers.graph import CabledAlike, connected, inverted, neigh
 from stages.normalize.tiers.levels import leaf_paths, leaf_tier, rootless, upper_tiers
 from stages.normalize.tiers.rails import Surroundings
 from stages.normalize.tiers.spines import off_spines, spines_with_nodes
-from stages.normalize.tiers.subnets import without_second_fabrics
+from stages.normalize.tiers.subnets import stranded, without_second_fabrics
 
 _NO_NAMES = "no adapter carries a host name; run rdma-ndd on the hosts, or list the adapters in a nodeNameMap"
 
 
-def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
+def build_tiers(cabling: Cabling, node_names: Collection[str], with_gpus: Collection[str] = ()) -> Fabric:
+    """`with_gpus` is empty if that is not known."""
     # The rail leaves of a healthy unit list the same hosts, which then need to be looked at only once.
     twins = inverted({switch: tuple(hosts) for switch, hosts in cabling.hosts.items()})
     matches = match_names(set().union(*twins), node_names)
@@ -42,7 +43,7 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
     spines = spines_with_nodes(load, alike, neighbours)
     alike, stand_ins = off_spines(alike, spines, neighbours)
     subnet.update({leaf: subnet[spine] for leaf, spine in stand_ins.items()})
-    alike, second = without_second_fabrics(alike, around)
+    alike, second = without_second_fabrics(alike, around, with_gpus)
     leaves = leaf_tier(alike, around)
     above = upper_tiers(leaves, (neighbours.keys() - load.keys() - stand_ins.keys()) | spines, neighbours, around)
     paths, groups, roots = _paths_and_groups(leaves, above, around, stand_ins, cabling.trim_tiers)
@@ -60,8 +61,8 @@ def build_tiers(cabling: Cabling, node_names: Collection[str]) -> Fabric:
         descriptions=cabling.descriptions,
         groups=groups,
         links=cables,
-        # A pin outlasts an outage of its leaf.
-        provisional=frozenset(name for name, switch in cabling.pins.items() if not switch),
+        # A pin outlasts an outage of its leaf, and a node's place one of its compute links.
+        provisional=stranded(alike, second, around, with_gpus).union(n for n, leaf in cabling.pins.items() if not leaf),
         problems=(*cabling.problems, *ambiguous),
         cabled=CabledFabric(cabling, matches.nodes, (leaves, *above), subnet, stand_ins, spines, second, roots),
     )

@@ -1,9 +1,10 @@
 """Where nodes are on several subnets, tells the planes of one fabric from a second fabric, such as one for storage."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import combinations
 
+from pipeline.model.host_names import family_of as name_family
 from stages.normalize.tiers.graph import CabledAlike, connected, inverted, recabled, usual
 from stages.normalize.tiers.levels import leaf_tier
 from stages.normalize.tiers.rails import Surroundings
@@ -15,15 +16,15 @@ _MANAGERS = 2
 _SUBNETS_PER_NODE = 16
 
 
-def without_second_fabrics(alike: CabledAlike, around: Surroundings) -> tuple[CabledAlike, set[str]]:
+def without_second_fabrics(
+    alike: CabledAlike, around: Surroundings, with_gpus: Collection[str]
+) -> tuple[CabledAlike, set[str]]:
     """Drop the links to a second fabric of each node that is on a first one. Also returns such fabrics' subnets."""
-    # Where no switch has two kinds of cabling, all subnets group the nodes alike.
-    unanimous = sum(len(set(links)) for links in alike) == len(set().union(*alike))
-    if unanimous or all(len({around.subnet[switch] for switch in links}) == 1 for links in alike):
+    if _is_one_fabric(alike, around, with_gpus):
         return alike, set()
     by_subnet = _split(alike, around.subnet)
     homes = {subnet: leaf_tier(part, around).group_of for subnet, part in by_subnet.items()}
-    family = _families(alike, by_subnet, homes, around)
+    family = _families(alike, by_subnet, homes, around, with_gpus)
     family_of = {switch: family[around.subnet[switch]] for links in alike for switch in links}
     by_family = _split(alike, family_of)
     sizes = {name: sum(map(len, part.values())) for name, part in by_family.items()}
@@ -32,7 +33,8 @@ def without_second_fabrics(alike: CabledAlike, around: Surroundings) -> tuple[Ca
         groups = max(len(set(homes[subnet].values())) for subnet in subnets)
         outsiders = max(around.outsiders.get(subnet, 0) for subnet in subnets)
         servers = max(outsiders - _MANAGERS, 0)
-        return -_usual_links(by_family[name]), groups == 1, servers, -groups, outsiders, sizes[name], name
+        by_size = -_usual_links(by_family[name]), groups == 1, servers, -groups, outsiders, sizes[name], name
+        return *_by_gpus(by_family[name], with_gpus), *by_size
 
     rank = {name: standing(name, subnets) for name, subnets in inverted(family).items()}
     superiors: dict[str, set[str]] = {}
@@ -45,6 +47,35 @@ def without_second_fabrics(alike: CabledAlike, around: Surroundings) -> tuple[Ca
         return tuple(switch for switch in links if present.isdisjoint(superiors.get(family_of[switch], ())))
 
     return recabled(alike, remaining), {subnet for subnet, name in family.items() if name in superiors}
+
+
+def _is_one_fabric(alike: CabledAlike, around: Surroundings, with_gpus: Collection[str]) -> bool:
+    """Where no switch has two kinds of cabling, all subnets group the nodes alike. They may differ in other ways."""
+    unanimous = sum(len(set(links)) for links in alike) == len(set().union(*alike))
+    are_planes = unanimous and not _without_gpus(alike, with_gpus)
+    shares = (Counter(map(around.subnet.__getitem__, links)).values() for links in alike)
+    return all(len(own) == 1 or (are_planes and _are_alike(min(own), max(own))) for own in shares)
+
+
+def _without_gpus(alike: CabledAlike, with_gpus: Collection[str]) -> int:
+    return sum(name not in with_gpus for nodes in alike.values() for name in nodes) if with_gpus else 0
+
+
+def _by_gpus(alike: CabledAlike, with_gpus: Collection[str]) -> tuple[int, int]:
+    """Least for the fabric with most links to each GPU node. In a tie, CPU nodes are the mark of one for storage."""
+    of_gpus = {links: own for links, nodes in alike.items() if (own := [n for n in nodes if n in with_gpus])}
+    return (-_usual_links(of_gpus), _without_gpus(alike, with_gpus)) if of_gpus else (0, 0)
+
+
+def stranded(
+    alike: CabledAlike, second: Collection[str], around: Surroundings, with_gpus: Collection[str]
+) -> frozenset[str]:
+    """The compute nodes that are left with only a second fabric. Where GPUs are not known, their names tell."""
+    apart, others = list[str](), list[str]()
+    for links, nodes in alike.items() if second else ():
+        (apart if all(around.subnet[switch] in second for switch in links) else others).extend(nodes)
+    families = set(map(name_family, others if apart and not with_gpus else ()))
+    return frozenset(name for name in apart if name in with_gpus or name_family(name) in families)
 
 
 def _overlapping(alike: CabledAlike, family_of: Mapping[str, str], sizes: Mapping[str, int]) -> list[tuple[str, str]]:
@@ -60,25 +91,38 @@ def _families(
     by_subnet: Mapping[str, CabledAlike],
     homes: Mapping[str, Mapping[str, str]],
     around: Surroundings,
+    with_gpus: Collection[str],
 ) -> dict[str, str]:
     """For each subnet, the first of those that are planes with it: built alike, and grouping the nodes alike."""
     tables: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
+    # How many links the nodes that are on both have to each.
+    widths: dict[tuple[str, str, str], Counter[int]] = {}
     for links, nodes in alike.items():
-        for one, other in _pairs(map(around.subnet.__getitem__, links)):
+        own = Counter(map(around.subnet.__getitem__, links))
+        for one, other in _pairs(own):
+            for side in (one, other):
+                widths.setdefault((one, other, side), Counter())[own[side]] += len(nodes)
             tables.setdefault((one, other), Counter())[homes[one][nodes[0]], homes[other][nodes[0]]] += len(nodes)
     links_each = {subnet: _usual_links(part) for subnet, part in by_subnet.items()}
+    has_cpus = {subnet: _without_gpus(part, with_gpus) > _MANAGERS for subnet, part in by_subnet.items()}
     planes: dict[str, set[str]] = {subnet: set() for subnet in by_subnet}
     for (one, other), table in tables.items():
         small, large = sorted((around.switches[one], around.switches[other]))
         agreement = _agreement(table)
         built_alike = links_each[one] == links_each[other] and small * 3 >= large * 2
         used_alike = len({around.outsiders.get(subnet, 0) > _MANAGERS for subnet in (one, other)}) == 1
+        is_as_wide = _are_alike(*(usual(widths[one, other, side].items()) for side in (one, other)))
         if (agreement >= _PLANES_AGREE and built_alike and used_alike) or (
-            agreement == 1 and (built_alike or small > 1)
+            agreement == 1 and (built_alike or (small > 1 and is_as_wide and has_cpus[one] == has_cpus[other]))
         ):
             planes[one].add(other)
             planes[other].add(one)
     return connected(sorted(planes), planes.__getitem__)
+
+
+def _are_alike(links: int, other_links: int) -> bool:
+    """A plane may lack a leaf. With half as many links to each node, it is a fabric for something else."""
+    return min(links, other_links) * 2 > max(links, other_links)
 
 
 def _agreement(table: Counter[tuple[str, str]]) -> float:

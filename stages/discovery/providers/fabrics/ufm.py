@@ -133,7 +133,7 @@ def _scan(systems: Sequence[_System], links: Sequence[_Link], ports: Sequence[_P
     switches = {guid: Switch(one.system_name or "", {}) for guid, one in known.items() if one.type == "switch"}
     peers: dict[str, set[str]] = {guid: set() for guid in switches}
     cabled: dict[str, dict[SwitchPort, None]] = {guid: {} for guid in switches}
-    hosts = {one.system_name for one in systems if one.type == "host"}
+    hosts = _host_names(systems)
     strangers: set[str] = set()
     for link, near, far in _both_ways(links):
         system = known.get(far.guid)
@@ -157,6 +157,10 @@ def _scan(systems: Sequence[_System], links: Sequence[_Link], ports: Sequence[_P
         },
         f"UFM has links to devices that are not among its systems ({some(sorted(strangers))})" if strangers else "",
     )
+
+
+def _host_names(systems: Sequence[_System]) -> set[str | None]:
+    return {system.system_name for system in systems if system.type == "host"}
 
 
 def _rates(ports: Sequence[_Port]) -> dict[str, str]:

@@ -8,18 +8,24 @@ from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable
 from pipeline.model.host_names import match_names
 from pipeline.model.problems import Port
+from stages.normalize.cabling.likeness import ports_in_use
 
 # A switch's ID with its port, or a host with its adapter and that adapter's port. A device that is not on the fabric
 # keeps the plan's name, in lower case.
 Spot = tuple[str, str, Port]
 
 _BLADE = re.compile(r"blade[ _]*(\d{1,3})[ _/]*port[ _]*(?:(\d{1,2})/)?(\d{1,3})").fullmatch
-_NUMBER = re.compile(r"(?:port|p)?[ _]*(?:(\d{1,3})/)?(\d{1,3})").fullmatch
-_NUMBERED_ADAPTER = re.compile(r"(mlx5_|hca-|port ?|p|)(\d{1,3})").fullmatch
+_BOARD = re.compile(r"l(\d{1,3})/(?:u(\d{1,2})/)?p(\d{1,3})").fullmatch
+# A cage and the port in it, and perhaps the half of that: `sw3p2s1`, or with the slot `1/3/2/1`.
+_CAGED = re.compile(r"sw(\d{1,3})p(\d)(?:s(\d))?|(?:ib ?)?1/(\d{1,3})/(\d)(?:/(\d))?").fullmatch
+_NUMBER = re.compile(r"(?:port|(?:u1/)?p|ib)?[ _]*(?:(\d{1,3})/)?(\d{1,3})").fullmatch
+_NUMBERED_ADAPTER = re.compile(r"(mlx5_|hca-|port ?|p|u|)(\d{1,3})").fullmatch
+_IS_GUID = re.compile(r"0x[0-9a-f]{6,16}|[0-9a-f]{16}", re.IGNORECASE).fullmatch
 _MANAGED = re.compile(r"mf\d+;([^:]+):.*/u1").fullmatch
-_WITH_PORT = re.compile(r"(.+?)(?:[/:]p?| port )(\d)").fullmatch
+_WITH_PORT = re.compile(r"(.+?)(?:[/:]p?| ?/ ?p?| p| port ?)(\d)").fullmatch
 # Switches whose cages hold one port each. There `1/2` is the slot and the port.
 _SINGLE_CAGES = re.compile(r"QM87|SB7|SX6|IS5", re.IGNORECASE).search
+_SPLITS = re.compile(r"QM[89]7", re.IGNORECASE).search
 
 
 class Names:
@@ -48,11 +54,13 @@ class Names:
             if chip.board == "L"
         }
         self._planned_names = planned_names
+        self._known_cages: dict[str, tuple[int, bool]] = {}
         # The switch or the host that each of the plan's devices stands for.
         self.switches = {device: found for device in devices if (found := self._switch(device))}
         others = [device for device in devices if device not in self.switches]
         spelt = match_names(others, self.host_of.keys() - {""}).nodes
         self.hosts = {device: self.host_of[spelling] for device, spelling in spelt.items()}
+        self._adapters = _by_guid(others, self.host_cables)
         self.hosts |= match_names(set(others) - spelt.keys(), self.host_cables.keys()).nodes
 
     def is_present(self, device: str) -> bool:
@@ -64,22 +72,43 @@ class Names:
     def spot(self, device: str, port: str) -> Spot:
         if (switch := self.switches.get(device)) and (number := plain_number(port)):
             return switch, "", number
+        if device in self._adapters:
+            owner, cable = self._adapters[device]
+            return owner, cable.adapter, plain_number(port) or None
         if host := self.hosts.get(device):
             return _host_spot(host, self.host_cables[host], _without_host(device, port))
-        if blade := _BLADE(port.lower()):
+        if blade := _BLADE(port.lower()) or _BOARD(port.lower()):
             slot, unit = int(blade[1]), int(blade[2] or 1)
             director = device.lower().partition(".")[0]
             return self._chips.get((director, slot, unit)) or f"{director}/l{slot:02}/u{unit}", "", int(blade[3])
         if switch:
-            has_twin_cages = not any(map(_SINGLE_CAGES, self.fabric_of[switch].cabling.aliases.get(switch, ())))
-            return switch, "", _switch_port(port, has_twin_cages)
-        return self._planned_names.get(device, device).lower(), "", _switch_port(_without_host(device, port), True)
+            return switch, "", _switch_port(port, *self._cages(switch))
+        return self._planned_names.get(device, device).lower(), "", _switch_port(_without_host(device, port), 2, False)
+
+    def _cages(self, switch: str) -> tuple[int, bool]:
+        """How many ports a cage holds, which is 0 on Ethernet, and whether each port is split in two."""
+        if switch not in self._known_cages:
+            fabric = self.fabric_of[switch]
+            ports, model = ports_in_use(fabric, switch), " ".join(fabric.cabling.aliases.get(switch, ()))
+            size = 0 if any(isinstance(port, str) for port in ports) else 1 if _SINGLE_CAGES(model) else 2
+            # A switch that is set up for splitting numbers all of its ports as if they were split.
+            highest = max((port for port in ports if isinstance(port, int)), default=0)
+            self._known_cages[switch] = size, bool(_SPLITS(model)) and highest > (41 if size == 1 else 65)
+        return self._known_cages[switch]
 
     def _switch(self, device: str) -> str | None:
         for name in (device.lower(), self._planned_names.get(device, "").lower(), device.lower().partition(".")[0]):
             if len(found := self._called.get(name, ())) == 1:
                 return min(found)
         return None
+
+
+def _by_guid(devices: Collection[str], cables: Mapping[str, Sequence[HostCable]]) -> dict[str, tuple[str, HostCable]]:
+    """A plan may give an adapter's GUID in place of its host."""
+    if not (guids := {device: device.lower().removeprefix("0x").zfill(16) for device in devices if _IS_GUID(device)}):
+        return {}
+    owners = {cable.guid.zfill(16): (host, cable) for host, own in cables.items() for cable in own if cable.host}
+    return {device: owners[guid] for device, guid in guids.items() if guid in owners}
 
 
 def _names_of(fabric: CabledFabric, switch: str) -> set[str]:
@@ -95,7 +124,7 @@ def _names_of(fabric: CabledFabric, switch: str) -> set[str]:
     if switch not in fabric.chips:
         names |= {managed[1] for name in names if (managed := _MANAGED(name))}
     if switch.startswith("S-"):
-        names |= {f"0x{switch[2:]}", switch[2:]}
+        names |= {f"0x{switch[2:]}", f"s{switch[2:]}", switch[2:]}
     return names - {""}
 
 
@@ -107,17 +136,28 @@ def plain_number(text: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _switch_port(text: str, has_twin_cages: bool) -> Port:
-    if not (found := _NUMBER(text := text.lower())):
-        return text.removeprefix("port ")
-    cage, number = int(found[1] or 0), int(found[2])
-    if cage and has_twin_cages and number <= 2:
-        return 2 * (cage - 1) + number
-    return number if cage <= 1 else text
+def _switch_port(text: str, cage_size: int, is_split: bool) -> Port:
+    text = text.lower().removeprefix("port ")
+    if not cage_size:
+        return text
+    if found := _CAGED(text):
+        cage, number, half = (int(found[index] or found[index + 3] or 0) for index in (1, 2, 3))
+    elif (found := _NUMBER(text)) and not found[1]:
+        return int(found[2])
+    elif found:
+        cage, number, half = int(found[1]), int(found[2]), 0
+        if cage == 1 and (cage_size == 1 or number > 2):
+            # That was the slot.
+            return 2 * number - 1 if is_split and cage_size == 1 else number
+    if not found or not 0 < number <= 2:
+        return text
+    # A single cage that is split has two ports, as a twin cage has.
+    port = 2 * (cage - 1) + number
+    return 2 * (port - 1) + (half or 1) if half or (is_split and cage_size == 2) else port
 
 
 def _without_host(device: str, port: str) -> str:
-    first, _, rest = port.partition(" ")
+    first, _, rest = port.replace(":", " ", 1).partition(" ")
     return rest if rest and first.lower().partition(".")[0] == device.lower().partition(".")[0] else port
 
 

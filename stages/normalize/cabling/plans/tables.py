@@ -10,21 +10,14 @@ from operator import itemgetter
 from sys import intern
 from unicodedata import normalize
 
-from msgspec import Struct
-
 from pipeline.errors import InputError
 from pipeline.text import one_line, quoted
+from stages.normalize.cabling.plans.headings import columns_of
 from stages.normalize.cabling.plans.model import PlannedCable
-from stages.normalize.cabling.plans.workbooks import MAX_COLUMNS, read_sheets
+from stages.normalize.cabling.plans.workbooks import read_sheets
 
 HEADINGS = "StartDevice, StartPort, EndDevice and EndPort, or a Name and a Port for each end"
 
-_HEADING = re.compile(
-    r"(?:fields)?(?P<side>start|source|src|a|end|destination|dest|dst|z|b)?(?:side|end)?"
-    r"(?:(?P<place>rack|(?:device)?location)|(?P<height>r?u|uheight)|(?P<device>(?:node|device|host)?name|device)"
-    r"|(?P<port>(?:hca)?port|hca))[12]?"
-).fullmatch
-_FAR_SIDES = frozenset({"end", "destination", "dest", "dst", "z", "b"})
 # In English, and where they differ in German, French, Spanish, Italian, Portuguese and Dutch.
 _MONTH = (
     "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|m[äa][ri]|mrz|okt|dez|f[ée]v|avr|jui|ao[uû]|déc"
@@ -37,6 +30,9 @@ _DATE = re.compile(
     r"|[345]\d{4}",
     re.IGNORECASE,
 ).fullmatch
+_MAY_BE_HEADINGS = re.compile("port|hca|side|termination|interface", re.IGNORECASE).search
+# NetBox exports power and console cables too.
+_IS_NO_INTERFACE = re.compile("power|console", re.IGNORECASE).search
 _THREE_NUMBERS = re.compile(r"\d\d?[-/.]\d\d?[-/.](\d\d?)").fullmatch
 # Excel gives a date the year in which it was typed.
 _YEARS = range(20, 100)
@@ -45,18 +41,11 @@ _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\xad\u200b-\u200f\u2060\ufeff]")
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+").fullmatch
 
 
-class _Columns(Struct, frozen=True):
-    """The indexes of the near device, the near port, the far device and the far port, then of each end's location."""
-
-    ends: tuple[int, int, int, int]
-    locations: tuple[list[tuple[int, str]], list[tuple[int, str]]]
-
-
 def delimiter_of(head: str) -> str | None:
     """What parts the cells of the row that has a plan's headings. `None` if no row has them."""
-    lines = [line for line in head.replace("\0", "").splitlines()[:200] if "port" in line.lower()]
+    lines = [line for line in head.replace("\0", "").splitlines()[:200] if _MAY_BE_HEADINGS(line)]
     return next(
-        (mark for line in lines for mark in ",;\t|" if _columns(next(csv.reader([line], delimiter=mark)))), None
+        (mark for line in lines for mark in ",;\t|" if columns_of(next(csv.reader([line], delimiter=mark)))), None
     )
 
 
@@ -110,26 +99,6 @@ def read_workbook(data: bytes, name: str) -> list[PlannedCable]:
     return cables
 
 
-def _columns(row: Sequence[str]) -> _Columns | None:
-    """A heading that does not say its end belongs to the near one the first time, and to the far one the second."""
-    found: dict[tuple[str, bool], int] = {}
-    matches = [
-        (index, _HEADING(re.sub(r"[^a-z0-9]", "", cell.lower()))) for index, cell in enumerate(row[:MAX_COLUMNS])
-    ]
-    for index, match in sorted(((i, m) for i, m in matches if m), key=lambda pair: not pair[1]["side"]):
-        role = match.lastgroup or ""
-        found.setdefault((role, match["side"] in _FAR_SIDES if match["side"] else (role, False) in found), index)
-    wanted = [(role, is_far) for is_far in (False, True) for role in ("device", "port")]
-    if not all(key in found for key in wanted):
-        return None
-    near, far = (
-        [(found[role, is_far], prefix) for role, prefix in (("place", ""), ("height", "U")) if (role, is_far) in found]
-        for is_far in (False, True)
-    )
-    device, port, far_device, far_port = map(found.__getitem__, wanted)
-    return _Columns((device, port, far_device, far_port), (near, far))
-
-
 def _cables(rows: Iterable[tuple[int, list[str]]], where: str) -> list[PlannedCable]:
     cables = dict(_numbered_cables(rows, where))
     ports = {port for cable in cables.values() for port in (cable.port, cable.far_port)}
@@ -158,13 +127,15 @@ def _numbered_cables(rows: Iterable[tuple[int, list[str]]], where: str) -> Itera
             row += [""] * (width - len(row))
         # The headings may come again further down, as where two files were joined.
         if not columns or heading in row:
-            if found := _columns(row):
+            if found := columns_of(row):
                 columns, heading, ends = found, row[found.ends[1]], itemgetter(*found.ends)
-                width = max(*found.ends, *(index for side in found.locations for index, _ in side)) + 1
+                width = max(*found.ends, *found.types, *(index for side in found.locations for index, _ in side)) + 1
             if found or not columns:
                 continue
         device, port, far_device, far_port = map(clean, ends(row))
         if "#" in (row[0][:1], device[:1]) or not _is_cable(device, port, far_device, far_port, where, number):
+            continue
+        if any(_IS_NO_INTERFACE(row[index]) for index in columns.types):
             continue
         places = [_location(row, side, clean) for side in columns.locations] if any(columns.locations) else ()
         yield number, PlannedCable(device, port, far_device, far_port, *places)

@@ -103,6 +103,8 @@ def test_iblinkinfo_may_be_old_labelled_repeated_or_have_warnings():
     warning = "ibwarn: [7] _do_madrpc: recv failed: Connection timed out\n"
     assert "did not answer" in read(warning + LINKS).partial
     assert 'port 4 of "leaf2" did not answer' in read(LINKS.replace("Down/ Polling", "Active/ LinkUp", 1)).partial
+    silent = re.sub(r"Down/ Polling\)==>.*", 'Initialize/  LinkUp)==>  [  ] "Port not available"', LINKS, count=1)
+    assert 'port 4 of "leaf2" did not answer' in read(silent).partial
 
 
 def test_switches_of_one_description_are_joined_by_lid_or_refused():

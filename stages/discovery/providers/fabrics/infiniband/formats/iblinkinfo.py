@@ -22,6 +22,8 @@ _FAR = re.compile(rf'\s*+(?:{_GUID}\s++)?{_LID_AND_PORT}\s*+"(.{{0,200}})"').mat
 _RATE = re.compile(r"\s*+([0-9]{1,2})X\s++([0-9.]{1,12}) Gbps( \(FDR10\))?").match
 _SWITCH_MODEL = re.compile(r"^MF\d++;|Quantum|Switch-?(?:IB|X)|Infiniscale", re.IGNORECASE).search
 
+# Either stands for the far end of a link that is up, if that end did not answer.
+_NO_FAR_END = re.compile('""|Port not available').search
 _MOST_ADAPTER_PORTS = 4
 # Newer switches have one more, for the aggregation node within.
 _USUAL_PORT_COUNTS = frozenset({8, 12, 24, 36, 37, 40, 41, 64, 65, 80, 81, 128, 129, 144, 145})
@@ -81,7 +83,7 @@ def _lines(text: str, name: str) -> Iterator[_Line]:
             continue
         state, arrow, after = rest.partition(")==>")
         near, far = _NEAR(before), _FAR(after)
-        if not near or not (near[1] or guid) or not (far or "Down" in state or '""' in after):
+        if not near or not (near[1] or guid) or not (far or "Down" in state or _NO_FAR_END(after)):
             raise InputError(f"{name}, line {number}: this line of iblinkinfo is cut off or garbled; {_AGAIN}")
         is_complete = near[2] is not None
         yield _Line(

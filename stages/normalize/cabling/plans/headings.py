@@ -1,0 +1,83 @@
+"""Finds the columns of a plan from its headings."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from stages.normalize.cabling.plans.workbooks import MAX_COLUMNS
+
+_SIDE = "start|source|src|from|local|a|end|destination|dest|dst|to|remote|peer|z|b"
+_FAR_SIDES = frozenset({"end", "destination", "dest", "dst", "to", "remote", "peer", "z", "b"})
+_HEADING = re.compile(
+    rf"(?:fields)?(?:side)?(?P<side>{_SIDE})?(?:side|end)?"
+    r"(?:(?P<place>rack|(?:device)?location)|(?P<height>r?u|uheight)|(?P<name>name)"
+    r"|(?P<device>(?:node|device|host|switch)(?:name)?)|(?P<port>(?:hca|switch)?port|hca|interface|termination)"
+    r"|(?P<type>type))?(?:[12]|(?P<suffix>[abz]))?"
+).fullmatch
+
+# A column's index, and whether its heading says that it is of the far end, the near end, or neither.
+_Column = tuple[int, bool | None]
+
+
+class Columns(Struct, frozen=True):
+    """The indexes of the near device, the near port, the far device and the far port, then of each end's location."""
+
+    ends: tuple[int, int, int, int]
+    locations: tuple[list[tuple[int, str]], list[tuple[int, str]]]
+    # Of the columns that say what kind of thing an end is.
+    types: list[int]
+
+
+def columns_of(row: Sequence[str]) -> Columns | None:
+    roles = _by_role(row)
+    devices, names = roles.get("device", []), roles.get("name", [])
+    # NetBox has a device and a name for each end, and the name is that of the port.
+    if "port" not in roles and len(devices) == 2 and all(is_far is not None for _, is_far in names):
+        ports, names = _pair(names), []
+    else:
+        ports = _pair(roles.get("port", []))
+    if not ports or not (ends := _devices(sorted([*devices, *names]) if len(devices) < 2 else devices, roles, ports)):
+        return None
+    near, far = list[tuple[int, str]](), list[tuple[int, str]]()
+    for role, prefix in (("place", ""), ("height", "U")):
+        unsided = [index for index, is_far in roles.get(role, ()) if is_far is None]
+        for index, is_far in roles.get(role, ()):
+            is_later = is_far is None and unsided.index(index) * 2 >= len(unsided)
+            (far if is_far or is_later else near).append((index, prefix))
+    # NVIDIA's own sample has `Name` where the far end's `U` belongs.
+    if (ends[1] - 1, None) in names and len(far) == 1 and len(near) == 2:
+        far.append((ends[1] - 1, "U"))
+    types = [index for index, is_far in roles.get("type", ()) if is_far is not None]
+    return Columns((ends[0], ports[0], ends[1], ports[1]), (near, far), types)
+
+
+def _by_role(row: Sequence[str]) -> dict[str, list[_Column]]:
+    roles: dict[str, list[_Column]] = {}
+    for index, cell in enumerate(row[:MAX_COLUMNS]):
+        if found := _HEADING(re.sub(r"[^a-z0-9]", "", cell.lower())):
+            side = found["side"] or found["suffix"]
+            role = next((key for key in ("place", "height", "name", "device", "port", "type") if found[key]), "bare")
+            if side or role != "bare":
+                roles.setdefault(role, []).append((index, side in _FAR_SIDES if side else None))
+    return roles
+
+
+def _pair(columns: Sequence[_Column]) -> tuple[int, int] | None:
+    """A heading that does not say its end belongs to the near one the first time, and to the far one the second."""
+    unsided = (index for index, is_far in columns if is_far is None)
+    near, far = (next((index for index, is_far in columns if is_far is end), None) for end in (False, True))
+    near, far = (next(unsided, None) if index is None else index for index in (near, far))
+    return None if near is None or far is None else (near, far)
+
+
+def _devices(
+    columns: Sequence[_Column], roles: dict[str, list[_Column]], ports: tuple[int, int]
+) -> tuple[int, int] | None:
+    """Among more than two that are headed `Name`, a device's is the one before its port."""
+    if len(columns) > 2 and all(is_far is None for _, is_far in columns):
+        near, far = ([index for index, _ in columns if index < port][-1:] for port in ports)
+        if near and near != far:
+            return near[0], far[0]
+    # `Source` and `Destination` by themselves name the devices, unless other columns do.
+    return _pair(columns) or _pair([*columns, *roles.get("bare", ())])
