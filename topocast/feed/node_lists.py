@@ -44,9 +44,12 @@ def _column_of_sinfo(text: str) -> str:
         if column := next((name for name in _SINFO_HEADINGS if name in heading), None):
             # A reason may be several words, and a partition with no nodes has no list.
             index = -1 if heading[-1] == column else heading.index(column)
-            return "\n".join(row[index] for row in rows[number + 1 :] if len(row) >= len(heading) and row != heading)
-        if heading[0] == "PARTITION" and len(heading) > 1:
-            raise InputError("this table of sinfo lists no nodes; save the output of: sinfo --noheader --format=%N")
+            if lists := [row[index] for row in rows[number + 1 :] if len(row) >= len(heading) and row != heading]:
+                return "\n".join(lists)
+        if column or (heading[0] == "PARTITION" and len(heading) > 1):
+            raise InputError(
+                "no nodes can be read from this table of sinfo; save the output of: sinfo --noheader --format=%N"
+            )
     return "\n".join(_SINFO_ROW.findall(text)) or text
 
 

@@ -1,7 +1,9 @@
 """Links that are slower than the site wants, or than like links are: one problem for each cause."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable, Trunk
@@ -22,8 +24,11 @@ def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[
     """`service` holds the leaves that serve no compute node, and `rate` may be empty."""
     compute = {node for unit in units if unit.leaves[0] not in service for kind in unit.kinds for node in kind}
     found = [*_under(rate, fabric, compute)] if rate else []
-    if _has_several_speeds(fabric):
-        found += [*_slower_than_their_models(fabric, units, service), *slower_than_neighbours(fabric)]
+    if _differ(_rates(fabric)):
+        found += slower_than_neighbours(fabric)
+        # Comparing models takes long on a large fabric, where a few bad cables are mostly all that is slow.
+        if _differ(Counter(_rates(fabric)) - _rates_of_faults(found)):
+            found += _slower_than_their_models(fabric, units, service)
     slow: dict[_Link, Slow] = {}
     for one in sorted(found, key=lambda one: not one.is_fault):
         slow.setdefault(one.cable, one)
@@ -37,10 +42,19 @@ def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[
     yield from (_note(fabric, group) for group in notes.values())
 
 
-def _has_several_speeds(fabric: CabledFabric) -> bool:
-    rates = {cable.rate for cables in fabric.host_cables.values() for cable in cables}
-    rates |= {trunk.rate for peers in fabric.trunks.values() for trunks in peers.values() for trunk in trunks}
-    return len({*map(speed_of, rates)} - {0}) > 1
+def _rates(fabric: CabledFabric) -> Iterator[str]:
+    """A trunk counts at both of its ends."""
+    trunks = chain.from_iterable(peers.values() for peers in fabric.trunks.values())
+    return map(attrgetter("rate"), chain.from_iterable(chain(fabric.host_cables.values(), trunks)))
+
+
+def _rates_of_faults(found: Iterable[Slow]) -> Counter[str]:
+    links = {one.cable for one in found if one.is_fault}
+    return Counter(link.rate for link in links for _ in range(1 + isinstance(link, Trunk)))
+
+
+def _differ(rates: Iterable[str]) -> bool:
+    return len({*map(speed_of, set(rates))} - {0}) > 1
 
 
 def _under(rate: str, fabric: CabledFabric, compute: Collection[str]) -> Iterator[Slow]:

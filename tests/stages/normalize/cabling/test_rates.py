@@ -1,8 +1,11 @@
 """Slow links across the fabric, and the planes of Quantum-X800."""
 
+import re
+
 import pytest
 
 from pipeline.errors import InputError
+from tests.support.fabrics import guid
 from tests.support.halls import Hall, ends_of
 from tests.support.inspection import faults_of, topology_of
 from topocast.config.cabling import link_rate
@@ -74,3 +77,12 @@ def test_a_cable_that_has_lost_a_plane_is_one_slow_link(lower):
 def test_a_dead_chip_is_one_fault_of_its_switch():
     [fault] = faults_of(Hall.built([[4, 4, 4]], rails=2).xdr_capture([("leaf-u2-r0", 1)]))
     assert fault.message.startswith("leaf-u2-r0: 12 links run at 3xXDR")
+
+
+def test_switches_of_one_name_are_told_apart_by_their_system():
+    def with_system(header):
+        return f"sysimgguid=0x{guid(header[2])}\nswitchguid=0x{header[1]}\n{header[0]}"
+
+    capture = re.sub(r'Switch\t65 "S-(\w+)".*;(.+):', with_system, Hall.built([[4, 4]], rails=2).xdr_capture())
+    [fabric] = topology_of(re.sub("MF0;[^:]+:", "MF0;nvos:", capture)).cabled
+    assert (len(fabric.trunks), {link.rate for link in fabric.each_cable()}) == (12, {"4xXDR"})

@@ -56,8 +56,7 @@ def cabling_of(scan: Scan, node_names: Collection[str] = ()) -> Cabling:
 
 def _models(scan: Scan) -> dict[str, str]:
     """The ID of a device's chip, if the format has it, and the model that a managed switch names."""
-    chips = {guid: device for guid, device, _ in hardware_of(scan) if device}
-    models = {f"{guid:016x}": device for guid, device in chips.items()}
+    models = hardware_of(scan, "devid")
     for key, switch in scan.switches.items():
         named = _MODEL(switch.own_description or switch.description)
         models[key] = models.get(key.removeprefix("S-"), "") + (named[1] if named else "")

@@ -45,11 +45,13 @@ def _by_switch(chips: Mapping[str, re.Match[str]], scan: Scan) -> list[list[str]
     for key in sorted(chips, key=lambda key: chips[key][2]):
         named.setdefault(chips[key][1], []).append(key)
     shared = {name for name, keys in named.items() if len({chips[key][2] for key in keys}) < len(keys)}
-    systems = {f"S-{guid:016x}": system for guid, _, system in hardware_of(scan)} if shared else {}
+    systems = hardware_of(scan, "sysimgguid") if shared else {}
     switches: dict[tuple[str, str], list[str]] = {}
     for name, keys in named.items():
         for key in keys:
-            switches.setdefault((name, systems.get(key) or key if name in shared else ""), []).append(key)
+            switches.setdefault((name, systems.get(key.removeprefix("S-"), key) if name in shared else ""), []).append(
+                key
+            )
     return [*switches.values()]
 
 

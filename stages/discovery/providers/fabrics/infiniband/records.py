@@ -28,9 +28,7 @@ _PORT = re.compile(
     r'\n[ \t]*+\[([0-9]{1,3}+)\][^"\n]*+"(?:(S-[^"]++)|H-([^"]++))"\[([0-9]{1,3}+)\]'
     r'(?:.*[ \t]([0-9]{1,2}+x[A-Z][A-Z0-9]*+)(?!.*"))?'
 )
-_HARDWARE = re.compile(
-    rb"devid=0x([0-9a-f]++)\s++(?:sysimgguid=0x([0-9a-f]++)[^\n]*+\s++)?(?:switch|ca)guid=0x([0-9a-f]{1,16}+)"
-)
+_HARDWARE = rb"%s=0x0*+([0-9a-f]++)[^\n]*+\s++(?:sysimgguid[^\n]*+\s++)?(?:switch|ca)guid=0x([0-9a-f]{1,16}+)"
 
 
 class _Ports:
@@ -75,11 +73,10 @@ def read_records(data: bytes, start: int, end: int) -> Run:
     return Run(scan, unrecorded)
 
 
-def hardware_of(scan: Scan) -> Iterator[tuple[int, str, str]]:
-    """Each device's GUID, its device ID, and the GUID of the system that it is part of. Either may be empty."""
-    for text in scan.texts:
-        for found in _HARDWARE.finditer(text):
-            yield int(found[3], 16), found[1].decode().lstrip("0"), (found[2] or b"").decode()
+def hardware_of(scan: Scan, key: str) -> dict[str, str]:
+    """By each device's GUID in 16 digits, its `devid` or its `sysimgguid`, unless that is zero."""
+    pattern = re.compile(_HARDWARE % key.encode())
+    return {guid.decode().zfill(16): value.decode() for text in scan.texts for value, guid in pattern.findall(text)}
 
 
 def _check_adapters(pieces: Iterator[memoryview], scan: Scan) -> set[str]:
