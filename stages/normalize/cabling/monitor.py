@@ -11,6 +11,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pipeline.mappings import differing, missing, only, without
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.counters import UNREAD
 from pipeline.model.hostlist import compress, expand
@@ -61,7 +62,8 @@ class CableMonitor:
         # By provider, the scan whose counters were read last.
         self._read: dict[str, CabledFabric] = {}
         self._broken_racks = saved.racks
-        self._homes = {name: home for home, names in saved.racks.items() for name in expand(names)}
+        self._racks = Racks()
+        self._homes: Mapping[str, str] = {name: home for home, names in saved.racks.items() for name in expand(names)}
         self._machines: Mapping[str, str] = {}
         # A step that was given up on may still be running in its thread.
         self._lock = threading.Lock()
@@ -138,21 +140,20 @@ class CableMonitor:
     def _nvlink(self, topology: Topology) -> list[Problem]:
         if not topology.seen_domains:
             return []
-        racks, machines = Racks.of(topology), topology.machines
-        staying = {
-            name: home
-            for name, home in self._homes.items()
-            if (name in topology.nodes or name in topology.unplaced)
-            and self._machines.get(name, "") in ("", machines.get(name))
-        }
-        homes = self._homes = racks.homes(staying)
-        self._machines = machines
-        broken = {
-            home for name, home in homes.items() if racks.domains.get(name, home) != home or name in racks.lacking
-        }
+        racks = self._racks = Racks.of(topology, self._racks)
+        if topology.machines is not self._machines or not topology.roster:
+            self._homes = without(self._homes, self._departed(topology))
+        homes = self._homes = racks.homes(self._homes)
+        self._machines = topology.machines
+        broken = set(only(homes, [*racks.away(homes), *racks.lacking]).values())
         members = inverted(homes) if broken else {}
         self._broken_racks = {home: compress(members[home]) for home in sorted(broken)[:_MOST_SAVED_RACKS]}
         return [*nvlink_problems(topology, racks, homes)]
+
+    def _departed(self, topology: Topology) -> list[str]:
+        """The nodes that have left, or whose name another machine has taken."""
+        replaced = [name for name in differing(self._machines, topology.machines) if self._machines.get(name)]
+        return [*replaced, *(name for name in missing(self._homes, topology.nodes) if name not in topology.unplaced)]
 
     def _with_open_absences(self, problems: Sequence[Problem]) -> list[Problem]:
         """A partial scan does not prove that a cable is missing, and it does not mend one that was."""

@@ -31,6 +31,8 @@ def nvlink_problems(topology: Topology, racks: Racks, homes: Mapping[str, str]) 
 
 def _pools(topology: Topology) -> list[Pool]:
     """Nodes whose GPUs nobody lists can be told apart only by their names. Such a pool has no name."""
+    if sum(len(pool.nodes) for pool in topology.pools) == len(topology.machines) > 0:
+        return [*topology.pools]
     rest = (topology.nodes.keys() | topology.unplaced.keys()).difference(*(pool.nodes for pool in topology.pools))
     families = grouped((name, f"-{family_of(name)}") for name in rest)
     return [*topology.pools, *(Pool("", nodes) for nodes in families.values())]
@@ -45,13 +47,13 @@ class _PoolCheck:
         self._topology, self._racks, self._homes, self._pool = topology, racks, homes, pool
         by_gpu = topology.roster.by_gpu if topology.roster else {}
         self._is_certain = bool(pool.domain_size) or any(
-            _IS_RACK_SCALE(kind) and pool.nodes <= nodes for kind, nodes in by_gpu.items()
+            _IS_RACK_SCALE(kind) and (pool.nodes is nodes or pool.nodes <= nodes) for kind, nodes in by_gpu.items()
         )
-        self._nodes = pool.nodes if self._is_certain else pool.nodes - racks.nominal
-        self._members = inverted({name: racks.domains[name] for name in sorted(self._nodes & racks.domains.keys())})
+        self._nodes = pool.nodes if self._is_certain or not racks.nominal else pool.nodes - racks.nominal
+        self._members = {domain: names for domain, names in racks.members.items() if names[0] in self._nodes}
         # A node that is down keeps its place, and so still counts for the size of its domain.
-        self._absent = sorted(self._nodes - racks.domains.keys())
-        self._sizes = Counter(racks.domains.values())
+        self._absent = sorted(self._nodes.difference(racks.domains))
+        self._sizes = Counter({domain: len(names) for domain, names in self._members.items()})
         self._sizes.update(filter(None, map(self._last_domain, self._absent)))
         sizes = sorted((self._sizes[domain] for domain in self._members), reverse=True)
         self._size = pool.domain_size or (sizes[(len(sizes) - 1) // 10] if sizes else 0)
@@ -153,7 +155,7 @@ class _PoolCheck:
         )
         for domain in sorted(domains):
             names, size = self._members[domain], self._sizes[domain]
-            if size + sum(homeless[leaf] for leaf in {"", *map(self._leaf, names)}) < self._size:
+            if size < self._size and size + sum(homeless[leaf] for leaf in {"", *map(self._leaf, names)}) < self._size:
                 message = (
                     f"NVLink domain {domain} has {counted(size, 'node')}, where a whole one has {self._size}: "
                     f"{_hosts(names)}. Its rack may be half built"

@@ -2,9 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import filterfalse
+from operator import itemgetter
 
 from msgspec import Struct
 
+from pipeline.mappings import differing, only, regrouped, updated, without
+from pipeline.model.facet import Value
 from pipeline.model.topology import Topology
 from stages.normalize.tiers.graph import inverted
 
@@ -12,46 +16,71 @@ from stages.normalize.tiers.graph import inverted
 class Racks(Struct, frozen=True):
     """What the providers of domains say. Nodes that are down, or whose domain an override gives, have no say."""
 
-    domains: Mapping[str, str]
+    values: Mapping[str, Value] = {}
+    domains: Mapping[str, str] = {}
+    # The sorted nodes of each domain.
+    members: Mapping[str, tuple[str, ...]] = {}
     # The nodes that are known to have no domain.
-    lacking: frozenset[str]
-    unhealthy: Mapping[str, str]
+    lacking: frozenset[str] = frozenset()
+    unhealthy: Mapping[str, str] = {}
     # The nodes whose provider knows only reservations or a file.
-    nominal: frozenset[str]
+    nominal: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, topology: Topology) -> "Racks":
-        ignored = set(topology.roster.down if topology.roster else ())
-        ignored.update(
-            name
-            for name, correction in topology.corrections.items()
-            if any(one.exclude or one.domain or one.domain_of for one in correction.overrides)
-        )
-        domains, unhealthy, lacking, nominal = dict[str, str](), dict[str, str](), set[str](), set[str]()
+    def of(cls, topology: Topology, before: "Racks | None" = None) -> "Racks":
+        """Every sink waits for this, so only what differs from `before` is worked out."""
+        before, ignored = before or cls(), _ignored(topology)
+        values: Mapping[str, Value] = {}
+        unhealthy, lacking, nominal = dict[str, str](), set[str](), set[str]()
         for seen in reversed(topology.seen_domains):
-            domains.update({name: value[0] for name, value in seen.facet.values.items() if name not in ignored})
-            unhealthy.update({name: said for name, said in seen.unhealthy.items() if name not in ignored})
+            values = {**values, **seen.facet.values} if values else seen.facet.values
+            unhealthy.update(without(seen.unhealthy, ignored))
             if not seen.partial:
-                lacking.update(set(seen.answered) - seen.excluded - seen.down)
+                lacking.update(
+                    set(filterfalse(seen.facet.values.__contains__, seen.answered)) - seen.excluded - seen.down
+                )
             if seen.is_nominal:
                 nominal.update(seen.answered, seen.facet.values)
-        lacking.difference_update(domains, ignored, topology.unknown.domains)
-        listed = frozenset(name for name in lacking if name in topology.nodes or name in topology.unplaced)
-        return cls(domains, listed, unhealthy, frozenset(nominal))
+        values = without(values, ignored)
+        changed = differing(before.values, values)
+        found = only(values, changed)
+        joining = dict(zip(found, map(itemgetter(0), found.values()), strict=True))
+        unexplained = lacking - ignored - topology.unknown.domains
+        return cls(
+            values,
+            updated(before.domains, dict.fromkeys(changed) | joining),
+            regrouped(before.members, only(before.domains, changed), joining),
+            frozenset(n for n in unexplained if n not in values and (n in topology.nodes or n in topology.unplaced)),
+            unhealthy,
+            frozenset(nominal),
+        )
 
-    def homes(self, before: Mapping[str, str]) -> dict[str, str]:
+    def away(self, homes: Mapping[str, str]) -> list[str]:
+        """The nodes that report another domain than their home."""
+        return [name for name in differing(homes, self.domains) if name in self.domains and name not in self.nominal]
+
+    def homes(self, before: Mapping[str, str]) -> Mapping[str, str]:
         """By node, the domain that it had when its rack was last in one piece.
 
         A domain goes with most of its nodes, so a tray that has moved to another rack splits nothing.
         """
-        members = inverted({name: domain for name, domain in self.domains.items() if name not in self.nominal})
+        away = self.away(before)
+        touched = {*map(self.domains.__getitem__, away), *only(before, away).values()} & self.members.keys()
         origins = {}
-        for domain, names in members.items():
-            votes = Counter(before.get(name, domain) for name in names)
+        for domain in touched:
+            votes = Counter(before.get(name, domain) for name in self.members[domain])
             origins[domain] = max(votes, key=lambda home: (votes[home], home == domain, home))
-        pieces = inverted(origins)
-        renamed = {origin: domains[0] for origin, domains in pieces.items() if len(domains) == 1}
-        homes = {name: renamed.get(home, home) for name, home in before.items()}
+        renamed = {home: now[0] for home, now in inverted(origins).items() if len(now) == 1 and now[0] != home}
+        homes = {name: renamed[home] for name, home in before.items() if home in renamed} if renamed else {}
         for domain, origin in origins.items():
-            homes.update(dict.fromkeys(members[domain], renamed.get(origin, origin)))
-        return homes
+            homes.update(dict.fromkeys(self.members[domain], renamed.get(origin, origin)))
+        return updated(before, homes)
+
+
+def _ignored(topology: Topology) -> set[str]:
+    overridden = (
+        name
+        for name, correction in topology.corrections.items()
+        if any(one.exclude or one.domain or one.domain_of for one in correction.overrides)
+    )
+    return {*overridden, *(topology.roster.down if topology.roster else ())}
