@@ -30,6 +30,7 @@ _MARKS = str.maketrans(
 )
 _NODE_FIELDS = ("NodeName", "State", "NodeAddr", "Partitions", "Gres", "NodeHostName")
 _GPUS = re.compile(r"(?:^|,)gpu\b").search
+_GPU_KIND = re.compile(r"(?:^|,)gpu:([^,:(]+)").search
 
 
 class SlurmNode(Struct, frozen=True):
@@ -45,6 +46,8 @@ class SlurmNode(Struct, frozen=True):
     unhealthy: bool = False
     # The `Topology=` of a dynamic node, which outlasts a reconfigure.
     own_topology: str = ""
+    # The type in `Gres`, such as `gb200`. With none, it is made of the count, as `gpu-4`.
+    gpu_kind: str = ""
 
 
 async def scontrol(*arguments: str, timeout: float = SCONTROL_SECONDS) -> str:
@@ -89,12 +92,21 @@ def parse_nodes(output: str) -> dict[str, SlurmNode]:
         name, state, address, partitions, gres, host_name = (field(record, key) for key in _NODE_FIELDS)
         offline, unhealthy = _condition(state)
         own = field(record, "Topology") if "DYNAMIC" in state else ""
-        nodes[name] = SlurmNode(offline, address, partitions, has_gpus(gres), host_name, unhealthy, own)
+        nodes[name] = SlurmNode(
+            offline, address, partitions, has_gpus(gres), host_name, unhealthy, own, _gpu_kind(gres)
+        )
     return nodes
 
 
 def has_gpus(gres: str) -> bool:
     return bool(_GPUS(gres))
+
+
+@lru_cache(256)
+def _gpu_kind(gres: str) -> str:
+    if found := _GPU_KIND(gres):
+        return f"gpu-{found[1]}" if found[1].isdigit() else found[1]
+    return "gpu" if _GPUS(gres) else ""
 
 
 def state_flags(state: str) -> set[str]:

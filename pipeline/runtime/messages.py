@@ -12,6 +12,7 @@ from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.model.observation import Observation
 from pipeline.model.overrides import Override
+from pipeline.model.pools import Pool
 from pipeline.model.revision import Hold, Snapshot
 from pipeline.model.roster import Roster
 from pipeline.model.topology import Topology
@@ -77,10 +78,18 @@ class Listing(Struct, frozen=True):
     overrides: Sequence[Override] = ()
     # False for a request's, which says nothing about the nodes that its roster lacks.
     is_whole: bool = True
+    pools: tuple[Pool, ...] = ()
 
     @property
     def down(self) -> frozenset[str]:
         return self.roster.down if self.roster else frozenset()
+
+    @property
+    def with_gpus(self) -> frozenset[str]:
+        """Empty unless the scheduler lists GPUs. A pool with domains has them, whatever the scheduler says."""
+        listed = self.roster.with_gpus if self.roster else frozenset()
+        more = [pool.nodes for pool in self.pools if pool.domain_size]
+        return listed.union(*more) if listed and more else listed
 
 
 class Answer(Struct, frozen=True):

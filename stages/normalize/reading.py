@@ -52,7 +52,7 @@ def _observations(answer: Answer, findings: Findings, inventory: Inventory) -> d
     if isinstance(fabric, Cabling) and FABRIC in scope.facets:
         from stages.normalize.tiers import build_tiers
 
-        fabric = build_tiers(fabric, inventory.names)
+        fabric = build_tiers(fabric, inventory.names, inventory.with_gpus)
     elif isinstance(fabric, Fabric):
         fabric = as_forest(fabric)
     common = Observation(
@@ -77,7 +77,13 @@ def _observations(answer: Answer, findings: Findings, inventory: Inventory) -> d
         if domains.answered is None:
             domains = _as_far_as_seen(domains, fabric if isinstance(fabric, Fabric) else None, inventory, common.silent)
         values = _of_members(_domain_values(domains), inventory)
-        seen[DOMAINS] = replace(_with_notes(common, domains), facet=Facet(values), answered=domains.answered or ())
+        seen[DOMAINS] = replace(
+            _with_notes(common, domains),
+            facet=Facet(values),
+            answered=domains.answered or (),
+            unhealthy=domains.unhealthy,
+            is_nominal=domains.is_nominal,
+        )
     elif domains:
         seen[DOMAINS] = Observation(failure=domains)
     return {kind: one for kind, one in seen.items() if kind in scope.facets}

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from stages.normalize.cabling.plans.model import Plan
+from stages.normalize.cabling.problem_list import Criteria
 from topocast import __version__
 from topocast.feed.request import Request
 from topocast.http.common import as_json
@@ -15,6 +15,7 @@ from topocast.http.rights import ROUTES, Right
 from topocast.reports.check import CheckReport
 from topocast.reports.history import ChangeEvent, FreezeRequest, Frozen, Revisions, RollbackRequest, RolledBack, Thawed
 from topocast.reports.node import NodeReport
+from topocast.reports.rescan import Rescanned
 from topocast.reports.snapshot import SnapshotDocument
 from topocast.reports.status import Accepted, AcceptRequest, SinkPlan, Status
 
@@ -31,10 +32,11 @@ _SHAPES = (
     FreezeRequest,
     Frozen,
     Thawed,
+    Rescanned,
     RollbackRequest,
     RolledBack,
     CheckReport,
-    Plan,
+    Criteria,
 )
 _SCHEMAS = "#/components/schemas/{name}"
 
@@ -117,8 +119,8 @@ def _paths() -> dict[str, dict[str, Any]]:
             "The fabric's problems, faults first", {200: _json("The report.", CheckReport), 404: "No such feed."}, feed
         )
         | _post(
-            "The same, compared with the plan in the body. It changes nothing",
-            _json("The cable plan.", Plan) | {"required": True},
+            "The same, compared with what is in the body. It changes nothing",
+            _json("A cable plan, a rate, or readings of the error counters.", Criteria) | {"required": True},
             {
                 200: _json("The report.", CheckReport),
                 400: "The body is no plan, or there are no cables to compare it with.",
@@ -165,6 +167,11 @@ def _paths() -> dict[str, dict[str, Any]]:
             "Stop new revisions and every write",
             _json("Both keys are optional.", FreezeRequest),
             {200: _json("Writing is frozen.", Frozen), 400: "The body is bad."},
+        ),
+        "/v1/rescan": _post(
+            "Discover now, and wait for the result",
+            _json("It is not read.", None),
+            {200: _json("What has changed.", Rescanned), 409: "The server discovers only for requests."},
         ),
         "/v1/thaw": _post("Resume writing", _json("It is not read.", None), {200: _json("It has resumed.", Thawed)}),
         "/v1/rollback": _post(

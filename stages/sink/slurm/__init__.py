@@ -83,11 +83,14 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
 
     async def plan(self, topology: Topology) -> Plan[SlurmChange]:
         if not (path := self.path()):
-            rendered, _ = await self._render(topology, Record(""), self._start(None, Path(), Record("")))
+            rendered, _ = await self._render(topology, Record(""), self._start(topology, None, Path(), Record("")))
             return Plan(output=rendered.text, warnings=rendered.warnings)
         before, old = Record.of(path, self.context.memory), await read_if_present(path, MAX_TARGET_BYTES)
         await self._slurm.refresh(before.slurm_nodes, before.named_topologies)
-        start, awaited = await self._found(path, old, before), topology.unknown.explain(self.params.needed_facets())
+        start, awaited = (
+            await self._found(topology, path, old, before),
+            topology.unknown.explain(self.params.needed_facets()),
+        )
         if self._is_unattended and (not topology.nodes or (awaited and not self._can_go_on(topology, start))):
             kept = [] if awaited else [f"no node is placed, so {path} stays as it is: Slurm cannot load an empty one"]
             return replace(await self._owed_reconfigure(path, before, old), warnings=kept, pending=awaited)
@@ -174,24 +177,25 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         changes = [] if self._slurm.is_staged else [Reconfigure(str(path), content, done)]
         return Plan(changes, wait=record.wait(self.params.min_reconfigure_interval))
 
-    async def _found(self, path: Path, old: bytes | None, before: Record) -> Start:
+    async def _found(self, topology: Topology, path: Path, old: bytes | None, before: Record) -> Start:
         if old is None and not before.memo.written and self._is_unattended and path.name in _OTHER_FORM:
             path = path.with_name(_OTHER_FORM[path.name])
             old = await read_if_present(path, MAX_TARGET_BYTES)
         if old and not before.memo.written and not self._is_yaml(path):
             old = await read_includes(old, path)
-        return await compute(partial(self._start, old, path, before), size=(old or b"").count(b"\n"))
+        return await compute(partial(self._start, topology, old, path, before), size=(old or b"").count(b"\n"))
 
     def _is_yaml(self, path: Path) -> bool:
         return path.name == "topology.yaml" if path.name in _OTHER_FORM else bool(self.params.topologies)
 
-    def _start(self, content: bytes | None, path: Path, before: Record) -> Start:
+    def _start(self, topology: Topology, content: bytes | None, path: Path, before: Record) -> Start:
         is_running = self._is_unattended and has_scontrol() and not self._slurm.error
         return Start.of(
             content,
             str(path),
             before.memo,
             self.params,
+            topology.pools,
             self._cache,
             is_request=not self._is_unattended,
             is_yaml=self._is_yaml(path),
@@ -326,7 +330,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         record = Record.of(path, self.context.memory)
         if not record.memo.written and path.is_file():
             content = with_includes(read_bytes(path, MAX_TARGET_BYTES), path).encode()
-        start = self._start(content, path, record)
+        start = self._start(topology, content, path, record)
         members = {name: list(topology.nodes) for name, one in self.params.topologies.items() if one.asks_partition}
         site = self._site(start, parse_version(self.params.slurm_version) or NEWEST)
         return render(topology, self.params, replace(site, members=members))

@@ -86,7 +86,14 @@ class BlockLayout:
             base = max(parts)
             return base, sorted({base, base * min(blocks_for(max(counts), base), 1 << MAX_LEVELS - 1)})
         # A tray with a clique of its own does not set the size of every block.
-        return _usual_size([count for count in counts if count > 1] or counts), ()
+        return self._pool_size() or _usual_size([count for count in counts if count > 1] or counts), ()
+
+    def _pool_size(self) -> int:
+        """The `domainSize` of the pool that has most of the domains, if it has one."""
+        pools = (self._site.machines or self._cluster.topology).pools
+        firsts = [domain.hosts[0] for domain in self._measured.values() if domain.hosts]
+        sized = [pool for pool in pools if pool.domain_size and len(pool.nodes.intersection(firsts)) * 2 > len(firsts)]
+        return (sized[0].domain_size or 0) if sized else 0
 
     def _choose_whole_domains(self) -> None:
         domains, measured = self._domains, self._measured

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.formats.slurm_topology import DEFAULT_TOPOLOGY, Section
+from pipeline.model.pools import Pool
 from pipeline.model.topology import Topology
 from pipeline.model.workload import Partition, Trial
 from stages.sink.slurm.cache import RenderCache
@@ -43,6 +44,7 @@ class Start(Struct, frozen=True):
         name: str,
         memo: Memo,
         params: LayoutParams,
+        pools: Sequence[Pool],
         cache: RenderCache,
         *,
         is_request: bool,
@@ -65,7 +67,9 @@ class Start(Struct, frozen=True):
             found = {section.name: section for section in file.sections}
             written = {name: _filled_in(one, found.get(name)) for name, one in written.items()}
         layout = [params.plugin, params.block_sizes, params.block_name, params.stable_blocks, params.topologies]
-        settings = sha256(msgspec.json.encode([*layout, params.slurm_version], order="sorted")).hexdigest()[:16]
+        layout.append(params.slurm_version)
+        sizes = sorted(pool.domain_size for pool in pools if pool.domain_size)
+        settings = sha256(msgspec.json.encode([*layout, sizes], order="sorted")).hexdigest()[:16]
         return cls(written, file, settings, _cause(memo, settings, file, params), is_request, warnings)
 
     def after(self, rendered: Rendered) -> Memo:

@@ -105,7 +105,9 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         record = self.context.memory.recall(Record)
         record = record if record and record.target == self._key_target else None
         memo, key = record.memo if record else Memo(), params.topology_config_path
-        start = Start.of(old.encode() if old else None, key, memo, params, self._cache, is_request=is_request)
+        start = Start.of(
+            old.encode() if old else None, key, memo, params, topology.pools, self._cache, is_request=is_request
+        )
         site = Site(
             version=parse_version(params.slurm_version) or NEWEST,
             members=await self._members(workers),

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from pipeline.errors import InputError
+from pipeline.model.pools import Pool
 from pipeline.model.topology import Unknown
 from stages.sink.slurm.cache import RenderCache
 from stages.sink.slurm.inputs import Site
@@ -211,3 +212,11 @@ def test_any_upheaval_gives_a_loadable_file_with_no_node_twice_and_then_settles(
             assert len(left_out) == len(set(left_out.values()))
             again = render(wiring, params, Site(written=written, **options))
             assert (again.text, again.written) == (result.text, written)
+
+
+async def test_a_pools_domain_size_is_the_base_while_no_rack_is_whole(sink):
+    wiring = racks(8, 8, 8, 8)
+    pool = Pool("gb200", frozenset().union(*wiring), 18)
+    assert (sizes_in(await sink.write(*wiring)), sink.held) == ("8,16,32", "")
+    assert sizes_in(await sink.write(*wiring, pools=(pool,))) == "18,36,72"
+    assert "new parameters" in sink.held

@@ -28,6 +28,7 @@ _PORT = re.compile(
     r'\n[ \t]*+\[([0-9]{1,3}+)\][^"\n]*+"(?:(S-[^"]++)|H-([^"]++))"\[([0-9]{1,3}+)\]'
     r'(?:.*[ \t]([0-9]{1,2}+x[A-Z][A-Z0-9]*+)(?!.*"))?'
 )
+_HARDWARE = rb"%s=0x0*+([0-9a-f]++)[^\n]*+\s++(?:sysimgguid[^\n]*+\s++)?(?:switch|ca)guid=0x([0-9a-f]{1,16}+)"
 
 
 class _Ports:
@@ -50,7 +51,7 @@ class _Ports:
 
 def read_records(data: bytes, start: int, end: int) -> Run:
     """The one run between `start` and `end`."""
-    scan, adapter_records = Scan(), 0
+    scan, adapter_records = Scan(texts=(memoryview(data)[start:end],)), 0
     for piece in _pieces(data, start, end):
         text = str(piece, errors="replace")
         first_adapter = _ADAPTER_START.search(text)
@@ -70,6 +71,12 @@ def read_records(data: bytes, start: int, end: int) -> Run:
     if adapter_records != scan.size() or any("" in switch.adapters.values() for switch in scan.switches.values()):
         unrecorded |= _check_adapters(_pieces(data, start, end), scan)
     return Run(scan, unrecorded)
+
+
+def hardware_of(scan: Scan, key: str) -> dict[str, str]:
+    """By each device's GUID in 16 digits, its `devid` or its `sysimgguid`, unless that is zero."""
+    pattern = re.compile(_HARDWARE % key.encode())
+    return {guid.decode().zfill(16): value.decode() for text in scan.texts for value, guid in pattern.findall(text)}
 
 
 def _check_adapters(pieces: Iterator[memoryview], scan: Scan) -> set[str]:
