@@ -1,7 +1,7 @@
 """Decides the blocks of one topology: their members, order, names and sizes."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.model.topology import Topology
 from pipeline.text import some
 from stages.sink.slurm.block_adoption import BlockAdoption, name_the_rest
-from stages.sink.slurm.block_order import Seat, is_short, packed, serves_as_well
+from stages.sink.slurm.block_order import Seat, packed, serves_as_well
 from stages.sink.slurm.blocks import MAX_LEVELS, blocks_for, fixed_size_blocks
 from stages.sink.slurm.domains import Domain, Domains, fabric_order
 from stages.sink.slurm.inputs import Remarks, Site
@@ -31,7 +31,7 @@ class Cluster:
 
     @cached_property
     def fabric_order(self) -> Callable[[str], tuple[int, str]]:
-        return fabric_order(self.site.machines or self.topology, self.machines)
+        return fabric_order(self.site.machines or self.topology, self.machines, self.site.cache)
 
 
 class BlockLayout:
@@ -106,42 +106,40 @@ class BlockLayout:
 
     def _ordered(self, base: int, cut: Sequence[int]) -> list[Block]:
         """The previous order if it serves jobs as well as a fresh one, which is the usual one or else the best."""
-        domains, cache = self._domains, self._site.cache
+        domains, cache, is_old = self._domains, self._site.cache, self._cluster.is_old
         measured = domains | dict(self._measured) if self._site.machines else domains
-        by_fabric = sorted(domains, key=self._cluster.fabric_order)
         counts = {name: len(measured[name].hosts) for name in domains}
-        if self._cluster.is_old:
-            # Such a release gets only whole blocks in the end: short ones are filled, left out, or lower the base.
-            counts = {name: base if count * 2 >= base else count for name, count in counts.items()}
-        racks = tuple([(name, measured[name].path, counts[name]) for name in by_fabric])
-        usual = (
-            sorted(domains)
-            if cut and not self._site.unattended
-            else [name for name, _, _ in sorted(racks, key=lambda one: is_short(one, base))]
-        )
-        order, blocks = usual, self._laid_out(usual, cut)
+        # A tray that fails must not move racks, so a fresh order takes one that lacks up to a quarter for whole.
+        # An old release gets only whole blocks in the end: short ones are filled, left out, or lower the base.
+        least = base / 2 if is_old else base * 0.75
+        rounded = {name: base if count >= least else count for name, count in counts.items()}
+        by_fabric = sorted(domains, key=self._cluster.fabric_order)
+        is_by_name = cut and not self._site.unattended
+        order = sorted(domains) if is_by_name else sorted(by_fabric, key=lambda name: rounded[name] < base)
+        blocks = self._laid_out(order, cut)
         sizes = tuple(cut or _doubling_sizes(base, len(blocks)))
 
-        def serves(blocks: Sequence[Block], other: Sequence[Block]) -> bool:
-            return len(sizes) == 1 or cache(serves_as_well)(seats(blocks), seats(other), sizes)
+        def serves(blocks: Sequence[Block], other: Sequence[Block], counts: Mapping[str, int]) -> bool:
+            own, others = (
+                (*(seat(block, counts) for block in one), *[(0, ())] * (-len(one) % (sizes[-1] // base)))
+                for one in (blocks, other)
+            )
+            return len(sizes) == 1 or cache(serves_as_well)(own, others, sizes)
 
-        def seat(block: Block) -> Seat:
+        def seat(block: Block, counts: Mapping[str, int]) -> Seat:
             if not block.group:
                 return 0, ()
-            count = counts[block.domain] if not cut or self._cluster.is_old else len(block.nodes)
-            return count, measured[block.domain].path
+            is_part = cut and len(block.nodes) < len(domains[block.domain].hosts)
+            return len(block.nodes) if is_part else counts[block.domain], measured[block.domain].path
 
-        def seats(blocks: Sequence[Block]) -> tuple[Seat, ...]:
-            return (*map(seat, blocks), *[(0, ())] * (-len(blocks) % (sizes[-1] // base)))
-
+        racks = tuple([(name, measured[name].path, rounded[name]) for name in by_fabric])
         if len(sizes) > 1 and (best := cache(packed)(racks, base)) != order:
             better = self._laid_out(best, cut)
-            order, blocks = (order, blocks) if serves(blocks, better) else (best, better)
-        if (before := self.adoption.in_order(domains, order)) != order:
-            kept = self._laid_out(before, cut)
-            has_fragment = self._cluster.is_old and min(counts.values()) < base
-            return kept if has_fragment or serves(kept, blocks) else blocks
-        return blocks
+            order, blocks = (order, blocks) if serves(blocks, better, rounded) else (best, better)
+        if (before := self.adoption.in_order(domains, order)) == order:
+            return blocks
+        kept, is_lowered = self._laid_out(before, cut), is_old and min(rounded.values()) < base
+        return kept if is_lowered or serves(kept, blocks, rounded if is_old else counts) else blocks
 
     def _laid_out(self, order: Sequence[str], cut: Sequence[int]) -> list[Block]:
         domains = self._domains

@@ -17,7 +17,6 @@ Seat = tuple[int, SwitchPath]
 class _Run(Struct, frozen=True, gc=False):
     """Domains that are to stand together. Their number is a power of two."""
 
-    nodes: int
     switches: frozenset[str]
     # The first one's place in the fabric's order.
     rank: int
@@ -30,16 +29,13 @@ class _Run(Struct, frozen=True, gc=False):
         return -len(self.switches), self.rank
 
 
-def is_short(rack: Rack, base: int) -> bool:
-    """One that lacks over a quarter of its nodes would spoil a run of whole ones, so it comes after them."""
-    return rack[2] * 4 < base * 3
-
-
 def packed(racks: Sequence[Rack], base: int) -> list[str]:
-    """Domains that share a switch fill aligned runs, the fullest together, and those left over pair up."""
-    singles = [_Run(size, frozenset(path), rank, (name,), path) for rank, (name, path, size) in enumerate(racks)]
-    whole = _runs_below([run for run, rack in zip(singles, racks, strict=True) if not is_short(rack, base)], 0)
-    short = sorted((rack for rack in racks if is_short(rack, base)), key=lambda rack: -rack[2])
+    """Domains that share a switch fill aligned runs, and those left over pair up. Short ones come after all those."""
+    singles = [
+        _Run(frozenset(path), rank, (name,), path) for rank, (name, path, size) in enumerate(racks) if size >= base
+    ]
+    whole = _runs_below(singles, 0)
+    short = sorted((rack for rack in racks if rack[2] < base), key=lambda rack: -rack[2])
     return [*(name for run in whole for name in run.names), *(name for name, _, _ in short)]
 
 
@@ -56,11 +52,10 @@ def _runs_below(singles: list[_Run], depth: int) -> list[_Run]:
             by_width[len(run.names)].append(run)
     left: list[_Run] = []
     while by_width:
-        alike = sorted(by_width.pop(width := min(by_width)), key=lambda run: (-run.nodes, *run.turn()))
+        alike = sorted(by_width.pop(width := min(by_width)), key=_Run.turn)
         left += alike[len(alike) // 2 * 2 :]
-        for pair in zip(alike[::2], alike[1::2], strict=False):
-            one, other = sorted(pair, key=_Run.turn)
-            joined = _Run(one.nodes + other.nodes, one.switches | other.switches, one.rank, one.names + other.names)
+        for one, other in zip(alike[::2], alike[1::2], strict=False):
+            joined = _Run(one.switches | other.switches, one.rank, one.names + other.names)
             by_width[width * 2].append(joined)
     return left[::-1]
 

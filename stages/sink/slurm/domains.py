@@ -64,14 +64,18 @@ def tree_order(path: SwitchPath) -> tuple[bool, int, SwitchPath]:
     return not path, len(path), path[::-1]
 
 
-def fabric_order(topology: Topology, domains: Domains) -> Callable[[str], tuple[int, str]]:
+def fabric_order(topology: Topology, domains: Domains, cache: RenderCache) -> Callable[[str], tuple[int, str]]:
     """A key that sorts domains by where their first host comes in the tree. Those on no switch come last, by name."""
     sharing, nodes = Counter(domain.path for domain in domains.values()), topology.nodes
+    # An instance ID only breaks ties, so one that has since been replaced does no harm.
+    firsts: dict[Hosts, str] = cache(dict)()
 
     def position(name: str) -> tuple[object, ...]:
         hosts, path = domains[name].hosts, domains[name].path
         if path and sharing[path] > 1:
-            return tree_order(path), min(nodes[host].instance for host in hosts if nodes[host].path == path), name
+            if hosts not in firsts:
+                firsts[hosts] = min(nodes[host].instance for host in hosts if nodes[host].path == path)
+            return tree_order(path), firsts[hosts], name
         return tree_order(path), "", name
 
     ranks = {name: rank for rank, name in enumerate(sorted(domains, key=position))}

@@ -104,6 +104,9 @@ def find_workers(cluster: Cluster, before: Workers, params: SlinkyParams, *, is_
     workers = Topology(placed.nodes, unplaced, topology.switch_names, topology.no_topology)
     workers.reuse_places(placed)
     machines = _updated(before.machines, {name: machine(name) for name in sorted(changed)})
+    if any(pool.domain_size for pool in topology.pools):
+        machines, bare = Topology(machines.nodes, pools=topology.pools), machines
+        machines.reuse_places(bare)
     return Workers(cluster, slurm, workers, machines, _warnings(slurm.nameless, sorted(set(lost.values()))))
 
 

@@ -220,3 +220,9 @@ async def test_a_pools_domain_size_is_the_base_while_no_rack_is_whole(sink):
     assert (sizes_in(await sink.write(*wiring)), sink.held) == ("8,16,32", "")
     assert sizes_in(await sink.write(*wiring, pools=(pool,))) == "18,36,72"
     assert "new parameters" in sink.held
+
+
+async def test_a_failed_tray_moves_no_rack_even_if_a_whole_one_is_to_spare(sink):
+    wiring = [rack(f"r{number}n[1-18]", "leaf", f"d{number}") for number in range(1, 6)]
+    whole = await sink.write(*wiring)
+    assert await sink.write(rack("r1n[1-17]", "leaf", "d1"), *wiring[1:]) == whole.replace("r1n[1-18]", "r1n[1-17]")
