@@ -83,7 +83,9 @@ def node_records(output: str) -> Iterator[str]:
 
 def field(record: str, key: str) -> str:
     """The first word of a field, or nothing if it is absent. Only the fields that are asked for are looked at."""
-    return f" {record}".partition(f" {key}=")[2].partition(" ")[0]
+    start = 0 if record.startswith(f"{key}=") else record.find(f" {key}=") + 1 or len(record)
+    end = record.find(" ", start)
+    return record[start + len(key) + 1 : end if end >= 0 else None]
 
 
 def parse_nodes(output: str) -> dict[str, SlurmNode]:

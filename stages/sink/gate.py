@@ -29,7 +29,9 @@ class Gate:
         self.held = change
         told = "; ".join(harms[:_MOST_TOLD]) + ("; and more" if len(harms) > _MOST_TOLD else "")
         again = ", and send the request again" if context.is_request else ""
-        message = f"the write for {plan.cause} is held, as it would hurt jobs ({told}); to allow it, accept {change}"
+        message = (
+            f"the write is held, as it would hurt jobs ({told}). It is for {plan.cause}; to allow it, accept {change}"
+        )
         return replace(plan, held=change, pending=message + again, wait=0.0)
 
     async def accept(self, context: EngineContext) -> None:

@@ -1,5 +1,6 @@
 """`topocast plan`: each sink's own plan, printed and not applied."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -38,6 +39,8 @@ _Plans = dict[str, Plan[Any] | Failure]
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(config_path: Path | None, exit_code: bool, as_json: bool) -> None:
     """Discover, and print what each sink would change. Nothing is written, not even the saved state."""
+    # Nearly everything made here lives until the process ends.
+    gc.disable()
     with reported_errors():
         config = prepared_config(config_path)
         if not config.settings.sinks and not config.settings.engine:

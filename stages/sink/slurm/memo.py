@@ -99,7 +99,7 @@ def _cause(memo: Memo, settings: str, file: File, params: LayoutParams) -> str:
     if not any(section.switches or section.blocks or section.other for section in file.sections):
         return ""
     if not file.is_ours:
-        return "the first write over a file that topocast has not written"
+        return "taking over another writer's file"
     if memo.written:
         return "an upgrade"
     # With no memory, only given sizes tell new parameters from new hardware.

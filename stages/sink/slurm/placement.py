@@ -4,6 +4,7 @@ It leaves out node weights, features and `TopologyParam`.
 """
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
@@ -161,13 +162,13 @@ class BlockRules:
         run, part, most = self.limits(size)
         totals = self._totals(run)
         # The tightest run, and of equal ones the last.
-        fitting = [(totals[at], -at) for at, room in enumerate(self.room(size)) if room >= size]
+        fitting = [at for at, room in enumerate(self.room(size)) if room >= size]
         if not fitting:
             return None
-        start, counts = -min(fitting)[1] * run, self._counts
+        start, counts = min(reversed(fitting), key=totals.__getitem__) * run, self._counts
         end = min(start + run, len(counts))
-        if run == part * most:
-            return dict(_shares({at: counts[at] for at in range(start, end)}, size))
+        if run == part * most or part == 1:
+            return dict(_shares(dict(enumerate(counts[start:end], start)), size))
         parts, taken = self._totals(part), Taken()
         for index, number in _shares({at: parts[at] for at in range(start // part, -(-end // part))}, size):
             blocks = range(index * part, min((index + 1) * part, end))
@@ -177,11 +178,12 @@ class BlockRules:
 
 def _shares(room: dict[int, int], size: int) -> list[tuple[int, int]]:
     """The largest places until one holds the rest, and then the smallest that does. Later ones win ties."""
-    shares, places = [], sorted((free, at) for at, free in room.items() if free)
+    shares, places = [], sorted(zip(room.values(), room, strict=True))
     while places and places[-1][0] < size:
         free, at = places.pop()
         shares.append((at, free))
         size -= free
-    if fitting := [(free, -at) for free, at in places if free >= size]:
-        shares.append((-min(fitting)[1], size))
+    if places:
+        tightest = places[bisect_left(places, (size,))][0]
+        shares.append((places[bisect_left(places, (tightest + 1,)) - 1][1], size))
     return shares
