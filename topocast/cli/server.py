@@ -1,5 +1,6 @@
 """The options of the commands that talk to a running server, which by default is the one of the default config."""
 
+import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -32,9 +33,14 @@ def server_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_remote
 
 
+def _first_readable(folder: Path, *names: str) -> Path | None:
+    """Or else the first, so that the error names it."""
+    files = [folder / name for name in names if name]
+    return next((file for file in files if os.access(file, os.R_OK)), files[0] if files else None)
+
+
 def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
     """Reads only the keys of the listener, so that it works while the rest of the config is refused."""
-    import os
     from shlex import join
 
     from pipeline.clients.files import name_of, read_argument
@@ -55,13 +61,10 @@ def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
     if http.ssl and ssl.require_client_cert and not access["cert_file"]:
         access = access | {"cert_file": folder / ssl.cert, "key_file": folder / ssl.key}
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(http.host, http.host)
-    if not access["token_file"] and not os.environ.get(TOKEN_VARIABLE):
-        # With no token set, a local user is known without one, and the read token would only limit an operator.
-        names = [http.token_file, http.read_token_file]
-        is_known = not http.token_file and (is_loopback(host) or access["cert_file"])
-        files = [] if is_known else [folder / name for name in names if name]
-        readable = [file for file in files if os.access(file, os.R_OK)]
-        access = access | {"token_file": next(iter(readable or files), None)}
+    # With no token set, a local user is known without one, and the read token would only limit an operator.
+    is_known = not http.token_file and (is_loopback(host) or access["cert_file"])
+    if not (is_known or access["token_file"] or os.environ.get(TOKEN_VARIABLE)):
+        access = access | {"token_file": _first_readable(folder, http.token_file, http.read_token_file)}
     url = f"{'https' if http.ssl else 'http'}://{f'[{host}]' if ':' in host else host}:{http.port}"
     remote = Remote(url, **access)
     remote.pinned = folder / ssl.cert if http.ssl and not access["ca_file"] else None

@@ -28,7 +28,7 @@ from stages.sink.slurm.changes import AfterWrite, Move, Reconfigure, Remember, S
 from stages.sink.slurm.check import says_the_same
 from stages.sink.slurm.controller import Controller
 from stages.sink.slurm.inputs import Site
-from stages.sink.slurm.loading import STAGED, Loading
+from stages.sink.slurm.loading import STAGED, Loading, Moves
 from stages.sink.slurm.memo import Start
 from stages.sink.slurm.params import BLOCK, FLAT, TREE, LayoutParams
 from stages.sink.slurm.previous import aliases_in
@@ -119,24 +119,11 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         # Under another banner, such as Topograph's, the same text is the same file.
         is_kept = old is not None and without_banner(old) == text.encode()
         content = old if old and is_kept else (banner(params.plugin or "per-partition topologies") + text).encode()
-        moves, must_load = None, False
-        if params.reconfigure:
-            is_reshaped = not is_kept and not (
-                old and is_ours(old) and shapes(start.file.sections) == shapes(rendered.sections)
-            )
-            # A domain's new ID changes only a comment, which is not worth a reconfigure.
-            same = partial(says_the_same, old or b"", content, is_yaml=bool(params.topologies), cache=self._cache)
-            is_same = is_kept or (self._is_unattended and await compute(same, size=text.count("\n")))
-            moves, must_load = await self._loading.choose(
-                rendered,
-                after.version or NEWEST,
-                is_reshaped=is_reshaped,
-                is_owed=before.owes_reconfigure or not is_same,
-            )
-            if must_load and self._slurm.is_staged:
-                must_load, after = False, replace(after, owes_reconfigure=True)
-        elif self._is_unattended:
-            await self._loading.difference(rendered)
+        moves, must_load = await self._how_to_load(
+            None if is_kept else (old or b"", content), start, rendered, before, after
+        )
+        if must_load and self._slurm.is_staged:
+            must_load, after = False, replace(after, owes_reconfigure=True)
         keeps_copy = self._is_unattended and not before.memo.written and bool(old and not is_ours(old))
         changes: list[SlurmChange] = [] if is_kept else [Write(target, old, content, after, keeps_copy)]
         if params.after_write and (changes or before.owes_sharing):
@@ -144,6 +131,22 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         if moves or must_load:
             changes.append(Move(target, moves, after) if moves else Reconfigure(target, content, after))
         return changes or ([Remember(target, after)] if after != before else [])
+
+    async def _how_to_load(
+        self, write: tuple[bytes, bytes] | None, start: Start, rendered: Rendered, before: Record, after: Record
+    ) -> tuple[Moves | None, bool]:
+        """The live moves, and whether to reconfigure. `write` has the old content and the new."""
+        if not self.params.reconfigure:
+            if self._is_unattended:
+                await self._loading.difference(rendered)
+            return None, False
+        is_reshaped, is_owed = False, before.owes_reconfigure
+        if write:
+            is_reshaped = not is_ours(write[0]) or shapes(start.file.sections) != shapes(rendered.sections)
+            # A domain's new ID changes only a comment, which is not worth a reconfigure.
+            same = partial(says_the_same, *write, is_yaml=bool(self.params.topologies), cache=self._cache)
+            is_owed = is_owed or not (self._is_unattended and await compute(same, size=rendered.text.count("\n")))
+        return await self._loading.choose(rendered, after.version or NEWEST, is_reshaped=is_reshaped, is_owed=is_owed)
 
     def _can_go_on(self, topology: Topology, start: Start) -> bool:
         """Whether the nodes that are known can be written without taking anything from those that are not."""
@@ -274,7 +277,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         if not (self._is_unattended and (planned := self._planned)):
             return replace(plan, warnings=[*plan.warnings, *(fault for _, fault in faults)])
         slurm, rendered = self._slurm, planned.rendered
-        if slurm.nodes and not slurm.partitions_error:
+        if slurm.nodes and slurm.partitions and not slurm.partitions_error:
             found = config_faults(rendered.sections, rendered.written, slurm.partitions, slurm.nodes, planned.topology)
             faults += await compute(partial(list, found), size=len(slurm.nodes.partitions))
         conditions = [Condition("scheduler-config", subject, fault, PLAN) for subject, fault in faults]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pipeline.formats.slurm_topology import Unit
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.matching import match_groups
-from pipeline.model.topology import Topology
+from pipeline.model.topology import Node, Topology
 from stages.sink.slurm.domains import Domain, Domains, merged
 from stages.sink.slurm.inputs import Site
 from stages.sink.slurm.layout import Block
@@ -43,12 +43,8 @@ class BlockAdoption:
             placed = [topology.nodes[host] for host in lists[block] if self._domain(host) in domains]
             hosts = [h for h, name in block_of.items() if name == block and not (placed and is_excluded(h, topology))]
             self.kept += [host for host in hosts if host not in following]
-            if placed:
-                name, part = Counter((node.domain or "", node.sub_domain) for node in placed).most_common(1)[0][0]
-                parts = {key: merged([v, hosts]) if key == part else v for key, v in domains[name].sub_domains.items()}
-                domains[name] = replace(domains[name], hosts=merged([domains[name].hosts, hosts]), sub_domains=parts)
-            else:
-                domains[_KEPT + block] = Domain(merged([hosts]), is_kept=True)
+            name, part = _commonest_domain(placed) if placed else (_KEPT + block, None)
+            domains[name] = _with_hosts(domains.get(name) or Domain((), is_kept=True), part, hosts)
         return domains
 
     def in_order(self, domains: Domains, usual: Sequence[str]) -> list[str]:
@@ -130,6 +126,15 @@ class BlockAdoption:
 
     def _domain(self, host: str) -> str:
         return (node.domain or "") if (node := self._topology.nodes.get(host)) else ""
+
+
+def _commonest_domain(nodes: Iterable[Node]) -> tuple[str, str | None]:
+    return Counter((node.domain or "", node.sub_domain) for node in nodes).most_common(1)[0][0]
+
+
+def _with_hosts(domain: Domain, part: str | None, hosts: Sequence[str]) -> Domain:
+    parts = {name: merged([own, hosts]) if name == part else own for name, own in domain.sub_domains.items()}
+    return replace(domain, hosts=merged([domain.hosts, hosts]), sub_domains=parts)
 
 
 def name_the_rest(

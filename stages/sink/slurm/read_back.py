@@ -94,10 +94,7 @@ def config_faults(
     """Each with its subject, and with what to add or type."""
     used = {name: section_for(partition, sections) for name, partition in partitions.items()}
     shaped = {one.name: nodes_in(one) for one in sections if one.switches or one.blocks}
-    in_domains = (hosts for place, hosts in wiring.places.items() if place.domain)
-    with_gpus = nodes.with_gpus.union(*in_domains)
-    # A node that takes no jobs, or has a fault of its own, is no fault of the configuration.
-    excused = nodes.drained.union(*(problem.nodes for problem in wiring.problems if problem.severity == "fault"))
+    with_gpus, excused = _with_gpus(nodes, wiring), _excused(nodes, wiring)
 
     def best_for(hosts: Collection[str]) -> str:
         return max(shaped, key=lambda name: len(shaped[name].intersection(hosts)), default="NAME")
@@ -106,7 +103,7 @@ def config_faults(
         section, hosts = used[name], partition.nodes - excused
         if not section or section.other or len(hosts) < 2 or partition.max_nodes == 1:
             continue
-        lacking = {host for host in hosts - shaped.get(section.name, set()) if not is_excluded(host, wiring)}
+        lacking = hosts.difference(shaped.get(section.name, ()))
         if section.name not in shaped:
             if not hosts.isdisjoint(with_gpus):
                 yield name, (
@@ -116,13 +113,26 @@ def config_faults(
         # The block plugin steps aside for a partition that has none of its nodes, and only GPUs lose by that.
         elif lacking and (section.switches or lacking != hosts or not hosts.isdisjoint(with_gpus)):
             yield name, _lacks(name, section, lacking, is_flat=bool(section.blocks) and lacking == hosts)
-    for name in sorted(shaped.keys() - {section.name for section in used.values() if section}):
-        if name in own and partitions:
-            likeliest = max(partitions, key=lambda one: _likeness(partitions[one].nodes, shaped[name]))
-            yield name, (
-                f"no partition uses topology {name}; add Topology={name} to partition {likeliest} in slurm.conf, "
-                "and run scontrol reconfigure"
-            )  # fmt: skip
+    in_use = {section.name for section in used.values() if section}
+    yield from (
+        _unused(name, hosts, partitions) for name, hosts in shaped.items() if name in own and name not in in_use
+    )
+
+
+def _with_gpus(nodes: Nodes, wiring: Topology) -> frozenset[str]:
+    return nodes.with_gpus.union(*(hosts for place, hosts in wiring.places.items() if place.domain))
+
+
+def _excused(nodes: Nodes, wiring: Topology) -> frozenset[str]:
+    """A node that takes no jobs, is excluded or has a fault of its own is no fault of the configuration."""
+    excluded = [host for host in wiring.corrections if is_excluded(host, wiring)]
+    return nodes.drained.union(excluded, *(problem.nodes for problem in wiring.problems if problem.severity == "fault"))
+
+
+def _unused(topology: str, hosts: set[str], partitions: Mapping[str, Partition]) -> tuple[str, str]:
+    likeliest = max(partitions, key=lambda name: _likeness(partitions[name].nodes, hosts), default="NAME")
+    advice = f"add Topology={topology} to partition {likeliest} in slurm.conf, and run scontrol reconfigure"
+    return topology, f"no partition uses topology {topology}; {advice}"
 
 
 def _lacks(partition: str, section: Section, lacking: Collection[str], *, is_flat: bool) -> str:

@@ -19,6 +19,7 @@ from stages.sink.slurm.domains import Places, domains_of
 from stages.sink.slurm.inputs import Remarks, Site
 from stages.sink.slurm.layout import Blocks, Entry, Hosts, Layout, Tree
 from stages.sink.slurm.names import MAX_LONG_NAME_LENGTH, MAX_NAME_LENGTH
+from stages.sink.slurm.others import with_others
 from stages.sink.slurm.params import BLOCK, FLAT, MAX_LISTED_NODES, LayoutParams, TopologyParams
 from stages.sink.slurm.previous import Previous, Written
 from stages.sink.slurm.strays import with_strays
@@ -75,7 +76,10 @@ class _Draft:
         if params.block_topologies() and not any(place.domain for place in places):
             raise InputError(f"{BLOCK} was asked for, but the topology has no accelerator domains; use topology/tree")
         if params.topologies:
-            return Layout(self._with_others(self._entries()), is_yaml=True)
+            entries, adopted = with_others(self._entries(), params, self._site)
+            if adopted in self.written:
+                self.written[adopted] = replace(self.written[adopted], is_default=True)
+            return Layout(entries, is_yaml=True)
         if params.plugin == BLOCK:
             return Layout([Entry(DEFAULT_TOPOLOGY, self._blocks(DEFAULT_TOPOLOGY, params, places, None))])
         # A tree of nothing but `no-topology` is an answer, but must not replace a file.
@@ -103,30 +107,6 @@ class _Draft:
             entries.append(Entry(name, shape, entry.cluster_default))
             self.written.setdefault(name, Written(Section(name)))
         return entries
-
-    def _with_others(self, entries: list[Entry]) -> list[Entry]:
-        """With the topologies that somebody else wrote, and with the same default, unless the sink names one."""
-        site, file, own = self._site, self._site.file, {entry.name: entry for entry in entries}
-        found = {section.name: section for section in file.sections if file.is_yaml}
-        for name, section in found.items():
-            is_dropped = name in site.written or (file.is_generated and not site.unattended and not site.written)
-            # slurmctld stops if a partition names a topology that is missing.
-            if name not in own and (not is_dropped or name in site.named_topologies):
-                own[name] = Entry(name, None, section.cluster_default, section)
-            elif name in own and section.flat and section.text and self._params.topologies[name].plugin == FLAT:
-                own[name] = replace(own[name], kept=section)
-        if file.is_generated and not site.unattended and len(own) == len(entries):
-            return entries
-        chosen = next((entry.name for entry in entries if entry.cluster_default), "")
-        adopted = [name for name, one in site.written.items() if one.is_default]
-        adopted += [name for name, one in found.items() if one.cluster_default and name not in site.written]
-        if adopted and adopted[0] in self.written and not (file.is_ours and adopted[0] == chosen and not site.written):
-            self.written[adopted[0]] = replace(self.written[adopted[0]], is_default=True)
-        default = chosen or next((name for name in adopted if name in own), "")
-        # With none marked, the first is the default.
-        first = next(iter(found), "")
-        order = sorted(own, key=lambda name: (name != first, name))
-        return [replace(own[name], cluster_default=name == default) for name in order]
 
     def _shape(self, name: str, entry: TopologyParams) -> Tree | Blocks | None:
         members = self._site.cache(_hosts_in)(entry.nodes)
