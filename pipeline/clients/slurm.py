@@ -44,7 +44,7 @@ class SlurmNode(Struct, frozen=True):
     host_name: str = ""
     # Whether it can take no job. Slurm wakes a node that it has powered off, so that one can.
     unhealthy: bool = False
-    # The `Topology=` of a dynamic node, which outlasts a reconfigure.
+    # Its own `Topology=`. That of a dynamic node, or from slurm.conf, outlasts a reconfigure.
     own_topology: str = ""
     # The type in `Gres`, such as `gb200`. With none, it is made of the count, as `gpu-4`.
     gpu_kind: str = ""
@@ -93,7 +93,7 @@ def parse_nodes(output: str) -> dict[str, SlurmNode]:
     for record in node_records(output):
         name, state, address, partitions, gres, host_name = (field(record, key) for key in _NODE_FIELDS)
         offline, unhealthy = _condition(state)
-        own = field(record, "Topology") if "DYNAMIC" in state else ""
+        own = field(record, "Topology")
         nodes[name] = SlurmNode(
             offline, address, partitions, has_gpus(gres), host_name, unhealthy, own, _gpu_kind(gres)
         )

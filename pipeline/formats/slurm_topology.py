@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,8 @@ from pipeline.text import quoted
 
 # What Slurm calls the one topology of a topology.conf.
 DEFAULT_TOPOLOGY = "default"
+# The kind of a topology whose text says more than topocast can read.
+UNREAD = "unread"
 
 _NOTE = re.compile(r"#\s*([^\s=]+)=(.*)").match
 _FIELD = re.compile(r'\s*([A-Za-z]+)\s*[-+*/]?=\s*(?:"([^"]*)"(?!\S)|([^\s"]\S*))\s*').match
@@ -72,17 +74,41 @@ def default_of(sections: Sequence[Section]) -> Section:
     return next((section for section in sections if section.cluster_default), sections[0])
 
 
-def read_sections(text: str, *, is_yaml: bool, each: Mapper = map) -> list[Section]:
-    """Raises `InputError` for text that Slurm could not parse."""
+def read_sections(text: str, *, is_yaml: bool, each: Mapper = map, own: Container[str] | None = None) -> list[Section]:
+    """Raises `InputError` for text that Slurm could not parse.
+
+    Given the names of the caller's `own` topologies, any other that cannot be read is passed on as its text.
+    """
     if not is_yaml:
         return [_read_conf(text, each)]
     opening, *items = f"\n{text}".split("\n- ")
     items = [f"- {item}\n" for item in items[:-1]] + [f"- {item}" for item in items[-1:]]
-    if items and all(line.startswith("#") for line in opening.split("\n") if line):
+    if not items or not all(line.startswith(("#", "---", "%")) for line in opening.split("\n") if line.strip()):
+        return _read_items(text)
+    sections = [_read_usual_item(item, each) or _read_alone(item) for item in items]
+    if all(sections):
+        return [*filter(None, sections)]
+    try:
         # An item that refers to another can be read only with the whole.
-        with suppress(InputError):
-            return [_read_usual_item(item, each) or _read_items(item)[0] for item in items]
-    return _read_items(text)
+        return _read_items(text)
+    except InputError:
+        sections = [section or _unread(item) for section, item in zip(sections, items, strict=True)]
+        if own is None or any(not one or (one.other == UNREAD and one.name in own) for one in sections):
+            raise
+        return [*filter(None, sections)]
+
+
+def _read_alone(item: str) -> Section | None:
+    with suppress(InputError):
+        return _read_items(item)[0]
+    return None
+
+
+def _unread(item: str) -> Section | None:
+    named = re.search(r"""(?m)^[- ] topology: *["']?([^\s"'#]+)""", item)
+    is_default = bool(re.search(r"(?mi)^  cluster_default: *(true|yes)", item))
+    text = re.sub(r"(?m)^#.*\n?", "", item).rstrip() + "\n"
+    return named and Section(named[1], cluster_default=is_default, other=UNREAD, text=text)
 
 
 def read_shown(text: str, name: str = DEFAULT_TOPOLOGY) -> Section:
@@ -181,12 +207,13 @@ def _read_items(text: str) -> list[Section]:
 def _read_item(item: dict[str, Any]) -> Section:
     tree, block = (convert(item.get(key) or {}, dict[str, Any], key) for key in ("tree", "block"))
     flat, other = item.get("flat"), next((key for key in ("ring", "torus3d") if item.get(key)), "")
+    sizes = block.get("block_sizes") or []
     is_flat = bool(flat) if isinstance(flat, dict) else convert(flat or False, bool, "flat")
     return Section(
         convert(item.get("topology"), str, "topology"),
         _read_units(tree.get("switches") or [], "switch"),
         _read_units(block.get("blocks") or [], "block"),
-        convert(block.get("block_sizes") or [], list[int], "block_sizes"),
+        convert([sizes] if isinstance(sizes, str) else sizes, list[int], "block_sizes"),
         flat=is_flat or (flat == {} and not (tree or block or other)),
         cluster_default=convert(item.get("cluster_default") or False, bool, "cluster_default"),
         other=other,

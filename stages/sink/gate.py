@@ -34,8 +34,8 @@ class Gate:
         )
         return replace(plan, held=change, pending=message + again, wait=0.0)
 
-    async def accept(self, context: EngineContext) -> None:
-        await context.memory.part(_ACCEPTED).remember(self.held)
+    async def accept(self, change: str, context: EngineContext) -> None:
+        await context.memory.part(_ACCEPTED).remember(change)
         self.held = ""
 
     async def close(self, context: EngineContext) -> None:

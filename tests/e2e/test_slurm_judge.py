@@ -10,6 +10,7 @@ from tests.rig.slurm import Slurmctld
 from tests.support.components import make_sink
 from tests.support.hosts import expand
 from tests.support.manual import configs
+from tests.support.models import model
 from tests.support.program import DATA, ROOT, eventually, save, topocast
 from tests.support.slurm import ConfiguredSink, fake_scontrol, rack, topology, units  # noqa: F401
 from tests.support.slurm_site import Site, group_of, trays
@@ -318,3 +319,46 @@ def test_topographs_answer_refuses_or_scatters_a_job_that_ours_does_not(tmp_path
             chosen = slurm.placement(size)
             spans.append(sum(not chosen.isdisjoint(nodes) for nodes in slurm.members().values()))
     assert spans == ([2, 1] if size == 7 else [0, 3])
+
+
+async def test_slurm_conf_is_checked_again_at_the_last_moment_and_must_be_readable(tmp_path, started, fake_command):
+    sink, rewired = ConfiguredSink(tmp_path, **LIVE), topology(*two_leaves(second="n[5-6]"), rack("n[7-8]", "l3 top"))
+    slurm = await started(sink, two_leaves(), expand("n[1-8]"))
+    fake_command("stage", f"echo '# tonight' >>{tmp_path}/slurm.conf")
+    failure = await make_sink("slurm", sink.params | {"afterWrite": ["stage"]}, store=sink.store).deliver(rewired)
+    assert ("slurm.conf has changes" in failure.message, slurm.reconfigures) == (True, 0)
+    fake_command("scontrol", f'[ "$2" != config ] || exit 1\n{slurm.script("scontrol")}')
+    failure = await make_sink("slurm", sink.params, store=sink.store).deliver(rewired)
+    assert ("cannot be checked" in failure.message, "l3" in slurm.members()) == (True, False)
+
+
+async def test_a_leaf_that_a_node_names_stays_until_the_node_is_moved_off_it(tmp_path, started):
+    sink = ConfiguredSink(tmp_path, **LIVE)
+    slurm = await started(sink, two_leaves(second="n[5-7]"), expand("n[1-7]"))
+    save(tmp_path / "slurm.conf", (tmp_path / "slurm.conf").read_text() + "MaxNodeCount=8\n")
+    slurm.run("scontrol", "reconfigure")
+    slurm.run("scontrol", "create", "NodeName=n8", "CPUs=1", "State=CLOUD", "Topology=default:leaf2")
+    engine, swapped = (
+        make_sink("slurm", sink.params, store=sink.store),
+        topology(two_leaves()[0], rack("n[5-8]", "leaf9 top")),
+    )
+    for _ in range(4):
+        plan = await engine.deliver(swapped)
+    assert (plan.changes, plan.conditions) == ([], [])
+    assert slurm.members() == {"leaf1": set(expand("n[1-4]")), "leaf9": set(expand("n[5-8]"))}
+
+
+def test_generate_takes_the_id_of_a_write_that_it_has_held(tmp_path):
+    save(tmp_path / "model.yaml", model("n[1-4]", "n[5-8]"))
+    params = {"plugin": "topology/block", "topologyConfigPath": str(tmp_path / "topology.conf")}
+
+    def generate(*options, **more):
+        provider = {"name": "test", "params": {"modelFileName": "model.yaml"}}
+        request = {"provider": provider, "engine": {"name": "slurm", "params": params | more}}
+        return topocast("generate", "-", *options, stdin=json.dumps(request), cwd=tmp_path)
+
+    assert generate().returncode == 0
+    held = generate(blockSizes=[3])
+    assert (held.returncode, "BlockSizes=4,8" in (tmp_path / "topology.conf").read_text()) == (2, True)
+    assert generate(*held.stderr.split()[-2:], blockSizes=[3]).returncode == 0
+    assert (tmp_path / "topology.conf").read_text().endswith("BlockSizes=3\n")

@@ -123,10 +123,11 @@ class ConfiguredSink:
         assert isinstance(self.plan, Plan), self.plan
         self.held = self.plan.pending if self.plan.held else ""
         if self.held:
-            await sink.gate.accept(sink.engine.context)
+            await sink.gate.accept(self.plan.held, sink.engine.context)
             self.plan = await sink.deliver(wiring)
-        again = (await sink.engine.plan(wiring)).changes
-        assert not again, (again[0].describe(), self.path.read_text(), again[0].record, self.store.state.memories)
+        # After a live move there is only that to remember.
+        assert not (await sink.deliver(wiring)).writes
+        assert not (await sink.engine.plan(wiring)).changes
         return self.path.read_text()
 
     def forget(self):

@@ -34,6 +34,7 @@ from topocast.feed.request import EngineRequest
 @click.option("-c", "--config", "config_path", type=click.Path(path_type=Path), help="Print what its sink would write.")
 @click.option("--sink", metavar="NAME", help="Which sink, if the config has several that write a file.")
 @click.option("--format", "form", type=click.Choice(["tree", "block", "yaml", "graph"]), help="Default: tree.")
+@click.option("--accept", metavar="ID", help="Let a request write although it would hurt jobs. Its error gives the ID.")
 @nodes_option
 @name_map_option
 def command(
@@ -41,6 +42,7 @@ def command(
     config_path: Path | None,
     sink: str | None,
     form: str | None,
+    accept: str | None,
     nodes: str | None,
     node_name_map: str | None,
 ) -> None:
@@ -71,7 +73,7 @@ def command(
                 raise InputError(f"{source.name} is a request, so --format does not apply; name the engine in it")
             with blamed_on(source.name):
                 source = replace(source, request=source.request.completed(Settings()))
-        _print(run_with_clients(lambda clients: _generate(source, form, clients)))
+        _print(run_with_clients(lambda clients: _generate(source, form, accept, clients)))
 
 
 def _print(output: str) -> None:
@@ -114,7 +116,7 @@ def _for_terminal(output: str) -> str:
     return output.translate({ord(c): f"\\u{ord(c):04x}" for c in set(output) if printable(c) != c})
 
 
-async def _generate(source: Input, form: str | None, clients: Clients) -> str:
+async def _generate(source: Input, form: str | None, accept: str | None, clients: Clients) -> str:
     run = InputRun(source, clients)
     sink = run.sink(source.request.engine) if source.kind == "request" else None
     outcome, topology = (None, _saved_topology(source)) if source.kind == "snapshot" else await run.discover(sink)
@@ -126,9 +128,11 @@ async def _generate(source: Input, form: str | None, clients: Clients) -> str:
     has_only_blocks = source.kind == "topology" and not any(place.path for place in topology.places)
     sink = sink or run.sink(_engine_for(form or ("block" if has_only_blocks else "tree"), topology))
     outcome = outcome or Outcome(Run(0, Span("topocast.generate").ref), None)
+    if accept:
+        await sink.gate.accept(accept, sink.engine.context)
     output = await answer_request(sink, replace(outcome, snapshot=Snapshot(1, topology=topology)))
     if isinstance(output, Failure):
-        raise output.error()
+        raise InputError(f"{output.message} with --accept {held}") if (held := sink.gate.held) else output.error()
     return output
 
 

@@ -63,7 +63,7 @@ class Control:
                     return key, board.revision
             for key, sink, wake in feeds.sinks():
                 if change and sink.gate.held == change:
-                    await sink.gate.accept(sink.engine.context)
+                    await sink.gate.accept(change, sink.engine.context)
                     wake()
                     await self._store.require_saved(f"the write {change} is accepted")
                     return key, self._board.revision

@@ -86,7 +86,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             rendered, _ = await self._render(topology, Record(""), self._start(topology, None, Path(), Record("")))
             return Plan(output=rendered.text, warnings=rendered.warnings)
         before, old = Record.of(path, self.context.memory), await read_if_present(path, MAX_TARGET_BYTES)
-        await self._slurm.refresh(before.slurm_nodes, before.named_topologies)
+        await self._slurm.refresh(before.slurm_nodes, before.named_topologies, before.named_units)
         start, awaited = (
             await self._found(topology, path, old, before),
             topology.unknown.explain(self.params.needed_facets()),
@@ -124,7 +124,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         )
         if must_load and self._slurm.is_staged:
             must_load, after = False, replace(after, owes_reconfigure=True)
-        keeps_copy = self._is_unattended and not before.memo.written and bool(old and not is_ours(old))
+        keeps_copy = self._is_unattended and bool(old and (start.warnings or not (before.memo.written or is_ours(old))))
         changes: list[SlurmChange] = [] if is_kept else [Write(target, old, content, after, keeps_copy)]
         if params.after_write and (changes or before.owes_sharing):
             changes.append(AfterWrite(target, after))
@@ -151,7 +151,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
     def _can_go_on(self, topology: Topology, start: Start) -> bool:
         """Whether the nodes that are known can be written without taking anything from those that are not."""
         found = {FABRIC: any(place.path for place in topology.places), DOMAINS: any(p.domain for p in topology.places)}
-        if start.warnings or not all(found[facet] for facet in self.params.needed_facets()):
+        if (start.warnings and not start.written) or not all(found[facet] for facet in self.params.needed_facets()):
             return False
         # Adoption keeps the place of every node that is not placed.
         if not start.written and not start.file.is_ours:
@@ -200,7 +200,6 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             self.params,
             topology.pools,
             self._cache,
-            is_request=not self._is_unattended,
             is_yaml=self._is_yaml(path),
             may_be_loaded=is_running,
         )
@@ -224,7 +223,9 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         named = {name: one.topology for name, one in self._slurm.partitions.items() if one.topology}
         saved = self._slurm.saved_nodes if self._is_unattended else None
         after = Record(before.path, start.after(rendered), stated or asked, slurm_nodes=saved, named_topologies=named)
-        return rendered, replace(after, reconfigured_at=before.reconfigured_at)
+        return rendered, replace(
+            after, named_units=tuple(sorted(site.named_units or ())), reconfigured_at=before.reconfigured_at
+        )
 
     async def _members(self, start: Start) -> dict[str, Sequence[str]]:
         """The nodes of the partition that each topology lists, and of every partition that names it."""
@@ -249,11 +250,12 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             version=version,
             written=start.written,
             file=start.file,
+            adopted_default=start.adopted_default,
             unattended=self._is_unattended,
             slurm_nodes=nodes.partitions if nodes and self._is_unattended else None,
             drained=nodes.drained if nodes else frozenset(),
             named_topologies=frozenset(one.topology for one in self._slurm.partitions.values()),
-            named_blocks=nodes.named_units if nodes else frozenset(),
+            named_units=nodes.named_units if nodes else frozenset(),
             cache=self._cache,
         )
 
@@ -262,7 +264,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         assert path, "text alone is never a change"
         if isinstance(last, Move):
             self._loading.note_moves()
-        await make(changes, path, self.context.memory, self.params.after_write)
+        await make(changes, path, self.context.memory, self.params.after_write, self._loading.require_unstaged)
         if planned:
             planned.is_in_place = True
         if planned and (isinstance(last, Move) or (isinstance(last, Reconfigure) and self._is_unattended)):

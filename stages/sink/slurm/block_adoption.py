@@ -78,8 +78,8 @@ class BlockAdoption:
         return {at: u.name for at, u in units if not u.nodes and is_loadable_name(u.name, MAX_LONG_NAME_LENGTH)}
 
     def still_named(self, blocks: Sequence[Block]) -> list[Block]:
-        """Slurm does not load a file that lacks a block which a dynamic node names, so such a one stays, empty."""
-        needed, taken = self._site.named_blocks, {block.name for block in blocks}
+        """Slurm does not load a file that lacks a block which a node names, so such a one stays, empty."""
+        needed, taken = self._site.named_units, {block.name for block in blocks}
         names = (unit.name for unit in self.previous.section.blocks if needed is None or unit.name in needed)
         return [Block(name) for name in dict.fromkeys(names) if name not in taken]
 

@@ -15,7 +15,8 @@ from pipeline.model.hostlist import compress
 from pipeline.runtime.components import Change
 from pipeline.state.store import Memory
 from stages.sink.file_engine import TextChange
-from stages.sink.slurm.safe_write import COPY_SUFFIX, Record, SharingError, keep_copy, write_and_reconfigure
+from stages.sink.slurm.errors import NotToldError
+from stages.sink.slurm.safe_write import COPY_SUFFIX, Record, Step, keep_copy, write_and_reconfigure
 
 _AFTER_WRITE_SECONDS = 300.0
 
@@ -69,14 +70,16 @@ class Remember(Change, frozen=True):
 SlurmChange = Write | AfterWrite | Reconfigure | Move | Remember
 
 
-async def make(changes: Sequence[SlurmChange], path: Path, memory: Memory, after_write: Sequence[str]) -> None:
+async def make(
+    changes: Sequence[SlurmChange], path: Path, memory: Memory, after_write: Sequence[str], check: Step
+) -> None:
     first, last, before = changes[0], changes[-1], Record.of(path, memory)
     share = partial(_share, after_write, path)
     if isinstance(first, Write) and first.keeps_copy and first.old:
         await keep_copy(path, first.old)
     if isinstance(last, Reconfigure):
         old = first.old if isinstance(first, Write) else last.content
-        await write_and_reconfigure(path, old, last.content, memory, share, before=before, after=last.record)
+        await write_and_reconfigure(path, old, last.content, memory, share, check, before=before, after=last.record)
         return
     if isinstance(first, Write):
         if after_write or isinstance(last, Move):
@@ -96,4 +99,4 @@ async def _share(command: Sequence[str], path: Path) -> None:
         if command:
             (await run_command([*command, str(path)], timeout=_AFTER_WRITE_SECONDS)).check()
     except TopocastError as error:
-        raise SharingError(f"afterWrite failed, so Slurm is not told of {path}: {error}") from error
+        raise NotToldError(f"afterWrite failed, so Slurm is not told of {path}: {error}") from error

@@ -31,15 +31,15 @@ def why_fatal(text: str, version: Version, *, is_yaml: bool) -> str | None:
 
 
 def loaded(
-    text: str, version: Version, *, is_yaml: bool, cache: RenderCache = NO_CACHE, kept: Container[str] = ()
+    text: str, version: Version, *, is_yaml: bool, cache: RenderCache = NO_CACHE, own: Container[str] | None = None
 ) -> list[Section]:
-    """What that release would read in `text`. Raises `InputError` if it would not load it. `kept` are not judged."""
+    """What that release reads in `text`. Raises `InputError` if it would not load one of the `own` topologies."""
     _require(not is_yaml or version >= YAML_SINCE, "it does not read topology.yaml")
-    sections = read_sections(text, is_yaml=is_yaml, each=cache.map)
+    sections = read_sections(text, is_yaml=is_yaml, each=cache.map, own=own)
     _require(sections, "there is no topology")
     _check_names(section.name for section in sections)
     for section in sections:
-        if section.name not in kept and not section.other:
+        if (own is None or section.name in own) and not section.other:
             _check_section(section, version, cache, is_yaml=is_yaml)
     return sections
 

@@ -22,6 +22,7 @@ from pipeline.formats.slurm_topology import Section, default_of
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.topology import is_host_name
 from pipeline.model.workload import Partition
+from stages.sink.slurm.errors import NotToldError
 
 T = TypeVar("T")
 
@@ -37,12 +38,14 @@ class Nodes(Struct, frozen=True):
     partitions: Mapping[str, str]
     drained: frozenset[str] = frozenset()
     with_gpus: frozenset[str] = frozenset()
-    # The blocks and switches that dynamic nodes name.
+    # The blocks and switches that nodes name.
     named_units: frozenset[str] = frozenset()
 
     @classmethod
-    def restored(cls, saved: Mapping[str, str]) -> "Nodes":
-        return cls({host: names for names, hosts in saved.items() for host in expand(hosts)})
+    def restored(cls, saved: Mapping[str, str], units: Sequence[str]) -> "Nodes":
+        return cls(
+            {host: names for names, hosts in saved.items() for host in expand(hosts)}, named_units=frozenset(units)
+        )
 
     def saved(self) -> dict[str, str]:
         """Host lists by partitions, which is short."""
@@ -69,14 +72,14 @@ class Controller:
         self.is_staged = False
         self._asked: Sequence[tuple[str, bool]] = ()
 
-    async def refresh(self, saved: Mapping[str, str] | None, named: Mapping[str, str]) -> None:
-        """If scontrol fails after a restart, the `saved` nodes are used, and the topologies that partitions `named`."""
+    async def refresh(self, saved: Mapping[str, str] | None, named: Mapping[str, str], units: Sequence[str]) -> None:
+        """If scontrol fails after a restart, the `saved` nodes are used, with the topologies and units they named."""
         self.error = self.partitions_error = ""
         if not has_scontrol():
             self.nodes, self.saved_nodes, self.partitions = None, None, {}
             return
         nodes, self.error = await _tried(_ask_for_nodes)
-        nodes = nodes or self.nodes or (None if saved is None else Nodes.restored(saved))
+        nodes = nodes or self.nodes or (None if saved is None else Nodes.restored(saved, units))
         if nodes and (not self.nodes or nodes.partitions != self.nodes.partitions):
             self.saved_nodes = nodes.saved()
         self.nodes = nodes
@@ -103,11 +106,17 @@ class Controller:
         self._asked = [(name, name == default) for name in names]
         is_silent = self.error or not has_scontrol()
         self.held, self.topology_error = (None, "") if is_silent else await _tried(self._ask_for_topologies)
+        # An empty answer means a flat topology only from a controller that answers other questions.
+        if self.partitions_error and self.held and not any(one.switches or one.blocks for one in self.held.values()):
+            self.held = None
 
     async def config(self) -> Mapping[str, str]:
-        config = (await _tried(_ask_for_config))[0] or {}
-        self.is_staged = _is_staged(config)
-        return config
+        """Raises if a controller that has just answered does not, since a staged slurm.conf would then go unseen."""
+        config, error = await _tried(_ask_for_config)
+        if error and self.held:
+            raise NotToldError(f"Slurm is not reconfigured while its slurm.conf cannot be checked: {error}")
+        self.is_staged = _is_staged(config or {})
+        return config or {}
 
     async def watch(self, needs_nodes: Callable[[], bool], notify: Callable[[], None]) -> None:
         took = 0.0
@@ -125,7 +134,7 @@ class Controller:
         if self.is_staged and not _is_staged(await _ask_for_config()):
             return True
         held, _ = await _tried(self._ask_for_topologies)
-        return held != self.held or bool(self.nodes and await _ask_for_partitions() != self.partitions)
+        return bool(self.nodes) and (await _ask_for_partitions() != self.partitions or held != self.held)
 
     async def _ask_for_topologies(self) -> dict[str, Section]:
         return {name: await show_topology("" if is_default else name, ASK_SECONDS) for name, is_default in self._asked}

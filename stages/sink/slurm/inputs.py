@@ -19,6 +19,8 @@ class Site(Struct, frozen=True, kw_only=True):
     # Each topology as it was last written, and the file as it is.
     written: Mapping[str, Written] = {}
     file: File = File()
+    # The topology that somebody else had made the default, when the sink last wrote.
+    adopted_default: str = ""
     # Whether to leave the nodes out of the text.
     skeleton: bool = False
     # Whether this is a configured sink. It adopts the file, lists all of Slurm's nodes, and goes on past odd ones.
@@ -29,8 +31,8 @@ class Site(Struct, frozen=True, kw_only=True):
     drained: frozenset[str] = frozenset()
     # The topologies that partitions name.
     named_topologies: frozenset[str] = frozenset()
-    # The blocks that dynamic nodes name. `None` if they may name any.
-    named_blocks: frozenset[str] | None = frozenset()
+    # The blocks and leaves that nodes name in a `Topology=` of their own. `None` if they may name any block.
+    named_units: frozenset[str] | None = frozenset()
     # The machines that decide sizes and order, where Slurm's nodes are only some of them.
     machines: Topology | None = None
     cache: RenderCache = NO_CACHE

@@ -7,6 +7,7 @@ from pipeline.clients.slurm import has_scontrol
 from pipeline.conditions import PLAN, Condition
 from pipeline.formats.slurm_topology import Section
 from stages.sink.slurm.controller import Controller
+from stages.sink.slurm.errors import NotToldError
 from stages.sink.slurm.read_back import Difference, difference, live_moves
 from stages.sink.slurm.render import Rendered
 from stages.sink.slurm.version import DYNAMIC_SINCE, Version
@@ -39,17 +40,27 @@ class Loading:
         self._planned, self._controller.is_staged = found or Difference(), False
         if found is not None and not found:
             self._despite_moves = self._despite_reconfigure = Difference()
-        is_due = is_owed if found is None else bool(found) and (is_owed or found != self._despite_reconfigure)
-        if not (is_reshaped or is_due):
+        may_reconfigure = is_owed if found is None else bool(found) and (is_owed or found != self._despite_reconfigure)
+        may_move = found and version >= DYNAMIC_SINCE and not (found.reshaped or found == self._despite_moves)
+        if not (is_reshaped or may_reconfigure or may_move):
             return None, False
-        config = await self._controller.config()
+        try:
+            config = await self._controller.config()
+        except NotToldError:
+            # The file is written all the same, and the same question then stops the reconfigure.
+            return None, is_reshaped or may_reconfigure
         # Each slurmd passes messages on by its own copy of such a tree, which only a reconfigure renews.
-        is_live = version >= DYNAMIC_SINCE and "routetree" not in config.get("TopologyParam", "").lower()
-        has_only_moves = found and not (is_reshaped or found.reshaped or found == self._despite_moves)
-        if found and is_live and has_only_moves and (moves := live_moves(rendered.sections, found.moved)):
-            self._controller.is_staged = False
-            return moves, False
-        return None, True
+        is_live = may_move and not is_reshaped and "routetree" not in config.get("TopologyParam", "").lower()
+        moves = live_moves(rendered.sections, found.moved) if found and is_live else None
+        must_load = not moves and (is_reshaped or may_reconfigure)
+        self._controller.is_staged &= must_load
+        return moves, must_load
+
+    async def require_unstaged(self) -> None:
+        """For the last moment before a reconfigure, as `afterWrite` may have taken minutes."""
+        await self._controller.config()
+        if self._controller.is_staged:
+            raise NotToldError(f"Slurm is not reconfigured, as {STAGED}")
 
     def note_moves(self) -> None:
         """Call it before they are made."""
@@ -58,9 +69,10 @@ class Loading:
     async def settle(self, rendered: Rendered, *, has_reconfigured: bool) -> Difference | None:
         """Read back after a change."""
         found = await self.difference(rendered)
-        self._despite_moves = found or Difference()
         if has_reconfigured:
-            self._despite_reconfigure = self._despite_moves
+            self._despite_reconfigure = found or Difference()
+        if not (has_reconfigured and found):
+            self._despite_moves = found or Difference()
         return found
 
     def stale(self, sections: Sequence[Section], path: Path, *, reconfigures: bool) -> list[Condition]:

@@ -26,6 +26,7 @@ class Memo(Struct, frozen=True, omit_defaults=True):
     settings: str = ""
     # The file's topologies in their order, with only the names of our own. They restore a file that is deleted.
     outline: Sequence[Section] = ()
+    adopted_default: str = ""
 
 
 class Start(Struct, frozen=True):
@@ -34,7 +35,9 @@ class Start(Struct, frozen=True):
     settings: str
     # Why the file may change though no hardware has.
     cause: str
-    is_request: bool
+    # Whether there is a file. No write is held back where Slurm would be left with none.
+    is_found: bool
+    adopted_default: str
     warnings: Sequence[str] = ()
 
     @classmethod
@@ -47,20 +50,26 @@ class Start(Struct, frozen=True):
         pools: Sequence[Pool],
         cache: RenderCache,
         *,
-        is_request: bool,
+        is_ours: bool = False,
         is_yaml: bool | None = None,
         may_be_loaded: bool = False,
     ) -> "Start":
-        """`is_yaml` is for a `content` of another form than `params` give. Raises if it must not be replaced."""
+        """Raises if `content` must not be replaced.
+
+        `is_ours` is for a text with no banner, and `is_yaml` for one of another form than `params` give.
+        """
         is_yaml = bool(params.topologies) if is_yaml is None else is_yaml
         file, warnings = File(memo.outline, is_yaml, is_ours=True, is_generated=True), []
         try:
-            file = File.read(content, is_yaml=is_yaml, cache=cache) if content and content.strip() else file
+            if content and content.strip():
+                file = File.read(content, is_yaml=is_yaml, own=params.topologies, cache=cache)
         except InputError as error:
-            if not memo.written and not has_banner(content or b""):
-                if may_be_loaded or isinstance(error, UnsupportedError):
-                    raise InputError(f"{name} is left as it is, as {error}; mend it, or move it away") from error
-                warnings.append(f"the topology is numbered afresh, as the existing file cannot be read: {error}")
+            is_known = is_ours or memo.written or has_banner(content or b"")
+            if not is_known and (may_be_loaded or isinstance(error, UnsupportedError)):
+                raise InputError(f"{name} is left as it is, as {error}; mend it, or move it away") from error
+            outcome = "is written again" if memo.written else "is numbered afresh"
+            warnings.append(f"the topology {outcome}, as the existing file cannot be read: {error}")
+        file = replace(file, is_ours=True, is_generated=True) if is_ours else file
         written = memo.written
         if not memo.settings and file.is_ours:
             # An earlier release remembered too little to stand for the file, so its own file fills that in.
@@ -70,20 +79,26 @@ class Start(Struct, frozen=True):
         layout.append(params.slurm_version)
         sizes = sorted(pool.domain_size for pool in pools if pool.domain_size)
         settings = sha256(msgspec.json.encode([*layout, sizes], order="sorted")).hexdigest()[:16]
-        return cls(written, file, settings, _cause(memo, settings, file, params), is_request, warnings)
+        return cls(
+            written, file, settings, _cause(memo, settings, file, params), bool(content), memo.adopted_default, warnings
+        )
 
     def after(self, rendered: Rendered) -> Memo:
-        outline = [Section(one.name) if one.name in rendered.written else one for one in rendered.sections]
-        return Memo(rendered.written, self.settings, outline)
+        outline = [
+            Section(one.name, cluster_default=one.cluster_default) if one.name in rendered.written else one
+            for one in rendered.sections
+        ]
+        return Memo(rendered.written, self.settings, outline, rendered.adopted_default)
 
     def trials(self, rendered: Rendered, topology: Topology, partitions: Mapping[str, Partition]) -> list[Trial]:
         """An edit is about to be undone anyway, so our own topologies count as they were written."""
         before = [
             replace(own.section, cluster_default=one.cluster_default) if (own := self.written.get(one.name)) else one
             for one in self.file.sections
+            if self.is_found
         ]
-        # A request replaces the file, and only Slurm can say that the nodes which it drops still exist.
-        lets_go = self.file.is_generated or (self.is_request and not partitions)
+        # Only Slurm can say that nodes still exist which another writer's file has and ours drops.
+        lets_go = self.file.is_generated or not partitions
         return run_trials(before, rendered.sections, partitions, topology, lets_go=lets_go)
 
 
@@ -102,6 +117,8 @@ def _cause(memo: Memo, settings: str, file: File, params: LayoutParams) -> str:
         return "taking over another writer's file"
     if memo.written:
         return "an upgrade"
+    if file.is_yaml != bool(params.topologies):
+        return "new parameters"
     # With no memory, only given sizes tell new parameters from new hardware.
     given = {name: one.block_sizes for name, one in params.topologies.items()} or {DEFAULT_TOPOLOGY: params.block_sizes}
     is_resized = any(sizes and sizes[0] not in one.sizes[:1] for one in file.sections if (sizes := given.get(one.name)))

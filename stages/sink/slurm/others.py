@@ -15,7 +15,7 @@ def with_others(own: Sequence[Entry], params: LayoutParams, site: Site) -> tuple
     found = {section.name: section for section in site.file.sections if site.file.is_yaml}
     entries = {entry.name: entry for entry in own}
     for name, section in found.items():
-        if name not in entries and _stays(name, site):
+        if name not in entries and _stays(section, site):
             entries[name] = Entry(name, None, section.cluster_default, section)
         elif name in entries and section.flat and section.text and params.topologies[name].plugin == FLAT:
             # A flat topology may have keys that no parameter sets.
@@ -34,14 +34,19 @@ def _replaces_file(site: Site) -> bool:
     return site.file.is_generated and not site.unattended
 
 
-def _stays(name: str, site: Site) -> bool:
+def _stays(section: Section, site: Site) -> bool:
     """slurmctld stops if a partition names a topology that is missing."""
-    was_own = name in site.written or (_replaces_file(site) and not site.written)
-    return not was_own or name in site.named_topologies
+    # A request with no memory knows an earlier request's topologies by their spelling.
+    was_own = section.name in site.written or (_replaces_file(site) and not site.written and not section.text)
+    return not was_own or section.name in site.named_topologies
 
 
 def _adopted_default(found: Mapping[str, Section], chosen: str, site: Site) -> str:
     marked = [name for name, one in found.items() if one.cluster_default and name not in site.written]
     # In our own file, the one that the sink names is so by the sink's choice.
     others = [name for name in marked if not (site.file.is_ours and name == chosen)]
-    return next(iter(others + [name for name, one in site.written.items() if one.is_default]), "")
+    # Unless the sink's choice hides it, another's topology that has lost its mark was meant to.
+    is_standing = site.adopted_default in site.written or any(
+        found[name].cluster_default for name in found if name in site.written
+    )
+    return others[0] if others else site.adopted_default if is_standing else ""

@@ -31,8 +31,6 @@ class Written(Struct, frozen=True, omit_defaults=True):
     grafted: tuple[str, ...] = ()
     # Blocks whose nodes have all left. They get their names back if they return.
     retired: tuple[Unit, ...] = ()
-    # Whether an adopted file made it the default.
-    is_default: bool = False
 
 
 class File(Struct, frozen=True):
@@ -47,11 +45,11 @@ class File(Struct, frozen=True):
     kept: str = ""
 
     @classmethod
-    def read(cls, content: bytes, *, is_yaml: bool, cache: RenderCache = NO_CACHE) -> "File":
-        """Raises `InputError`."""
+    def read(cls, content: bytes, *, is_yaml: bool, own: Container[str], cache: RenderCache = NO_CACHE) -> "File":
+        """Raises `InputError`. In a topology.yaml, only the `own` topologies have to make sense to topocast."""
         text = decode_text(content, "the file")
-        sections = read_sections(text, is_yaml=is_yaml, each=cache.map) if text.strip() else []
-        units = [unit for section in sections for unit in (*section.switches, *section.blocks)]
+        sections = read_sections(text, is_yaml=is_yaml, each=cache.map, own=own) if text.strip() else []
+        units = [unit for one in sections if one.name in own or not is_yaml for unit in (*one.switches, *one.blocks)]
         if not is_yaml and sections and sections[0].other:
             raise UnsupportedError("it holds rings, which topology.conf cannot have beside a tree or blocks")
         if sum(cache.map(_listed, units)) > _MAX_LISTED_NODES:

@@ -24,7 +24,7 @@ from stages.sink.slurm.params import BLOCK, FLAT, MAX_LISTED_NODES, LayoutParams
 from stages.sink.slurm.previous import Previous, Written
 from stages.sink.slurm.strays import with_strays
 from stages.sink.slurm.text import kept_comment, spell
-from stages.sink.slurm.tree import build_tree, leaves_of
+from stages.sink.slurm.tree import UNDISCOVERED, Leaves, build_tree, leaves_of, switches_in
 from stages.sink.slurm.tree_adoption import TreeAdoption
 from stages.sink.slurm.version import release
 
@@ -37,7 +37,8 @@ class Rendered(Struct, frozen=True):
     # Our own topologies, for the next render.
     written: Mapping[str, Written]
     warnings: Sequence[str]
-    attention: Sequence[str] = ()
+    attention: Sequence[str]
+    adopted_default: str
 
 
 def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
@@ -45,10 +46,10 @@ def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
     site.cache.count_render()
     draft = _Draft(topology, params, site)
     layout = draft.layout()
-    text, others = spell(layout, site.cache), [entry.name for entry in layout.entries if entry.kept]
+    text, own = spell(layout, site.cache), [entry.name for entry in layout.entries if not entry.kept]
     try:
         # The text is checked apart from the code that wrote it.
-        sections = loaded(text, site.version, is_yaml=layout.is_yaml, cache=site.cache, kept=others)
+        sections = loaded(text, site.version, is_yaml=layout.is_yaml, cache=site.cache, own=own)
     except InputError as error:
         raise TopocastError(
             f"{release(site.version)} could not load the output, as {error}", transient=False
@@ -60,7 +61,9 @@ def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:
     }
     kept = site.cache(kept_comment)(*(one.kept for one in written.values() if one.kept))
     text = spell(layout.skeleton(), site.cache) if site.skeleton else text + kept
-    return Rendered(text, layout, sections, written, draft.remarks.warnings, draft.remarks.attention)
+    return Rendered(
+        text, layout, sections, written, draft.remarks.warnings, draft.remarks.attention, draft.adopted_default
+    )
 
 
 class _Draft:
@@ -68,7 +71,7 @@ class _Draft:
         self._topology, self._params, self._site = topology, params, site
         # Their sections have only their notes yet.
         self.written: dict[str, Written] = {}
-        self.remarks = Remarks()
+        self.remarks, self.adopted_default = Remarks(), ""
 
     def layout(self) -> Layout:
         params, topology = self._params, self._topology
@@ -76,9 +79,7 @@ class _Draft:
         if params.block_topologies() and not any(place.domain for place in places):
             raise InputError(f"{BLOCK} was asked for, but the topology has no accelerator domains; use topology/tree")
         if params.topologies:
-            entries, adopted = with_others(self._entries(), params, self._site)
-            if adopted in self.written:
-                self.written[adopted] = replace(self.written[adopted], is_default=True)
+            entries, self.adopted_default = with_others(self._entries(), params, self._site)
             return Layout(entries, is_yaml=True)
         if params.plugin == BLOCK:
             return Layout([Entry(DEFAULT_TOPOLOGY, self._blocks(DEFAULT_TOPOLOGY, params, places, None))])
@@ -141,6 +142,7 @@ class _Draft:
             strays = frozenset(filter(is_host_name, strays.union(partitions).difference(*leaves.values())))
         if strays:
             leaves = with_strays(leaves, strays, partitions, names)
+        leaves = _with_named_leaves(leaves, names, previous.section, site.named_units)
         adopted = tuple(unit.name for unit in previous.section.switches) if adoption.aliases or adoption.grafted else ()
         limit = MAX_NAME_LENGTH if members is None else MAX_LONG_NAME_LENGTH
         tree = build_tree(leaves, names, limit, site.cache, adopted)
@@ -213,6 +215,18 @@ class _Draft:
     @cached_property
     def _pathless(self) -> frozenset[str]:
         return frozenset(self._topology.pathless())
+
+
+def _with_named_leaves(
+    leaves: Leaves, names: Mapping[str, str], before: Section, named: frozenset[str] | None
+) -> Leaves:
+    """Slurm does not load a file that lacks a leaf which a node names, so such a one stays, empty."""
+    if not named:
+        return leaves
+    present = {names.get(switch) or switch.removeprefix(UNDISCOVERED) for switch in switches_in(leaves)}
+    gone = [unit.name for unit in before.switches if not unit.children and unit.name in named - present]
+    root = next((path[-1:] for path in sorted(leaves) if len(path) > 1), ())
+    return leaves | {(UNDISCOVERED + name, *root): () for name in gone}
 
 
 def _hosts_in(hostlists: tuple[str, ...]) -> frozenset[str]:

@@ -15,6 +15,7 @@ from pipeline.clients.slurm import ping, scontrol
 from pipeline.errors import TopocastError
 from pipeline.state.store import Memory
 from stages.sink.file_engine import MAX_TARGET_BYTES
+from stages.sink.slurm.errors import NotToldError
 from stages.sink.slurm.memo import Memo
 from stages.sink.slurm.site import is_loadable
 from stages.sink.slurm.version import NEWEST, Version
@@ -25,12 +26,7 @@ _BETWEEN_PINGS = 0.5
 # Well within the five seconds that a shutdown may take.
 _CANCELLED_ROLLBACK_SECONDS = 1.5
 
-# Runs `afterWrite`.
-Share = Callable[[], Awaitable[None]]
-
-
-class SharingError(TopocastError):
-    pass
+Step = Callable[[], Awaitable[None]]
 
 
 class Undo(Struct, frozen=True):
@@ -54,8 +50,9 @@ class Record(Struct, frozen=True):
     reconfigured_at: float = 0.0
     # Slurm's nodes by their partitions, as they were last seen, in case scontrol does not answer.
     slurm_nodes: Mapping[str, str] | None = None
-    # The same for the topology that each partition names.
+    # The same for the topology that each partition names, and the blocks and leaves that nodes name.
     named_topologies: Mapping[str, str] = {}
+    named_units: tuple[str, ...] = ()
     # Whether `afterWrite` has yet to succeed for the file as it is.
     owes_sharing: bool = False
 
@@ -82,9 +79,17 @@ async def keep_copy(path: Path, content: bytes) -> None:
 
 
 async def write_and_reconfigure(
-    path: Path, old: bytes | None, new: bytes, memory: Memory, share: Share, *, before: Record, after: Record
+    path: Path,
+    old: bytes | None,
+    new: bytes,
+    memory: Memory,
+    share: Step,
+    check: Step,
+    *,
+    before: Record,
+    after: Record,
 ) -> None:
-    """`new` may equal `old`, if only the reconfigure is owed."""
+    """`new` may equal `old`, if only the reconfigure is owed. `check` has the last word on it."""
     # After a crash, the file on disk is the unconfirmed one, and the last good one is in memory.
     undo = before.undo or Undo(old, before.memo)
     # slurmctld does not start without its file, so a first one has to stay even though nothing has loaded it.
@@ -99,6 +104,7 @@ async def write_and_reconfigure(
             await replace_file(path, new)
         if must_share:
             await share()
+        await check()
         told, pending = True, replace(pending, owes_sharing=False, reconfigured_at=time.time())
         await memory.remember(pending)
         try:
@@ -110,7 +116,7 @@ async def write_and_reconfigure(
                 is_awaited, pending = True, replace(pending, undo=None)
             raise
         await _confirm()
-    except SharingError:
+    except NotToldError:
         # The file is right, and the next attempt goes on from here.
         raise
     except TopocastError as error:
@@ -134,7 +140,7 @@ async def _confirm() -> None:
     raise TopocastError("slurmctld does not answer scontrol ping after scontrol reconfigure; see its log")
 
 
-async def _roll_back(path: Path, record: Record, memory: Memory, share: Share) -> str:
+async def _roll_back(path: Path, record: Record, memory: Memory, share: Step) -> str:
     """Returns the end of the error's message."""
     outcome = ""
     # A file that slurmctld did not load is taken back.
@@ -145,7 +151,7 @@ async def _roll_back(path: Path, record: Record, memory: Memory, share: Share) -
             if outcome and undo.content is not None:
                 await share()
             record = replace(record, owes_sharing=False)
-        except SharingError as error:
+        except NotToldError as error:
             outcome += f", but {error}"
         except (TopocastError, OSError) as error:
             outcome = f"; the previous file could not be put back: {error}"

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from pipeline.formats.documents import load_document
-from pipeline.formats.slurm_topology import Section, item_text
+from pipeline.formats.slurm_topology import Section
 from pipeline.model.hostlist import compress, expand
 from pipeline.text import one_line
 from stages.sink.slurm.cache import NO_CACHE, RenderCache
@@ -91,7 +90,9 @@ def _kept_item(section: Section, *, is_default: bool) -> str:
         return "".join(_yaml_lines(Entry(section.name, shape, is_default), NO_CACHE))
     if is_default == section.cluster_default:
         return section.text
-    return item_text(load_document(section.text.encode(), section.name)[0] | {"cluster_default": is_default})
+    rest = re.sub(r"(?m)^  cluster_default:.*\n", "", section.text)
+    first, is_on_first_line = re.subn(r"\A(- cluster_default:).*", rf"\1 {str(is_default).lower()}", rest)
+    return first if is_on_first_line else f"{rest}  cluster_default: {str(is_default).lower()}\n"
 
 
 def _yaml_lines(entry: Entry, cache: RenderCache) -> Iterator[str]:

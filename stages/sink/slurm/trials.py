@@ -74,6 +74,8 @@ def _stand_ins(before: Sequence[Section], after: Sequence[Section]) -> dict[str,
     partitions = {}
     for section in after:
         old = next((one for one in before if one.name == section.name), None)
+        # The one topology of a topology.conf goes on under whatever name the default has now.
+        old = old or (before[0] if len(before) == 1 and section is default_of(after) else None)
         name = "all" if section.name == DEFAULT_TOPOLOGY else section.name
         if old or len(before) == 1:
             partitions[name] = Partition(frozenset(nodes_in(old) | nodes_in(section)), section.name)
@@ -97,6 +99,7 @@ class _Comparison:
     def __init__(self, partition: str, old: Placer, new: Placer, topology: Topology) -> None:
         self._partition, self._old, self._new, self._topology = partition, old, new, topology
         self._minds_domains = isinstance(old, BlockPlacer) or isinstance(new, BlockPlacer)
+        self._are_trees = isinstance(old, TreePlacer) and isinstance(new, TreePlacer)
         self._places = cache(self._places_in)
         # Of a node that topocast has not placed, the old tree is the best that is known.
         leaves = zip(old.names, old.units, strict=True) if isinstance(old, TreePlacer) else ()
@@ -137,7 +140,8 @@ class _Comparison:
             effect, hurts = "would be refused", True
         elif after and not before:
             effect = "would start, and are refused now"
-        elif before and after and after.is_wider(before):
+        # A tree that follows the hardware cannot do worse than another, except by how ties happen to fall.
+        elif before and after and after.is_wider(before) and not self._are_trees:
             # Without a topology a job is compact only by chance.
             effect, hurts = "would be spread over more hardware", not isinstance(self._old, FlatPlacer)
         elif before and after and before.is_wider(after):

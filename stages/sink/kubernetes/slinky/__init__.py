@@ -104,22 +104,23 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         old = live.data.get(params.topology_config_path) if live else None
         record = self.context.memory.recall(Record)
         record = record if record and record.target == self._key_target else None
+        await self._ownership.load()
         memo, key = record.memo if record else Memo(), params.topology_config_path
-        start = Start.of(
-            old.encode() if old else None, key, memo, params, topology.pools, self._cache, is_request=is_request
-        )
+        is_ours = bool(record or (live and live.labels.get(SINK_LABEL) == self._ownership.marks.sink))
+        start = Start.of(old.encode() if old else None, key, memo, params, topology.pools, self._cache, is_ours=is_ours)
         site = Site(
             version=parse_version(params.slurm_version) or NEWEST,
             members=await self._members(workers),
             written=start.written,
             file=start.file,
+            adopted_default=start.adopted_default,
             skeleton=params.config_update_mode == "skeleton-only",
             unattended=not is_request,
             machines=workers.machines
             if workers.machines.nodes and workers.cluster.names_nodes() and not is_request
             else None,
             slurm_nodes=None if is_request else workers.slurm.partitions,
-            named_blocks=None if params.use_dynamic_nodes else frozenset(),
+            named_units=None if params.use_dynamic_nodes else frozenset(),
             cache=self._cache,
         )
         rendered = await self._render(workers.topology, site)
@@ -181,7 +182,11 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         # Once the cache is warm the work is for each group, and a thread would only slow the other sinks' writes.
         size = len(topology.places if self._rendered else topology.nodes) + self.params.listed_nodes()
         rendered = await compute(partial(render, topology, self.params, site), size=size)
-        self._rendered = topology, replace(inputs, written=rendered.written), rendered
+        self._rendered = (
+            topology,
+            replace(inputs, written=rendered.written, adopted_default=rendered.adopted_default),
+            rendered,
+        )
         return rendered
 
     def _check(self, workers: Workers) -> None:

@@ -173,3 +173,42 @@ def test_the_saved_output_of_scontrol_show_topology_is_read(tmp_path):
         (tmp_path / "live.txt").write_text(slurm.run("scontrol", "show", "topology").stdout)
     assert topocast("diff", "topology.conf", "live.txt", cwd=tmp_path).stdout == "No node came, went or moved.\n"
     assert topocast("check", "live.txt", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '  tree: {switches: [{switch: s, nodes: "feature{eth}"}]}\n',
+        "  block: {block_sizes: 2, blocks: [{block: b, nodes: cpu1}]}\n",
+        "  flat: true\n  flat: true\n",
+    ],
+)
+async def test_a_topology_that_is_added_by_hand_stays_however_it_is_spelt(tmp_path, body):
+    sink = ConfiguredSink(tmp_path, topologies={"fabric": TREE})
+    sink.path.write_text(f"{await sink.write(*WIRING)}- topology: mine\n{body}")
+    text = await sink.write(rack("gpu[1-3]", "S-1 S-9"), rack("gpu[4-8]", "S-2 S-9"))
+    assert ("gpu[4-8]" in text, yaml.safe_load(text)[1]) == (True, {"topology": "mine"} | yaml.safe_load(body))
+
+
+async def test_a_default_that_the_sink_displaces_for_a_while_comes_back(tmp_path):
+    others = "- topology: a\n  flat: true\n- topology: mine\n  cluster_default: true\n  flat: true\n"
+    sink = ConfiguredSink(tmp_path, others, topologies={"fabric": TREE})
+    for entry, default in ((TREE, "mine"), (TREE | {"clusterDefault": True}, "fabric"), (TREE, "mine")):
+        items = yaml.safe_load(await sink.write(*WIRING, params={"topologies": {"fabric": entry}}))
+        assert [item["topology"] for item in items if item.get("cluster_default")] == [default]
+
+
+async def test_requests_with_no_memory_keep_others_topologies_and_drop_their_own(tmp_path):
+    (tmp_path / "many.yaml").write_text(OTHERS)
+    for name in ("fabric", "fabric", "renamed"):
+        params = {"topologyConfigPath": str(tmp_path / "many.yaml"), "topologies": {name: TREE}}
+        await make_sink("slurm", params, is_request=True).deliver(topology(*WIRING))
+    names = [item["topology"] for item in yaml.safe_load((tmp_path / "many.yaml").read_text())]
+    assert names == ["plain", "cube", "loop", "renamed"]
+
+
+async def test_a_move_to_topology_yaml_that_drops_nodes_is_held(tmp_path):
+    await ConfiguredSink(tmp_path).write(*WIRING)
+    sink = ConfiguredSink(tmp_path, topologies={"fabric": TREE | {"nodes": ["gpu[1-4]"]}})
+    await sink.write(*WIRING)
+    assert "jobs of 5 to 8 nodes would be refused" in sink.held

@@ -144,6 +144,6 @@ async def test_a_domain_that_is_cut_anew_moves_few_nodes(tmp_path):
 def test_a_block_that_a_dynamic_node_names_stays_empty_at_the_end():
     params = LayoutParams(**BLOCK)
     written = render(topology(simple("a"), simple("b"), simple("c")), params, Site(unattended=True)).written
-    site = Site(unattended=True, written=written, named_blocks=frozenset({"block001"}))
+    site = Site(unattended=True, written=written, named_units=frozenset({"block001"}))
     found = units(render(topology(simple("b"), simple("c")), params, site).text)
     assert (list(found)[:3], found["block001"]) == (["block002", "block003", "block001"], set())
