@@ -130,7 +130,9 @@ def test_under_the_chart_history_and_a_freeze_survive_the_leader_and_kubectl_acc
     )
     assert DOMAIN in cluster.labels("n7")
     run(accept)
-    eventually(lambda: DOMAIN not in cluster.labels("n7") and status()["status"] == "ok")
+    eventually(lambda: DOMAIN not in cluster.labels("n7"))
+    # The loss is published, and that these Nodes have no NVLink is still a fault.
+    eventually(lambda: [entry["kind"] for entry in status()["attention"]] == ["cabling-fault"])
     eventually(lambda: cluster.items("/api/v1/namespaces/default/events", fieldSelector="involvedObject.name=n7"))
     assert cluster.audit(user=None, code=403) == []
 

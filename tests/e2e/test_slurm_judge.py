@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from tests.rig.slurm import Slurmctld
+from tests.rig.slurm import OLD, Slurmctld
 from tests.support.components import make_sink
 from tests.support.hosts import expand
 from tests.support.manual import configs
@@ -362,3 +362,15 @@ def test_generate_takes_the_id_of_a_write_that_it_has_held(tmp_path):
     assert (held.returncode, "BlockSizes=4,8" in (tmp_path / "topology.conf").read_text()) == (2, True)
     assert generate(*held.stderr.split()[-2:], blockSizes=[3]).returncode == 0
     assert (tmp_path / "topology.conf").read_text().endswith("BlockSizes=3\n")
+
+
+@pytest.mark.parametrize("params", [{}, BLOCK], ids=["tree", "block"])
+async def test_an_old_release_is_read_back_and_reconfigured_for_a_move(tmp_path, started, params):
+    sink = ConfiguredSink(tmp_path, **params, **LIVE)
+    slurm = await started(sink, two_leaves(), expand("n[1-8]"), suite=OLD)
+    await sink.write(*two_leaves())
+    assert (slurm.reconfigures, sink.plan.conditions, sink.plan.unchecked) == (0, [], [])
+    await sink.write(*two_leaves("n[1-3,5]", "n[4,6-8]"), params={"reconfigure": False})
+    assert "n[4-5] in another place" in sink.conditions("scheduler-stale")[0]
+    await sink.write(*two_leaves("n[1-3,5]", "n[4,6-8]"))
+    assert (slurm.reconfigures, sink.plan.conditions) == (1, [])

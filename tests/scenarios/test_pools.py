@@ -1,6 +1,5 @@
 """Which pool each node is in, as a sink sees it."""
 
-from pipeline.clients import slurm
 from tests.support.scripted import findings
 
 NODES = {
@@ -12,14 +11,11 @@ NODES = {
 }
 
 
-async def test_configured_pools_come_first_and_other_nodes_are_pooled_by_their_gpus(site, monkeypatch):
-    async def scontrol(*_):
-        return "".join(f"NodeName={n} Gres={gres} State=IDLE Partitions={p}\n" for n, (gres, p) in NODES.items())
-
+async def test_configured_pools_come_first_and_other_nodes_are_pooled_by_their_gpus(site):
     def pools():
         return {pool.name: (sorted(pool.nodes), pool.domain_size) for pool in site.target.topology.pools}
 
-    monkeypatch.setattr(slurm, "scontrol", scontrol)
+    site.slurm.fields = {name: f"Gres={gres} Partitions={partitions}" for name, (gres, partitions) in NODES.items()}
     await site.start(findings(dict.fromkeys(NODES, "leaf")), slurm=NODES)
     assert pools() == {"gb200": (["a1", "a2"], None), "gpu-8": (["b1", "b2"], None)}
     await site.restart(
