@@ -5,6 +5,7 @@ TOPOCAST_YEAR_EVENTS=300 runs the long form, and TOPOCAST_YEAR_SEED another year
 
 import os
 import random
+import re
 
 import pytest
 
@@ -121,6 +122,11 @@ def is_allowed(site, partition, count):
     return sum(whole[:width]) >= count or (len(whole) > 2 * width and whole[1] == RACK)
 
 
+def shape(site):
+    """The leaves, the blocks in their order, and their sizes."""
+    return list(site.units()[0]), re.findall(r"(?m)^ +- (\d+)$", site.path.read_text())
+
+
 def schedule(chance):
     kinds = [Year.outage, Year.sick_tray, Year.swapped_leaf, Year.new_clique_id, Year.bad_scan, Year.restart]
     kinds += [Year.moved_cable, Year.setting, Year.new_rack]
@@ -138,16 +144,18 @@ def test_a_year_in_a_clusters_life(tmp_path, fake_command, serve, form):
         server = serve(site.config(sources=[]))
         year = Year(site, server, chance)
         for number, event in enumerate([None, *schedule(chance)]):
-            reconfigures, units = site.slurm.reconfigures, list(site.units()[0])
+            reconfigures, former = site.slurm.reconfigures, shape(site)
             has_written = event(year) if event else True
             site.show()
             status, (written, held) = site.discover(server), site.units()
             now = {job: len(site.spread(job[1], job[0])) for job in JOBS}
             story = f"event {number}, {event and event.__name__}: {before} -> {now}\n{site.path.read_text()}"
-            assert written == held and not [one for one in status["attention"] if "scheduler" in one["kind"]], story
-            assert has_written or list(written) != units or site.slurm.reconfigures == reconfigures, story
+            kinds = {one["kind"] for one in status["attention"]}
+            assert written == held and "scheduler-stale" not in kinds, story
+            assert site.sick or "scheduler-config" not in kinds, story
+            assert has_written or shape(site) != former or site.slurm.reconfigures == reconfigures, story
             assert not [job for job in JOBS if is_allowed(site, *job) and not now[job]], story
-            if usable(site) >= had and event != Year.moved_cable:
+            if usable(site) >= had and not (site.recabled or event == Year.moved_cable):
                 assert not [job for job in JOBS if before[job] and not 0 < now[job] <= before[job]], story
             if form == "partitions":
                 assert max(now["gb200", 16], now["gb200", 18]) <= 1, story

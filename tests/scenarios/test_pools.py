@@ -15,7 +15,8 @@ async def test_configured_pools_come_first_and_other_nodes_are_pooled_by_their_g
     def pools():
         return {pool.name: (sorted(pool.nodes), pool.domain_size) for pool in site.target.topology.pools}
 
-    site.slurm.fields = {name: f"Gres={gres} Partitions={partitions}" for name, (gres, partitions) in NODES.items()}
+    for name, (gres, partitions) in NODES.items():
+        site.slurm.gres[name], site.slurm.partitions[name] = gres, partitions
     await site.start(findings(dict.fromkeys(NODES, "leaf")), slurm=NODES)
     assert pools() == {"gb200": (["a1", "a2"], None), "gpu-8": (["b1", "b2"], None)}
     await site.restart(

@@ -151,16 +151,17 @@ class View:
 
 
 class Slurm:
-    """`nodes`, `down` and `gres` may be changed at any time."""
+    """`nodes`, `down`, `gres` and `partitions` may be changed at any time."""
 
     def __init__(self):
-        self.nodes, self.down, self.gres = None, set(), {}
+        self.nodes, self.down, self.gres, self.partitions = None, set(), {}, {}
 
     async def scontrol(self, *arguments, timeout=None):
         assert arguments[:2] == ("show", "nodes"), arguments
         states = {name: "DOWN" if name in self.down else "IDLE" for name in self.nodes}
         return "".join(
-            f"NodeName={name} NodeAddr={name} Gres={self.gres.get(name, 'gpu:8')} State={state}\n"
+            f"NodeName={name} NodeAddr={name} Gres={self.gres.get(name, 'gpu:8')} State={state} "
+            f"Partitions={self.partitions.get(name, '')}\n"
             for name, state in states.items()
         )
 
