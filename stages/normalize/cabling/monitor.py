@@ -87,7 +87,7 @@ class CableMonitor:
         }
         saved = _Saved(dict(islice(self._since.items(), _MOST_SAVED_PROBLEMS)), losses, self._broken_racks, errors)
         if saved != (self._memory.recall(_Saved) or _Saved()):
-            await self._memory.remember(saved)
+            self._memory.note(saved)
         return problems
 
     def _inspect(self, topology: Topology) -> ProblemList:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -63,8 +64,9 @@ def _runs_below(singles: list[_Run], depth: int) -> list[_Run]:
 def serves_as_well(seats: tuple[Seat, ...], best: tuple[Seat, ...], sizes: tuple[int, ...]) -> bool:
     """Whether the first order of blocks refuses no job that the second starts, and pairs none across more switches."""
     base = sizes[0]
+    paths, best_paths = (tuple(path for _, path in one) for one in (seats, best))
     for width in (size // base for size in sizes[1:]):
-        if any(map(int.__gt__, _crossings(seats, width), _crossings(best, width))):
+        if any(map(int.__gt__, _crossings(paths, width), _crossings(best_paths, width))):
             return False
     rules = [BlockRules(sizes, [count for count, _ in one]) for one in (seats, best)]
     # The room changes only where a job needs one more block of the size below its own.
@@ -79,8 +81,10 @@ def serves_as_well(seats: tuple[Seat, ...], best: tuple[Seat, ...], sizes: tuple
     return True
 
 
-def _crossings(seats: Sequence[Seat], width: int) -> list[int]:
+# Nodes come and go far more often than racks do.
+@lru_cache(maxsize=128)
+def _crossings(paths: tuple[SwitchPath, ...], width: int) -> list[int]:
     """For each tier, how often an aligned run of that many blocks goes from one switch to another."""
-    tiers = max(len(path) for _, path in seats)
-    runs = [{path for _, path in seats[start : start + width] if path} for start in range(0, len(seats), width)]
+    tiers = max(map(len, paths))
+    runs = [{path for path in paths[start : start + width] if path} for start in range(0, len(paths), width)]
     return [sum(len({path[: tier + 1][-1] for path in run}) - 1 for run in runs if run) for tier in range(tiers)]
