@@ -119,10 +119,11 @@ def test_under_the_chart_history_and_a_freeze_survive_the_leader_and_kubectl_acc
     assert ("firmware" in str(status()["attention"]), cluster.labels("n1")[DOMAIN]) == (True, "m.0")
     for name in ("n5", "n6", "n7"):
         cluster.patch_node(name, {CLIQUE: None})
+    eventually(lambda: status()["held"]["changes"].startswith("3 nodes") and " thaw" in command_for("held"))
     run(command_for("frozen"))
     eventually(lambda: cluster.labels("n1")[DOMAIN] == "m.1")
 
-    eventually(lambda: status()["held"]["changes"].startswith("3 nodes"))
+    eventually(lambda: " accept " in command_for("held"))
     accept = command_for("held")
     events = f"/api/v1/namespaces/{NAMESPACE}/events"
     eventually(

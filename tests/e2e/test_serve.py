@@ -29,7 +29,8 @@ def test_every_sink_follows_a_change_and_an_edited_file_is_put_back(serve, tmp_p
     eventually(lambda: (tmp_path / "tree.conf").read_text() == good)
     assert server.status()["discovery"]["runs"] == runs
     assert server.stop() == 0
-    assert {json.loads(line)["level"] for line in server.log.splitlines()} == {"info"}
+    (warning,) = (line for line in map(json.loads, server.log.splitlines()) if line["level"] != "info")
+    assert warning["event"].startswith("the topology is written again, as the existing file cannot be read")
 
 
 def test_a_failing_sink_shows_in_status_and_catches_up(serve, tmp_path, cluster_model):
