@@ -21,6 +21,8 @@ def events(cluster, name):
 
 
 def test_it_follows_the_cluster_and_writes_nothing_at_rest(cluster, serve):
+    # The API server is shared with earlier tests, and it records events of its own.
+    earlier = {event["metadata"]["uid"] for event in cluster.items("/api/v1/events")}
     cluster.create_nodes({f"n{n}": {CLIQUE: f"m.{n // 2}"} for n in range(4)} | {"cpu": {}})
     sources = [{"kind": "nodes"}, {"kind": "interval", "params": {"every": "1s"}}]
     config = {"provider": "dra", "statusConfigMap": "status", "sinks": [{"engine": "k8s"}], "sources": sources}
@@ -44,7 +46,9 @@ def test_it_follows_the_cluster_and_writes_nothing_at_rest(cluster, serve):
     # The status is written a second after a change.
     time.sleep(1)
     assert cluster.writes(mark) == []
-    assert {event["type"] for event in cluster.items("/api/v1/events")} == {"Normal"}
+    own = [one for one in cluster.items("/api/v1/events") if "topocast" in str(one.get("source"))]
+    assert [one["message"] for one in own if one["type"] != "Normal" and one["metadata"]["uid"] not in earlier] == []
+    assert "TopologyChanged" in {one["reason"] for one in own}
 
 
 def test_a_missing_right_to_events_needs_attention_and_loses_nothing(cluster, serve):
