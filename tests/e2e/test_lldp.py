@@ -81,8 +81,6 @@ def test_kubernetes_labels_follow_a_cable(network, cluster, serve, broker):
     assert "broker's log" in server.status()["unplaced"]["no-broker"]
 
     network.unplug("n3", "rail0")
-    # No hand replugs a cable before lldpd has seen its link go down.
-    eventually(lambda: '"b0"' not in network.output("n3"))
     for rail in (0, 1):
         network.plug("n3", f"rail{rail}", f"a{rail}")
     eventually(lambda: leaves() == ["lldp-0200000000a0", "lldp-0200000000a0", "lldp-0200000000b0"])

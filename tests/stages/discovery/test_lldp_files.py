@@ -8,7 +8,7 @@ import pytest
 from pipeline.errors import UpstreamError
 from pipeline.model.cabling import HostCable
 from pipeline.model.inventory import Identity, Inventory
-from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour
+from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour, parse_neighbours
 from stages.discovery.providers.fabrics.lldp.saved import Sweep, is_lldp_output, read_saved
 from stages.discovery.providers.fabrics.lldp.selection import LldpParams, Selection
 from tests.support.components import make_provider
@@ -62,6 +62,23 @@ def test_a_name_or_an_address_alone_makes_no_two_switches_one():
 def test_switches_with_factory_settings_stay_apart():
     found = heard(a=[switch(1, "p1")], b=[switch(1, "p2")], c=[switch(2, "p1")], d=[switch(2, "p2")])
     assert leaves(found) == [["a", "b"], ["c", "d"]]
+
+
+@pytest.mark.parametrize("form", ["json", "keyvalue"])
+def test_a_node_that_still_hears_its_old_switch_after_a_move_is_unseen(form):
+    def listed(**ages):
+        if form == "keyvalue":
+            record = "lldp.e0.via=LLDP\nlldp.e0.age={}\nlldp.e0.chassis.local={}\nlldp.e0.port.ifname=swp1\n"
+            return parse_neighbours("".join(record.format(age, name) for name, age in ages.items()))
+        ids = {name: {"id": {"type": "local", "value": name}} for name in ages}
+        each = [{"e0": {"age": age, "chassis": ids[name]}} for name, age in ages.items()]
+        return parse_neighbours(json.dumps({"lldp": {"interface": each}}))
+
+    young, old = "0 day, 00:01:59", "0 day, 00:02:00"
+    found = heard(a=listed(one=young), b=listed(two=old), moved=listed(one=young, two=old))
+    assert (leaves(found), found.silent) == ([["a"], ["b"]], {"moved"})
+    assert "local:one, local:two on e0" in found.fabric.reasons["moved"]
+    assert leaves(heard(bonded=listed(one=old, two="3 days, 00:00:10"))) == [["bonded"], ["bonded"]]
 
 
 def test_hosts_and_cards_are_no_switches():

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from pipeline.clients.command import run_command
 from pipeline.clients.kubernetes.names import check_labels
@@ -19,7 +20,7 @@ from pipeline.runtime.components import Provider, ProviderContext
 from pipeline.supervision import compute
 from stages.discovery.providers.fabrics.lldp.neighbours import QUERY_SECONDS, Neighbour, parse_neighbours, query
 from stages.discovery.providers.fabrics.lldp.selection import NO_NEIGHBOUR, LldpParams, Selection, none_selected
-from stages.discovery.providers.fabrics.lldp.switches import without_stations
+from stages.discovery.providers.fabrics.lldp.switches import why_unsettled, without_stations
 from stages.discovery.providers.on_node import LooksOnNode, NodeFacts, nodes_of
 
 # Topograph's annotation has room for one switch's ID. The second holds every neighbour, with its name and port.
@@ -72,6 +73,10 @@ class KubernetesProvider(Provider[KubernetesParams], LooksOnNode):
         if not (neighbours := parse_neighbours(done.check().text)):
             raise UpstreamError(NO_NEIGHBOUR)
         selected = self._selection.of(neighbours)
+        if reason := why_unsettled(without_stations(selected)):
+            raise UpstreamError(reason)
+        # Growing older must not cost a write to the Node.
+        selected = [replace(neighbour, is_new=False) for neighbour in selected]
         chassis = {neighbour.chassis for neighbour in without_stations(selected) or selected}
         annotations = {
             CHASSIS_ANNOTATION: min(chassis) if len(chassis) == 1 else None,

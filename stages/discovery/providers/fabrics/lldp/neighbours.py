@@ -24,6 +24,8 @@ _ID_TYPES = ("mac", "ifname", "ifalias", "local", "ip", "unhandled")
 _FORWARDING = frozenset({"Bridge", "Router"})
 # The operational MAU type, such as `100GbaseCR4 - ...` or `1000BaseTFD - ...`.
 _SPEED = re.compile(r"([0-9]{1,4})(g|gig)?base", re.IGNORECASE).match
+# lldpd lists a neighbour for two minutes after its last packet, unless it has seen the link go down.
+_IS_UNDER_TWO_MINUTES = re.compile(r"0 days?, 00:0[01]:[0-9]{2}").fullmatch
 
 
 class BrokenOffError(UpstreamError):
@@ -42,6 +44,8 @@ class Neighbour(Struct, frozen=True, order=True, omit_defaults=True):
     rate: str = ""
     # What its enabled capabilities make it. Empty if it announces none.
     role: Literal["switch", "station", ""] = ""
+    # Whether one that it has replaced may still be listed.
+    is_new: bool = False
 
     @property
     def switch(self) -> str:
@@ -93,6 +97,7 @@ def _from_json(level: Any) -> Iterator[Neighbour]:
                             _port(_text(port_id.get("type")), _text(port_id.get("value")), _text(port.get("descr"))),
                             _rate(_text(_first(port.get("auto-negotiation")).get("current"))),
                             _role({_text(each.get("type")) for each in enabled}),
+                            bool(_IS_UNDER_TWO_MINUTES(_text(heard.get("age")))),
                         )
 
 
@@ -131,6 +136,7 @@ def _from_record(interface: str, fields: Mapping[str, Sequence[str]]) -> Neighbo
         _port(port, first(f"port.{port}"), first("port.descr")),
         _rate(first("port.auto-negotiation.current")),
         _role(enabled),
+        bool(_IS_UNDER_TWO_MINUTES(first("age"))),
     )
 
 

@@ -14,7 +14,7 @@ from pipeline.model.findings import Findings
 from pipeline.model.inventory import Inventory
 from pipeline.text import counted, quoted, some
 from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour
-from stages.discovery.providers.fabrics.lldp.switches import only_switches, switch_ids
+from stages.discovery.providers.fabrics.lldp.switches import only_switches, switch_ids, why_unsettled
 
 NO_NEIGHBOUR = "it hears no LLDP neighbour; check that its links are up and that the switch ports send LLDP"
 
@@ -79,6 +79,9 @@ class Selection:
                 # An lldpd that has just started has not heard its switch yet, so that proves no absence.
                 silent.add(node)
                 reasons[node] = no_switch(selected[node]) if own else NO_NEIGHBOUR
+            elif reason := why_unsettled(switches[node]):
+                silent.add(node)
+                reasons[node], switches[node] = reason, []
         if reasons and not any(switches.values()):
             first = min(reasons)
             raise UpstreamError(f"none of {counted(len(reasons), 'node')} has a switch. {first}: {reasons[first]}")

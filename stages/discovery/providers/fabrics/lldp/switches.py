@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from pipeline.model.host_names import match_names
+from pipeline.text import some
 from stages.discovery.providers.fabrics.lldp.neighbours import Neighbour, hashed_id
 
 _SWITCH_PORT = re.compile(r"(?:swp|Ethernet)[0-9]").match
@@ -29,6 +30,16 @@ def without_stations(neighbours: Sequence[Neighbour]) -> list[Neighbour]:
     """One that announces no capability counts only on an interface where no other says that it is a switch."""
     settled = {each.interface for each in neighbours if each.role == "switch"}
     return [each for each in neighbours if each.role == "switch" or not (each.role or each.interface in settled)]
+
+
+def why_unsettled(switches: Sequence[Neighbour]) -> str:
+    """Empty unless a cable seems to have just been moved. Two switches that both stay are both real, as on a bond."""
+    for interface in sorted({each.interface for each in switches if each.is_new}):
+        there = [each for each in switches if each.interface == interface]
+        if len({each.name or each.chassis for each in there}) > 1:
+            heard = some(sorted({each.name or each.chassis for each in there}))
+            return f"it hears {heard} on {interface}, as it does for two minutes after a cable is moved"
+    return ""
 
 
 def _switches_posing_as_stations(heard: Mapping[str, Sequence[Neighbour]]) -> set[str]:
