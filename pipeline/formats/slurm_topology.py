@@ -16,6 +16,8 @@ from pipeline.text import quoted
 
 # What Slurm calls the one topology of a topology.conf.
 DEFAULT_TOPOLOGY = "default"
+# Slurm reads only one of the two.
+OTHER_FORM = {"topology.conf": "topology.yaml", "topology.yaml": "topology.conf"}
 # The kind of a topology whose text says more than topocast can read.
 UNREAD = "unread"
 

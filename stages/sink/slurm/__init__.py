@@ -17,6 +17,7 @@ from pipeline.conditions import PLAN, Condition
 from pipeline.errors import InputError, TopocastError
 from pipeline.formats.duration import Duration
 from pipeline.formats.marks import CONFIG_ONLY
+from pipeline.formats.slurm_topology import OTHER_FORM
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.model.hostlist import expand
 from pipeline.model.topology import Topology
@@ -40,9 +41,6 @@ from stages.sink.slurm.text import banner, is_ours, without_banner
 from stages.sink.slurm.tree import NO_TOPOLOGY
 from stages.sink.slurm.trials import nodes_in
 from stages.sink.slurm.version import NEWEST, SHORT_UNITS_SINCE, Version, parse_version
-
-# Slurm reads only one of the two, and a site that changes over wants to keep its names.
-_OTHER_FORM = {"topology.conf": "topology.yaml", "topology.yaml": "topology.conf"}
 
 
 class SlurmParams(LayoutParams, frozen=True, kw_only=True):
@@ -181,15 +179,16 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         return Plan(changes, wait=record.wait(self.params.min_reconfigure_interval))
 
     async def _found(self, topology: Topology, path: Path, old: bytes | None, before: Record) -> Start:
-        if old is None and not before.memo.written and self._is_unattended and path.name in _OTHER_FORM:
-            path = path.with_name(_OTHER_FORM[path.name])
+        # A site that changes over wants to keep its names.
+        if old is None and not before.memo.written and self._is_unattended and path.name in OTHER_FORM:
+            path = path.with_name(OTHER_FORM[path.name])
             old = await read_if_present(path, MAX_TARGET_BYTES)
         if old and not before.memo.written and not self._is_yaml(path):
             old = await read_includes(old, path)
         return await compute(partial(self._start, topology, old, path, before), size=(old or b"").count(b"\n"))
 
     def _is_yaml(self, path: Path) -> bool:
-        return path.name == "topology.yaml" if path.name in _OTHER_FORM else bool(self.params.topologies)
+        return path.name == "topology.yaml" if path.name in OTHER_FORM else bool(self.params.topologies)
 
     def _start(self, topology: Topology, content: bytes | None, path: Path, before: Record) -> Start:
         is_running = self._is_unattended and has_scontrol() and not self._slurm.error
@@ -219,7 +218,10 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         if params.plugin == BLOCK and version < SHORT_UNITS_SINCE and is_for_this_slurm:
             listed = await known_to_slurm(topology, old, version)
         site = replace(self._site(start, version), members=await self._members(start))
-        rendered = await compute(lambda: render(listed, params, site), size=len(topology.nodes) + params.listed_nodes())
+        rendered = await compute(
+            lambda: start.unless_pointless(render(listed, params, site), topology, self._slurm.partitions),
+            size=len(topology.nodes) + params.listed_nodes(),
+        )
         named = {name: one.topology for name, one in self._slurm.partitions.items() if one.topology}
         saved = self._slurm.saved_nodes if self._is_unattended else None
         after = Record(before.path, start.after(rendered), stated or asked, slurm_nodes=saved, named_topologies=named)
@@ -250,7 +252,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             version=version,
             written=start.written,
             file=start.file,
-            adopted_default=start.adopted_default,
+            adopted_default=start.memo.adopted_default,
             unattended=self._is_unattended,
             slurm_nodes=nodes.partitions if nodes and self._is_unattended else None,
             drained=nodes.drained if nodes else frozenset(),

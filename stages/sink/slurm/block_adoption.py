@@ -20,6 +20,9 @@ from stages.sink.slurm.previous import Previous, followers, is_excluded
 _KEPT = "adopted block "
 _MOST_RETIRED = 256
 
+# Each with a label and its nodes.
+_Groups = Mapping[str, tuple[str, tuple[str, ...]]]
+
 
 class BlockAdoption:
     def __init__(self, previous: Previous, topology: Topology, site: Site) -> None:
@@ -34,10 +37,8 @@ class BlockAdoption:
         if not (previous.file or previous.written.kept):
             return domains
         lists = {unit.name: self._site.cache(expand)(unit.nodes or "") for unit in previous.section.blocks}
-        outside = {host: name for name, hosts in reversed(lists.items()) for host in hosts if not self._domain(host)}
-        hosts = previous.keepable(sorted(outside), topology, self._site.slurm_nodes)
-        block_of = {host: outside[host] for host in hosts if members is None or host in members}
         following = followers(topology, "domain_of")
+        block_of = self._unplaced(lists, members)
         block_of |= {host: block_of[one] for host, one in following.items() if one in block_of}
         for block in dict.fromkeys(block_of.values()):
             placed = [topology.nodes[host] for host in lists[block] if self._domain(host) in domains]
@@ -46,6 +47,12 @@ class BlockAdoption:
             name, part = _commonest_domain(placed) if placed else (_KEPT + block, None)
             domains[name] = _with_hosts(domains.get(name) or Domain((), is_kept=True), part, hosts)
         return domains
+
+    def _unplaced(self, lists: dict[str, list[str]], members: Container[str] | None) -> dict[str, str]:
+        """The previous block of each node that keeps it."""
+        outside = {host: name for name, hosts in reversed(lists.items()) for host in hosts if not self._domain(host)}
+        hosts = self.previous.keepable(sorted(outside), self._topology, self._site.slurm_nodes)
+        return {host: outside[host] for host in hosts if members is None or host in members}
 
     def in_order(self, domains: Domains, usual: Sequence[str]) -> list[str]:
         """Domains where they were, and new ones after them in the `usual` order."""
@@ -97,8 +104,8 @@ class BlockAdoption:
             positions |= dict.fromkeys(hosts_of(unit.nodes or ""), position)
         return positions
 
-    def _positions(self, groups: Mapping[str, tuple[str, tuple[str, ...]]]) -> dict[str, int]:
-        """The previous block of each group, which has a label and nodes."""
+    def _positions(self, groups: _Groups) -> dict[str, int]:
+        """The previous block of each group."""
         if not self._units:
             return {}
         notes, cache, units = self.previous.section.notes, self._site.cache, self._units
@@ -112,9 +119,12 @@ class BlockAdoption:
             for (key, (label, _)), nodes in zip(groups.items(), lists, strict=True)
             if (at := by_label[label] if labels[label] == 1 and label in by_label else by_nodes.get(nodes)) is not None
         }
-        if not (rest := {key: group for key, group in groups.items() if key not in found}):
-            return found
-        taken, hosts_of = set(found.values()), cache(expand)
+        rest = {key: group for key, group in groups.items() if key not in found}
+        return found | self._by_overlap(rest, set(found.values()), by_label) if rest else found
+
+    def _by_overlap(self, rest: _Groups, taken: set[int], by_label: Mapping[str | None, int]) -> dict[str, int]:
+        """The groups that have changed go to the blocks that are left, by the nodes that they share."""
+        notes, hosts_of, units = self.previous.section.notes, self._site.cache(expand), self._units
         free = [at for at, unit in enumerate(units) if at not in taken]
         where = {host: at for at in reversed(free) for host in hosts_of(units[at].nodes or "")}
         shared = Counter((str(where[h]), key) for key, (_, hosts) in rest.items() for h in hosts if h in where)
@@ -122,7 +132,7 @@ class BlockAdoption:
             if label in by_label and by_label[label] not in taken:
                 shared[str(by_label[label]), key] += 0
         matched = match_groups(shared, is_namesake=lambda at, key: notes.get(units[int(at)].name) == rest[key][0])
-        return found | {key: int(at) for at, key in matched.items()}
+        return {key: int(at) for at, key in matched.items()}
 
     def _domain(self, host: str) -> str:
         return (node.domain or "") if (node := self._topology.nodes.get(host)) else ""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -118,20 +118,7 @@ class BlockLayout:
         order = sorted(domains) if is_by_name else sorted(by_fabric, key=lambda name: rounded[name] < base)
         blocks = self._laid_out(order, cut)
         sizes = tuple(cut or _doubling_sizes(base, len(blocks)))
-
-        def serves(blocks: Sequence[Block], other: Sequence[Block], counts: Mapping[str, int]) -> bool:
-            own, others = (
-                (*(seat(block, counts) for block in one), *[(0, ())] * (-len(one) % (sizes[-1] // base)))
-                for one in (blocks, other)
-            )
-            return len(sizes) == 1 or cache(serves_as_well)(own, others, sizes)
-
-        def seat(block: Block, counts: Mapping[str, int]) -> Seat:
-            if not block.group:
-                return 0, ()
-            is_part = cut and len(block.nodes) < len(domains[block.domain].hosts)
-            return len(block.nodes) if is_part else counts[block.domain], measured[block.domain].path
-
+        serves = partial(self._serves, sizes, measured, bool(cut))
         racks = tuple([(name, measured[name].path, rounded[name]) for name in by_fabric])
         if len(sizes) > 1 and (best := cache(packed)(racks, base)) != order:
             better = self._laid_out(best, cut)
@@ -141,15 +128,33 @@ class BlockLayout:
         kept, is_lowered = self._laid_out(before, cut), is_old and min(rounded.values()) < base
         return kept if is_lowered or serves(kept, blocks, rounded if is_old else counts) else blocks
 
+    def _serves(
+        self,
+        sizes: tuple[int, ...],
+        measured: Domains,
+        is_cut: bool,
+        blocks: Sequence[Block],
+        other: Sequence[Block],
+        counts: Mapping[str, int],
+    ) -> bool:
+        """Whether `blocks` serve jobs as well as `other`, if each whole domain had its nodes in `counts`."""
+
+        def seat(block: Block) -> Seat:
+            if not block.group:
+                return 0, ()
+            is_part = is_cut and len(block.nodes) < len(self._domains[block.domain].hosts)
+            return len(block.nodes) if is_part else counts[block.domain], measured[block.domain].path
+
+        own, others = ((*map(seat, one), *[(0, ())] * (-len(one) % (sizes[-1] // sizes[0]))) for one in (blocks, other))
+        return len(sizes) == 1 or self._site.cache(serves_as_well)(own, others, sizes, self._site.cache)
+
     def _laid_out(self, order: Sequence[str], cut: Sequence[int]) -> list[Block]:
-        domains = self._domains
-        if not cut:
-            return [Block("", domains[name].hosts, name, name) for name in order]
+        domains, end = self._domains, len(order) if cut else 0
         # No larger block gains by the fragments at the end, so a sink gives them no fillers.
-        end = len(order)
         while end > 1 and len(domains[order[end - 1]].hosts) * 2 < cut[0] and self._site.unattended:
             end -= 1
-        blocks = fixed_size_blocks({name: domains[name] for name in order[:end]}, cut, self.adoption.in_previous_order)
+        to_cut = {name: domains[name] for name in order[:end]}
+        blocks = fixed_size_blocks(to_cut, cut, self.adoption.in_previous_order) if cut else []
         return blocks + [Block("", domains[name].hosts, name, name) for name in order[end:]]
 
     def _named(self, blocks: list[Block], *, is_cut: bool) -> list[Block]:

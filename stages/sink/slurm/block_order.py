@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 
 from msgspec import Struct
 
 from pipeline.model.facet import SwitchPath
+from stages.sink.slurm.cache import RenderCache
 from stages.sink.slurm.placement import BlockRules
 
 # A domain's name, the switches above it, and its nodes in number.
@@ -61,12 +61,13 @@ def _runs_below(singles: list[_Run], depth: int) -> list[_Run]:
     return left[::-1]
 
 
-def serves_as_well(seats: tuple[Seat, ...], best: tuple[Seat, ...], sizes: tuple[int, ...]) -> bool:
+def serves_as_well(seats: tuple[Seat, ...], best: tuple[Seat, ...], sizes: tuple[int, ...], cache: RenderCache) -> bool:
     """Whether the first order of blocks refuses no job that the second starts, and pairs none across more switches."""
-    base = sizes[0]
+    # Nodes come and go far more often than racks do.
+    base, crossings = sizes[0], cache(_crossings)
     paths, best_paths = (tuple(path for _, path in one) for one in (seats, best))
     for width in (size // base for size in sizes[1:]):
-        if any(map(int.__gt__, _crossings(paths, width), _crossings(best_paths, width))):
+        if any(map(int.__gt__, crossings(paths, width), crossings(best_paths, width))):
             return False
     rules = [BlockRules(sizes, [count for count, _ in one]) for one in (seats, best)]
     # The room changes only where a job needs one more block of the size below its own.
@@ -81,8 +82,6 @@ def serves_as_well(seats: tuple[Seat, ...], best: tuple[Seat, ...], sizes: tuple
     return True
 
 
-# Nodes come and go far more often than racks do.
-@lru_cache(maxsize=128)
 def _crossings(paths: tuple[SwitchPath, ...], width: int) -> list[int]:
     """For each tier, how often an aligned run of that many blocks goes from one switch to another."""
     tiers = max(map(len, paths))

@@ -16,8 +16,10 @@ from stages.sink.slurm.cache import RenderCache
 from stages.sink.slurm.params import LayoutParams
 from stages.sink.slurm.previous import File, UnsupportedError, Written
 from stages.sink.slurm.render import Rendered
-from stages.sink.slurm.text import has_banner
+from stages.sink.slurm.text import has_banner, without_banner
 from stages.sink.slurm.trials import run_trials
+
+_UPGRADE = "an upgrade"
 
 
 class Memo(Struct, frozen=True, omit_defaults=True):
@@ -27,6 +29,8 @@ class Memo(Struct, frozen=True, omit_defaults=True):
     # The file's topologies in their order, with only the names of our own. They restore a file that is deleted.
     outline: Sequence[Section] = ()
     adopted_default: str = ""
+    # A digest of the file and of a text that was not worth writing over it.
+    spared: str = ""
 
 
 class Start(Struct, frozen=True):
@@ -35,9 +39,9 @@ class Start(Struct, frozen=True):
     settings: str
     # Why the file may change though no hardware has.
     cause: str
-    # Whether there is a file. No write is held back where Slurm would be left with none.
-    is_found: bool
-    adopted_default: str
+    # Empty if there is no file. No write is held back where Slurm would be left with none.
+    content: bytes
+    memo: Memo
     warnings: Sequence[str] = ()
 
     @classmethod
@@ -78,28 +82,55 @@ class Start(Struct, frozen=True):
         layout = [params.plugin, params.block_sizes, params.block_name, params.stable_blocks, params.topologies]
         layout.append(params.slurm_version)
         sizes = sorted(pool.domain_size for pool in pools if pool.domain_size)
-        settings = sha256(msgspec.json.encode([*layout, sizes], order="sorted")).hexdigest()[:16]
-        return cls(
-            written, file, settings, _cause(memo, settings, file, params), bool(content), memo.adopted_default, warnings
-        )
+        settings = _digest(msgspec.json.encode([*layout, sizes], order="sorted"))
+        return cls(written, file, settings, _cause(memo, settings, file, params), content or b"", memo, warnings)
+
+    def unless_pointless(self, rendered: Rendered, topology: Topology, partitions: Mapping[str, Partition]) -> Rendered:
+        """An upgrade that no job would feel is not worth a reconfigure, so the file stays until the next change."""
+        if not (self.memo.spared or self.cause == _UPGRADE):
+            return rendered
+        old, new, before = without_banner(self.content), rendered.text.encode(), self._as_written()
+        digest = _digest(old + new)
+        if digest != self.memo.spared and (
+            self.cause != _UPGRADE
+            or old == new
+            or _members(before) != _members(rendered.sections)
+            or any(trial.effect for trial in self.trials(rendered, topology, partitions))
+        ):
+            return rendered
+        return replace(rendered, text=old.decode(), sections=before, written=self.written, spared=digest)
 
     def after(self, rendered: Rendered) -> Memo:
         outline = [
             Section(one.name, cluster_default=one.cluster_default) if one.name in rendered.written else one
             for one in rendered.sections
         ]
-        return Memo(rendered.written, self.settings, outline, rendered.adopted_default)
+        return Memo(rendered.written, self.settings, outline, rendered.adopted_default, rendered.spared)
 
     def trials(self, rendered: Rendered, topology: Topology, partitions: Mapping[str, Partition]) -> list[Trial]:
-        """An edit is about to be undone anyway, so our own topologies count as they were written."""
-        before = [
-            replace(own.section, cluster_default=one.cluster_default) if (own := self.written.get(one.name)) else one
-            for one in self.file.sections
-            if self.is_found
-        ]
         # Only Slurm can say that nodes still exist which another writer's file has and ours drops.
         lets_go = self.file.is_generated or not partitions
-        return run_trials(before, rendered.sections, partitions, topology, lets_go=lets_go)
+        return run_trials(self._as_written(), rendered.sections, partitions, topology, lets_go=lets_go)
+
+    def _as_written(self) -> list[Section]:
+        """An edit is about to be undone anyway, so our own topologies count as they were written."""
+        return [
+            replace(own.section, cluster_default=one.cluster_default) if (own := self.written.get(one.name)) else one
+            for one in self.file.sections
+            if self.content
+        ]
+
+
+def _digest(data: bytes) -> str:
+    return sha256(data).hexdigest()[:16]
+
+
+def _members(sections: Sequence[Section]) -> list[object]:
+    """All that a file says, but for the order, padding and sizes of its blocks."""
+    return [
+        (one.name, one.cluster_default, one.switches, {unit.name: unit.nodes for unit in one.blocks if unit.nodes})
+        for one in sections
+    ]
 
 
 def _filled_in(written: Written, found: Section | None) -> Written:
@@ -116,7 +147,7 @@ def _cause(memo: Memo, settings: str, file: File, params: LayoutParams) -> str:
     if not file.is_ours:
         return "taking over another writer's file"
     if memo.written:
-        return "an upgrade"
+        return _UPGRADE
     if file.is_yaml != bool(params.topologies):
         return "new parameters"
     # With no memory, only given sizes tell new parameters from new hardware.

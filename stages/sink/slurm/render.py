@@ -39,6 +39,8 @@ class Rendered(Struct, frozen=True):
     warnings: Sequence[str]
     attention: Sequence[str]
     adopted_default: str
+    # Set if this is an earlier release's file, which stays in place of a text that does nothing for jobs.
+    spared: str = ""
 
 
 def render(topology: Topology, params: LayoutParams, site: Site) -> Rendered:

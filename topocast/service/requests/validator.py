@@ -14,6 +14,7 @@ from pipeline.clients import Clients
 from pipeline.clients.access import CallerAccess, real_path
 from pipeline.errors import InputError
 from pipeline.formats.marks import ADDRESS, CHOOSES_DATA, CONFIG_ONLY, ENDPOINT, Marked, marked
+from pipeline.formats.slurm_topology import OTHER_FORM
 from pipeline.secrets import names_a_secret, protect_credentials
 from pipeline.state.document import CONFIG_FEED, REQUEST_PREFIX
 from pipeline.state.store import StateStore
@@ -33,8 +34,6 @@ from topocast.service.requests.identity import digest, secret_digest
 from topocast.service.requests.labels import check_labels_of
 from topocast.service.requests.logins import LoginRules
 from topocast.service.requests.parameters import chosen, value_at
-
-_OTHER_FORM = {"topology.conf": "topology.yaml", "topology.yaml": "topology.conf"}
 
 
 class WiredRequest(Struct, frozen=True):
@@ -172,11 +171,11 @@ def _holds_keys(request: dict[str, Any]) -> bool:
 def _other_forms(sink: Sink) -> set[str]:
     """The targets that a topology.yaml hides from Slurm, or that would hide a topology.conf."""
     names = {target.name for target in sink.engine.targets()}
-    others = {name.replace(one, other) for name in names for one, other in _OTHER_FORM.items() if one in name}
+    others = {name.replace(one, other) for name in names for one, other in OTHER_FORM.items() if one in name}
     if isinstance(sink.engine, FileTarget) and (path := sink.engine.path()):
         # Either name may be a link.
-        spellings = [one for one in (path, real_path(path)) if one.name in _OTHER_FORM]
-        others = {file_target(one.with_name(_OTHER_FORM[one.name])).name for one in spellings}
+        spellings = [one for one in (path, real_path(path)) if one.name in OTHER_FORM]
+        others = {file_target(one.with_name(OTHER_FORM[one.name])).name for one in spellings}
     return others
 
 
@@ -211,7 +210,7 @@ def _writable_paths(config: Config, engine: str) -> list[str]:
     folders = [Path("/etc/slurm")]
     with suppress(KeyError):
         folders.append(Path(os.environ["SLURM_CONF"]).absolute().parent)
-    of_slurm = [folder / name for folder in folders for name in _OTHER_FORM]
+    of_slurm = [folder / name for folder in folders for name in OTHER_FORM]
     # slurmctld does not start on another engine's output.
     paths = [*of_slurm] if engine == "slurm" else []
     if isinstance(name := value_at(settings.engine_params, "topologyConfigPath"), str):

@@ -74,7 +74,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         self._key_target = f"the key {params.topology_config_path} of {self._map_target}"
         self._ownership = Ownership(context, NODES)
         self._writes_map = params.config_update_mode != "none"
-        self._planned: tuple[Mapping[str, KubePod], Layout] | None = None
+        self._planned: tuple[Mapping[str, KubePod], Rendered] | None = None
         self._workers, self._cache = Workers(), RenderCache(is_on=not context.is_request)
         # The last text, with the inputs that give it once it is written.
         self._rendered: tuple[Topology, Site, Rendered] | None = None
@@ -100,54 +100,65 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         if not (topology.nodes or workers.topology.nodes or is_request):
             return Plan(warnings=["no node has a place, and Slurm loads no empty topology, so the last one stays"])
         self._check(workers)
-        live = (await self._maps.live()).get(params.topology_configmap_name)
-        old = live.data.get(params.topology_config_path) if live else None
-        record = self.context.memory.recall(Record)
-        record = record if record and record.target == self._key_target else None
+        live, key = (await self._maps.live()).get(params.topology_configmap_name), params.topology_config_path
+        old, record = live.data.get(key) if live else None, self._record()
         await self._ownership.load()
-        memo, key = record.memo if record else Memo(), params.topology_config_path
-        is_ours = bool(record or (live and live.labels.get(SINK_LABEL) == self._ownership.marks.sink))
-        start = Start.of(old.encode() if old else None, key, memo, params, topology.pools, self._cache, is_ours=is_ours)
-        site = Site(
+        memo, is_ours = record.memo if record else Memo(), bool(record) or self._is_marked(live)
+        start = Start.of((old or "").encode(), key, memo, params, topology.pools, self._cache, is_ours=is_ours)
+        rendered = await self._render(workers.topology, await self._site(start, workers))
+        rendered = start.unless_pointless(rendered, workers.topology, {})
+        self._planned = workers.slurm.pods, rendered
+        writes, warnings = await self._annotations(rendered.layout, workers, old)
+        plan = Plan(
+            [*writes, *self._remembering(start.after(rendered), memo)],
+            warnings=[*workers.warnings, *start.warnings, *rendered.warnings, *warnings, *self._misnamed()],
+            attention=rendered.attention,
+        )
+        if not self._writes_map or rendered.text == old:
+            return plan
+        data = {key: rendered.text} | ({} if is_ours or is_request else self._copy_of(live))
+        return replace(
+            plan,
+            changes=[*filter(None, [self._maps.put(self._wanted(data, live), live, step=FILE)]), *plan.changes],
+            cause=start.cause,
+            trials=cache(partial(start.trials, rendered, workers.topology, {})),
+        )
+
+    def _record(self) -> Record | None:
+        record = self.context.memory.recall(Record)
+        return record if record and record.target == self._key_target else None
+
+    def _is_marked(self, live: KubeObject | None) -> bool:
+        return bool(live and live.labels.get(SINK_LABEL) == self._ownership.marks.sink)
+
+    def _misnamed(self) -> list[str]:
+        return [*filter(None, [self.params.misnamed(self.params.topology_config_path)])]
+
+    def _remembering(self, after: Memo, before: Memo) -> Iterator[Write]:
+        if after != before:
+            yield Remember(
+                f"the names and sizes in {self._key_target}",
+                memory=self.context.memory,
+                record=Record(self._key_target, after),
+                step=ANNOTATIONS,
+                needs=frozenset({self._map_target}),
+            )
+
+    async def _site(self, start: Start, workers: Workers) -> Site:
+        params, is_unattended = self.params, not self.context.is_request
+        has_machines = is_unattended and workers.machines.nodes and workers.cluster.names_nodes()
+        return Site(
             version=parse_version(params.slurm_version) or NEWEST,
             members=await self._members(workers),
             written=start.written,
             file=start.file,
-            adopted_default=start.adopted_default,
+            adopted_default=start.memo.adopted_default,
             skeleton=params.config_update_mode == "skeleton-only",
-            unattended=not is_request,
-            machines=workers.machines
-            if workers.machines.nodes and workers.cluster.names_nodes() and not is_request
-            else None,
-            slurm_nodes=None if is_request else workers.slurm.partitions,
+            unattended=is_unattended,
+            machines=workers.machines if has_machines else None,
+            slurm_nodes=workers.slurm.partitions if is_unattended else None,
             named_units=None if params.use_dynamic_nodes else frozenset(),
             cache=self._cache,
-        )
-        rendered = await self._render(workers.topology, site)
-        self._planned = workers.slurm.pods, rendered.layout
-        writes, warnings = await self._annotations(rendered.layout, workers, old)
-        if self._writes_map and rendered.text != old:
-            data = {params.topology_config_path: rendered.text} | ({} if record or is_request else self._copy_of(live))
-            writes[:0] = filter(None, [self._maps.put(self._wanted(data, live), live, step=FILE)])
-        if (after := start.after(rendered)) != memo:
-            writes.append(
-                Remember(
-                    f"the names and sizes in {self._key_target}",
-                    memory=self.context.memory,
-                    record=Record(self._key_target, after),
-                    step=ANNOTATIONS,
-                    needs=frozenset({self._map_target}),
-                )
-            )
-        if misnamed := params.misnamed(params.topology_config_path):
-            warnings.append(misnamed)
-        is_rewritten = self._writes_map and rendered.text != old
-        return Plan(
-            writes,
-            warnings=[*workers.warnings, *start.warnings, *rendered.warnings, *warnings],
-            attention=rendered.attention,
-            cause=start.cause if is_rewritten else "",
-            trials=cache(partial(start.trials, rendered, workers.topology, {})) if is_rewritten else None,
         )
 
     async def plan_recovery(self, topology: Topology) -> Plan[Write]:
@@ -204,7 +215,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
     def _copy_of(self, live: KubeObject | None) -> dict[str, str]:
         """The text that someone else wrote, under a key beside it."""
         key = self.params.topology_config_path
-        if not live or live.labels.get(SINK_LABEL) == self._ownership.marks.sink or key + COPY_SUFFIX in live.data:
+        if not live or key + COPY_SUFFIX in live.data:
             return {}
         return {key + COPY_SUFFIX: live.data[key]} if live.data.get(key) else {}
 
@@ -288,9 +299,9 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
 
     async def text(self, topology: Topology) -> str:
         plan = await self.plan(topology)
-        if not self._rendered:
+        if not self._planned:
             raise TopocastError("; ".join(plan.warnings))
-        return self._rendered[2].text
+        return self._planned[1].text
 
     def switch_names(self, topology: Topology) -> Mapping[str, str]:
         record = None if self._rendered else self.context.memory.recall(Record)
@@ -299,7 +310,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
     def explain(self, node: str, topology: Topology) -> str | None:
         if not self._planned:
             return "its place depends on the slurmd pods; ask a running server, with --server"
-        pods, layout = self._planned
+        pods, layout = self._planned[0], self._planned[1].layout
         said = [
             f"Slurm node {name} is {layout.explain(name)}" for name, pod in pods.items() if node in (pod.node, name)
         ]

@@ -5,12 +5,17 @@ import random
 import pytest
 
 from pipeline.errors import InputError
+from pipeline.formats.slurm_topology import Section
 from pipeline.model.pools import Pool
 from pipeline.model.topology import Unknown
 from stages.sink.slurm.cache import RenderCache
 from stages.sink.slurm.inputs import Site
+from stages.sink.slurm.memo import Memo
 from stages.sink.slurm.params import LayoutParams
+from stages.sink.slurm.previous import Written
 from stages.sink.slurm.render import render
+from stages.sink.slurm.safe_write import Record
+from stages.sink.slurm.text import banner
 from tests.support.components import make_sink
 from tests.support.slurm import ConfiguredSink, fake_scontrol, rack, random_topology, topology, units  # noqa: F401
 
@@ -226,3 +231,25 @@ async def test_a_failed_tray_moves_no_rack_even_if_a_whole_one_is_to_spare(sink)
     wiring = [rack(f"r{number}n[1-18]", "leaf", f"d{number}") for number in range(1, 6)]
     whole = await sink.write(*wiring)
     assert await sink.write(rack("r1n[1-17]", "leaf", "d1"), *wiring[1:]) == whole.replace("r1n[1-18]", "r1n[1-17]")
+
+
+@pytest.mark.parametrize(("sizes", "is_rewritten"), [("6,12,24", False), ("6", True)])
+async def test_an_upgrade_rewrites_the_file_only_if_jobs_gain(tmp_path, sizes, is_rewritten):
+    def racks(count, *extra):
+        paths = [f"leaf{n // 2} spine{n // 4} core" for n in range(count)]
+        return [*(rack(f"r{n}n[1-6]", path, f"d{n}") for n, path in enumerate(paths)), *extra]
+
+    # With one size, a job of two racks takes any two. Here neighbours in the file share no leaf.
+    order = [0, 2, 1, 3, 4, 6, 5, 7, 8] if is_rewritten else range(9)
+    blocks = "".join(f"# rack{n}=d{n}\nBlockName=rack{n} Nodes=r{n}n[1-6]\n" for n in order)
+    old = f"{banner('topology/block')}{blocks}BlockName=x\nBlockName=y\nBlockName=z\nBlockSizes={sizes}\n"
+    sink = ConfiguredSink(tmp_path, existing=old, plugin="topology/block")
+    # 0.2.0 remembered its blocks, and no digest of its parameters.
+    memo = Memo({"default": Written(Section("default"))})
+    await sink.store.memory("sink", "slurm").remember(Record(str(sink.path), memo))
+
+    assert (await sink.write(*racks(9)) != old) == is_rewritten
+    assert (await sink.write(*racks(9)) != old) == is_rewritten
+    changed = await sink.write(*racks(8, rack("r8n[1-5]", "leaf4 spine2 core", "d8")))
+    assert "BlockName=rack8 Nodes=r8n[1-5]\n" in changed
+    assert (changed.endswith("BlockSizes=6,12,24,48\n"), sink.held) == (True, "")
