@@ -16,9 +16,9 @@ V = TypeVar("V")
 
 VERSION = 2
 CONFIG_FEED = "config"
-# Starts the names of the feeds, targets and sinks that requests make.
 # The kind of memory that has a sink's last writes.
 WRITES = "writes"
+# Starts the names of the feeds, targets and sinks that requests make.
 REQUEST_PREFIX = "request-"
 
 

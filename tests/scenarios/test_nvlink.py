@@ -43,6 +43,7 @@ async def test_each_rack_that_is_down_is_one_fault_though_the_guard_holds_the_lo
     view = await site.rescan(answer(dict.fromkeys(RACKS["a"] + RACKS["b"])))
     assert (told(view), view.state) == ([("no-nvlink", RACKS["a"]), ("no-nvlink", RACKS["b"])], "held")
     assert "no-nvlink" in view.attention["cabling-fault"]["message"]
+    assert 'topocast_problems{kind="no-nvlink",severity="fault"} 2' in (await site.get("/metrics")).text
     assert (await site.rescan(answer())).problems == []
 
 

@@ -11,6 +11,7 @@ from tests.support.cloud import serving
 from tests.support.fabric_apis import Minerva, Nautobot, Netq, Ufm
 from tests.support.fabrics import guid, switch_id, tiers_of
 from tests.support.kube import until
+from tests.support.program import save, topocast
 from tests.support.rest import answering, discovered, domains_of, paths_of, serving_tls, short_pauses  # noqa: F401
 
 
@@ -111,6 +112,20 @@ async def test_netq_keeps_ids_and_names_and_doubts_a_host_in_two_domains(fake):
     assert paths_of(result)["other"] == ("n1",)
     assert result.topology.switch_names["n1"] == "other-leaf"
     assert result.topology.switch_names[paths_of(result)["gpu001"][0]].startswith("gpu-leaf-u1")
+
+
+@only(Netq)
+async def test_check_finds_a_tray_that_netq_has_in_no_domain(fake, tmp_path):
+    fake.domains["gpu003"] = "00000000-0000-0000-0000-000000000000"
+    config = {
+        "provider": {"name": "netq", "params": fake.params()},
+        "credentialsPath": str(save(tmp_path / "credentials.yaml", json.dumps(fake.credentials()))),
+        "nodes": [{"region": "local", "instances": {host: host for host in fake.layout.hosts}}],
+    }
+    file = save(tmp_path / "config.yaml", json.dumps(config))
+    done = await anyio.to_thread.run_sync(topocast, "check", "-c", file, "--json")
+    found = [(one["kind"], one["nodes"]) for one in json.loads(done.stdout)["problems"] if "nvlink" in one["kind"]]
+    assert (done.returncode, found) == (3, [("no-nvlink", ["gpu003"])])
 
 
 @only(Ufm)
