@@ -1,11 +1,14 @@
 """Pools: the nodes that are built alike, as the config names them or as their GPUs show."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 PRODUCT_LABEL = "nvidia.com/gpu.product"
+# The kind of a Node's GPUs until its product label is there.
+UNNAMED_GPU = "gpu"
 
 
 class Pool(Struct, frozen=True):
@@ -13,6 +16,16 @@ class Pool(Struct, frozen=True):
     nodes: frozenset[str] = frozenset()
     # The nodes of a whole NVLink domain, and 0 if they have none. `None` unless the config gives it.
     domain_size: int | None = None
+
+    @property
+    def is_vague(self) -> bool:
+        """Whether its nodes are only known to have some GPU."""
+        return self.name == UNNAMED_GPU and self.domain_size is None
+
+
+def is_rack_scale(product: str) -> bool:
+    """These GPUs come only in racks that are one domain."""
+    return bool(re.search(r"GB[23]00", product, re.IGNORECASE))
 
 
 def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, frozenset[str]]:

@@ -61,6 +61,7 @@ class EngineContext(Context, frozen=True, kw_only=True):
     memory: Memory
     # Whether a request or `generate` made the sink, and not the config.
     is_request: bool = False
+    is_dry_run: bool = False
     # What tells this installation's marks of ownership from another's, as a valid label value.
     installation: Callable[[], Awaitable[str]] = _no_installation
 

@@ -110,6 +110,7 @@ class Components:
             files=self._files,
             memory=self._store.memory("sink", name, is_dry=chosen.dry_run),
             is_request=is_request,
+            is_dry_run=chosen.dry_run,
             installation=partial(self._config.installation, self._clients),
         )
         typed = convert(chosen.params, kind.params_type(), f"{where}.params", self.unknown_keys)

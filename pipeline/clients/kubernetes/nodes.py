@@ -1,7 +1,9 @@
 """The one Node cache. It watches all Nodes and leaves selectors to its readers."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from sys import intern
+from typing import Any
 
 from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
@@ -12,12 +14,13 @@ from pipeline.clients.kubernetes.cache import Caches, shared_cache
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.resources import NODES, Condition, KubeError, Metadata, Stored, is_ready
 from pipeline.clients.kubernetes.snapshots import SnapshotCache
-from pipeline.clients.kubernetes.stream import Scope
+from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 
 # New values by key. `None` removes the key.
 Edits = Mapping[str, str | None]
 
 _decode_texts = Decoder(dict[str, str]).decode
+_TAINT_TRIES = 10
 
 
 class KubeNode(Struct, frozen=True, gc=False):
@@ -32,6 +35,10 @@ class KubeNode(Struct, frozen=True, gc=False):
     deleting: bool = False
     has_gpus: bool = False
     cordoned: bool = False
+    # The keys of its taints.
+    taints: tuple[str, ...] = ()
+    # In seconds since the epoch.
+    created: float = 0.0
 
     def matches(self, selector: Mapping[str, str]) -> bool:
         return not selector or selector.items() <= self.labels.items()
@@ -40,6 +47,7 @@ class KubeNode(Struct, frozen=True, gc=False):
 class _Metadata(Metadata, frozen=True):
     labels: Raw = Raw(b"{}")  # type: ignore[assignment]
     annotations: Raw = Raw(b"{}")  # type: ignore[assignment]
+    creation_timestamp: datetime | None = None
 
 
 class _Tags(Struct, frozen=True, gc=False):
@@ -53,6 +61,7 @@ class _Tags(Struct, frozen=True, gc=False):
 class _Spec(Struct, frozen=True, gc=False):
     provider_id: str = field(name="providerID", default="")
     unschedulable: bool = False
+    taints: list[dict[str, Any]] | None = None
 
 
 class _Capacity(Struct, frozen=True, gc=False):
@@ -96,6 +105,8 @@ class NodeCache(SnapshotCache[_Node, KubeNode]):
             # With dynamic resource allocation, GPUs are no part of the capacity.
             found.status.capacity != _NO_GPUS or tags.labels.get("nvidia.com/gpu.present") == "true",
             found.spec.unschedulable,
+            tuple(intern(taint["key"]) for taint in found.spec.taints) if found.spec.taints else (),
+            metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0.0,
         )
 
     def _tags_of(self, metadata: _Metadata) -> _Tags:
@@ -129,6 +140,23 @@ class NodeCache(SnapshotCache[_Node, KubeNode]):
             self._writing[name].remove((labels, annotations))
             if not self._writing[name]:
                 del self._writing[name]
+
+    async def remove_taint(self, name: str, uid: str, key: str, *, if_labelled: Mapping[str, str]) -> None:
+        """Taints can only be written as a whole list, so the write is tied to the version that the list was read at."""
+        client = await kube_client(self.clients)
+        stream = ObjectStream(Scope(NODES, fields=f"metadata.name={name}"), _Node)
+        for tries_left in reversed(range(_TAINT_TRIES)):
+            found = [one async for one in stream.list(client) if one.metadata.uid == uid]
+            if not found or key not in (node := self.slim(found[0])).taints or not node.matches(if_labelled):
+                return
+            others = [taint for taint in found[0].spec.taints or () if taint["key"] != key]
+            body = {"metadata": {"resourceVersion": found[0].metadata.resource_version}, "spec": {"taints": others}}
+            try:
+                self.store(await client.request("patch", NODES, name, into=_Node, body=body))
+                return
+            except KubeError as error:
+                if error.code not in (404, 409) or not tries_left:
+                    raise
 
     def with_own_edits(self, old: KubeNode, new: KubeNode) -> KubeNode:
         """For listeners: `old` with our own part of the change made, so that what still differs is someone else's."""

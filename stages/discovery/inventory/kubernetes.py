@@ -9,7 +9,7 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.mappings import Derived
 from pipeline.model.inventory import INSTANCE_ANNOTATION, REGION_ANNOTATION, Identity, Inventory
-from pipeline.model.pools import PRODUCT_LABEL, grouped
+from pipeline.model.pools import PRODUCT_LABEL, UNNAMED_GPU, grouped
 from pipeline.model.roster import Roster, machine_of
 from pipeline.runtime.components import Provider
 from stages.discovery.inventory import NodeList, NodeMetadata
@@ -43,7 +43,7 @@ class KubernetesNodes(NodeList):
 
 
 def _roster_row(node: KubeNode) -> tuple[str, bool, bool, str]:
-    product = node.labels.get(PRODUCT_LABEL, "gpu" if node.has_gpus else "")
+    product = node.labels.get(PRODUCT_LABEL, UNNAMED_GPU if node.has_gpus else "")
     return machine_of(node.uid), node.ready, node.has_gpus, product
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from pipeline.model.host_names import family_of
 from pipeline.model.hostlist import compress
-from pipeline.model.pools import Pool, grouped
+from pipeline.model.pools import Pool, grouped, is_rack_scale
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.text import counted, one_line, quoted, some
@@ -14,8 +14,6 @@ from stages.normalize.cabling.likeness import middle
 from stages.normalize.cabling.racks import Racks
 from stages.normalize.tiers.graph import inverted
 
-# These come only in racks that are one domain.
-_IS_RACK_SCALE = re.compile(r"GB[23]00", re.IGNORECASE).search
 # A cluster's UUID and a clique. The cliques of one rack share the UUID.
 _CLIQUE = re.compile(r"(.+)\.[0-9]+").fullmatch
 _NVL72_TRAYS = 18
@@ -47,7 +45,7 @@ class _PoolCheck:
         self._topology, self._racks, self._homes, self._pool = topology, racks, homes, pool
         by_gpu = topology.roster.by_gpu if topology.roster else {}
         self._is_certain = bool(pool.domain_size) or any(
-            _IS_RACK_SCALE(kind) and (pool.nodes is nodes or pool.nodes <= nodes) for kind, nodes in by_gpu.items()
+            is_rack_scale(kind) and (pool.nodes is nodes or pool.nodes <= nodes) for kind, nodes in by_gpu.items()
         )
         self._nodes = pool.nodes if self._is_certain or not racks.nominal else pool.nodes - racks.nominal
         self._members = {domain: names for domain, names in racks.members.items() if names[0] in self._nodes}

@@ -45,6 +45,15 @@ class Marks(Struct, frozen=True):
         """The keys that a sink of this name has listed on a Node that it selects."""
         return node.annotations.get(self.annotation) or node.annotations.get(self.legacy_annotation, "")
 
+    def of_other_sinks(self, node: KubeNode) -> dict[str, list[str]]:
+        """The marks that this installation's other sinks have on a Node, each with its keys."""
+        prefix = self.annotation.removesuffix(self.sink)
+        return {
+            mark: text.split(",")
+            for mark, text in node.annotations.items()
+            if mark.startswith(prefix) and mark != self.annotation
+        }
+
     def is_legacy_on(self, labels: Mapping[str, str]) -> bool:
         return labels.get(SINK_LABEL) == self.sink and INSTALLATION_LABEL not in labels
 

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from pipeline.clients.kubernetes.names import check_label_key, check_labels
 from pipeline.errors import InputError
-from pipeline.formats.marks import READS_LABELS, WRITES_LABELS, NodeSelector
+from pipeline.formats.marks import CONFIG_ONLY, READS_LABELS, WRITES_LABELS, NodeSelector
 from pipeline.formats.params import Params
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.model.topology import DOMAIN_LABEL, MAX_TIERS, SUB_DOMAIN_LABEL, Place
@@ -16,6 +16,8 @@ from stages.sink.kubernetes.values import TIER_PREFIX
 _DEFAULT_TIERS = tuple(f"{TIER_PREFIX}{tier}" for tier in range(MAX_TIERS))
 _OLD_TIERS = tuple(f"network.topology.nvidia.com/{tier}" for tier in ("leaf", "spine", "core"))
 _OLD_DOMAIN = "network.topology.nvidia.com/accelerator"
+# Kubernetes sets these taints itself, to keep pods off Nodes that cannot run them.
+_RESERVED_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node-role.kubernetes.io/")
 
 
 class LabelsParams(Params, frozen=True):
@@ -26,6 +28,15 @@ class LabelsParams(Params, frozen=True):
     preset: Literal["topograph-0.5"] | None = None
     pad_tiers: bool = False
     health_label: Annotated[str, WRITES_LABELS] = ""
+    startup_taint: Annotated[str, CONFIG_ONLY] = ""
+
+    def __post_init__(self) -> None:
+        if taint := self.startup_taint:
+            if "=" in taint or ":" in taint:
+                raise InputError("startupTaint: give only the taint's key, with no value or effect")
+            check_label_key(taint, "startupTaint")
+            if taint.startswith(_RESERVED_TAINTS):
+                raise InputError(f"startupTaint: {taint} is Kubernetes' own; use a key such as example.com/no-topology")
 
 
 class Keys(Struct, frozen=True):
