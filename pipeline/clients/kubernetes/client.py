@@ -157,7 +157,7 @@ class KubeClient:
             "url": used.server + path,
             "headers": {**headers, "Authorization": authorization} if authorization else headers,
             "ssl": used.tls,
-            "server_hostname": used.settings.tls_server_name,
+            "server_hostname": used.server_name,
             "proxy": used.proxy,
         }
 

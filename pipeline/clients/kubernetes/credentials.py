@@ -1,56 +1,52 @@
-"""Finds the API server and our identity: in-cluster, else `$KUBECONFIG`, else `~/.kube/config`.
-
-kubernetes-asyncio is slow to import, so only functions import it: a command that reaches no cluster never does.
-"""
+"""Finds the API server and our identity: in-cluster, else `$KUBECONFIG`, else `~/.kube/config`."""
 
 import binascii
 import os
 import ssl
+import time
+from base64 import b64decode, b64encode
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 from msgspec import Struct
 
 from pipeline.clients.http.transport import proxy_for
-from pipeline.clients.kubernetes.kubeconfig import load_context, read_context
+from pipeline.clients.kubernetes.kubeconfig import Context, logged_in, read_context
 from pipeline.errors import UpstreamError
 from pipeline.secrets import protect
 from pipeline.text import one_line
 
-if TYPE_CHECKING:
-    from kubernetes_asyncio.client import Configuration
-
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 # An exec plugin may be waiting for a login that nobody will give.
 LOAD_SECONDS = 60.0
+TOKEN_FILE_SECONDS = 60.0
 
 
-class Credentials(Struct, frozen=True):
-    # Holds the token, and reads a pod's again every minute.
-    settings: "Configuration"
+class Credentials(Struct):
     server: str
+    server_name: str | None
     tls: ssl.SSLContext
     namespace: str
     proxy: str | None
+    header: str
+    token_file: Path | None
+    read_at: float
 
     def route(self) -> str:
         """For messages, so without the proxy's password."""
         return f"{self.server} through the proxy {self.proxy.rpartition('@')[2]}" if self.proxy else self.server
 
     def authorization(self) -> str:
-        # The library declares a coroutine, but the hook that it gives a pod is a plain function.
-        refresh: Any = self.settings.refresh_api_key_hook
-        if refresh:
+        if self.token_file and time.monotonic() > self.read_at + TOKEN_FILE_SECONDS:
             # The kubelet may be replacing the file, and the old token is still good.
-            with suppress(Exception):
-                refresh(self.settings)
-        authorization: str = self.settings.api_key.get("BearerToken", "").strip()
-        protect(authorization.partition(" ")[2])
-        return authorization
+            with suppress(OSError, ValueError):
+                self.header, self.read_at = _bearer(self.token_file), time.monotonic()
+        protect(self.header.partition(" ")[2])
+        return self.header
 
 
 async def load_credentials() -> Credentials:
@@ -58,67 +54,83 @@ async def load_credentials() -> Credentials:
     paths = os.environ.get("KUBECONFIG", "").strip() or "~/.kube/config"
     try:
         with anyio.fail_after(LOAD_SECONDS):
-            return await (anyio.to_thread.run_sync(_of_pod) if is_pod else _of_kubeconfig(paths))
+            context = await anyio.to_thread.run_sync(
+                _pod_context if is_pod else lambda: read_context(paths), abandon_on_cancel=True
+            )
+            return await anyio.to_thread.run_sync(_credentials, await logged_in(context), abandon_on_cancel=True)
     except UpstreamError:
         raise
-    # The library checks little, so a malformed file can raise anything.
+    # The file is not checked against a schema, so a malformed one can raise anything.
     except Exception as error:
         source = f"the pod's service account in {SERVICE_ACCOUNT}" if is_pod else f"the kubeconfig {one_line(paths)}"
         raise UpstreamError(f"cannot use {source}: {_without_contents(error)}") from None
 
 
-def _of_pod() -> Credentials:
-    from kubernetes_asyncio.config import load_incluster_config
-
-    load_incluster_config(
-        settings := _blank_settings(),
-        token_filename=str(SERVICE_ACCOUNT / "token"),
-        cert_filename=str(SERVICE_ACCOUNT / "ca.crt"),
-        environ={"KUBERNETES_SERVICE_PORT": "443", **os.environ},
+def _pod_context() -> Context:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return Context(
+        file.read_text() if (file := SERVICE_ACCOUNT / "namespace").exists() else "",
+        {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")},
+        {"tokenFile": str(SERVICE_ACCOUNT / "token")},
     )
-    return _completed(settings, file.read_text() if (file := SERVICE_ACCOUNT / "namespace").exists() else "")
 
 
-async def _of_kubeconfig(paths: str) -> Credentials:
-    context = await anyio.to_thread.run_sync(read_context, paths, abandon_on_cancel=True)
-    # In a thread, so that a server answers its probes during the import.
-    settings = await anyio.to_thread.run_sync(_blank_settings)
-    with TemporaryDirectory() as scratch:
-        await load_context(context, settings, Path(scratch))
-        return _completed(settings, context.namespace)
-
-
-def _blank_settings() -> "Configuration":
-    from kubernetes_asyncio.client import Configuration
-
-    return Configuration()
-
-
-def _completed(settings: "Configuration", namespace: str) -> Credentials:
-    namespace = os.environ.get("POD_NAMESPACE", "").strip() or namespace.strip() or "default"
-    host = str(settings.host).strip().rstrip("/")
+def _credentials(context: Context) -> Credentials:
+    cluster, user = context.cluster, context.user
+    namespace = os.environ.get("POD_NAMESPACE", "").strip() or context.namespace.strip() or "default"
+    host = str(cluster["server"]).strip().rstrip("/")
     server = host if "://" in host else f"https://{host}"
     # As with kubectl, a kubeconfig's `proxy-url` holds whatever the environment says, also for loopback.
-    if proxy := settings.proxy or proxy_for(server):
+    if proxy := cluster.get("proxy-url") or proxy_for(server):
         protect(urlsplit(proxy).password or "")
         if not proxy.startswith(("http://", "https://")):
             raise ValueError("its proxy is not a URL such as http://host:3128; SOCKS is not supported")
-    return Credentials(settings, server, _tls(settings), namespace, proxy)
+    token_file = Path(user["tokenFile"]) if user.get("tokenFile") and not user.get("token") else None
+    header = _bearer(token_file) if token_file else _header(user)
+    name = cluster.get("tls-server-name") or None
+    return Credentials(server, name, _tls(cluster, user), namespace, proxy, header, token_file, time.monotonic())
 
 
-def _tls(settings: "Configuration") -> ssl.SSLContext:
-    tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+def _bearer(file: Path) -> str:
+    if not (token := file.read_text().strip()):
+        raise ValueError(f"{file} is empty")
+    return f"Bearer {token}"
+
+
+def _header(user: dict[str, Any]) -> str:
+    if token := user.get("token"):
+        return f"Bearer {str(token).strip()}"
+    if "username" in user and "password" in user:
+        return "Basic " + b64encode(f"{user['username']}:{user['password']}".encode()).decode()
+    return ""
+
+
+def _tls(cluster: dict[str, Any], user: dict[str, Any]) -> ssl.SSLContext:
+    with TemporaryDirectory() as scratch:
+        authority = _file(cluster, "certificate-authority", scratch)
+        tls = ssl.create_default_context(cafile=authority)
+        if certificate := _file(user, "client-certificate", scratch):
+            tls.load_cert_chain(certificate, _file(user, "client-key", scratch), password=lambda: "")
     # Python 3.13 turns this on, and many clusters' own authorities do not meet it.
     tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if settings.cert_file:
-        tls.load_cert_chain(settings.cert_file, settings.key_file, password=lambda: "")
-    if not settings.verify_ssl:
+    if cluster.get("insecure-skip-tls-verify") is True:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return tls
 
 
+def _file(entry: dict[str, Any], key: str, scratch: str) -> Path | None:
+    """TLS reads only files, so what is given inline is written to `scratch`."""
+    if data := entry.get(f"{key}-data"):
+        (file := Path(scratch, key)).write_bytes(b64decode(data))
+        return file
+    if entry.get(key) and not Path(entry[key]).exists():
+        raise ValueError(f"its {key} does not exist: {entry[key]}")
+    return Path(entry[key]) if entry.get(key) else None
+
+
 def _without_contents(error: Exception) -> str:
-    """The parser and the library quote the file in their errors, tokens and all."""
+    """Parsers quote the file in their errors, tokens and all."""
     if mark := getattr(error, "problem_mark", None):
         return f"line {mark.line + 1} is not valid YAML"
     if isinstance(error, TimeoutError):

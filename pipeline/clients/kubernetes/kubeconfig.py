@@ -1,20 +1,22 @@
-"""Chooses a context from kubeconfig files as kubectl does, and has kubernetes-asyncio load it."""
+"""Chooses a context from kubeconfig files as kubectl does, and logs its user in."""
 
 import json
 import os
-from base64 import b64decode
+import sys
+from base64 import b64encode
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import anyio
+import msgspec
 import yaml
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.errors import UpstreamError
 from pipeline.formats.encoding import decode_text
 from pipeline.text import one_line
-
-if TYPE_CHECKING:
-    from kubernetes_asyncio.client import Configuration
 
 _TLS_FILES = ("certificate-authority", "client-certificate", "client-key")
 
@@ -26,8 +28,17 @@ class Context(Struct, frozen=True):
     user: dict[str, Any]
 
 
+class _Login(Struct, frozen=True, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+
+
+class _ExecCredential(Struct, frozen=True):
+    status: _Login
+
+
 def read_context(paths: str) -> Context:
-    """The library's own merging reads only UTF-8, and lets the last file choose the context."""
     files = [file for path in paths.split(os.pathsep) if path and (file := Path(path).expanduser()).exists()]
     if not files:
         raise UpstreamError(
@@ -64,56 +75,61 @@ def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     return entry | paths
 
 
-async def load_context(context: Context, settings: "Configuration", scratch: Path) -> None:
-    """TLS reads only files, so inline keys are written to `scratch`."""
+async def logged_in(context: Context) -> Context:
+    """With a token or a certificate in its user, where the file only says how to get one."""
+    if provider := context.user.get("auth-provider"):
+        return replace(
+            context, user=context.user | {"token": await _from_provider(provider, context.cluster["server"])}
+        )
+    if plugin := context.user.get("exec"):
+        return replace(context, user=context.user | await _from_plugin(plugin, context.cluster))
+    return context
+
+
+async def _from_provider(provider: dict[str, Any], server: str) -> str:
+    """Nothing else needs kubernetes-asyncio, whose import takes longer than most commands do."""
+    # In a thread, so that a server answers its probes meanwhile.
+    await anyio.to_thread.run_sync(import_module, "kubernetes_asyncio")
+    from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config import load_kube_config_from_dict
 
-    cluster, user = dict(context.cluster), dict(context.user)
-    # The library would write these itself, but it keeps them until exit, so a kill would leave keys behind.
-    inline = [(entry, key) for entry in (cluster, user) for key in _TLS_FILES if f"{key}-data" in entry]
-    for entry, key in inline:
-        if data := entry.pop(f"{key}-data"):
-            entry[key] = _saved(scratch / key, b64decode(data))
-    if plugin := user.pop("exec", None):
-        user |= await _from_plugin(plugin, context.cluster, scratch)
     config = {
         "current-context": "chosen",
         "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
-        "clusters": [{"name": "chosen", "cluster": cluster}],
-        "users": [{"name": "chosen", "user": user}],
+        "clusters": [{"name": "chosen", "cluster": {"server": server}}],
+        "users": [{"name": "chosen", "user": {"auth-provider": provider}}],
     }
-    await load_kube_config_from_dict(config, client_configuration=settings)
+    await load_kube_config_from_dict(config, client_configuration=(settings := Configuration()))
+    return str(settings.api_key.get("BearerToken", "")).removeprefix("Bearer ")
 
 
-async def _from_plugin(plugin: dict[str, Any], cluster: dict[str, Any], scratch: Path) -> dict[str, str]:
-    """What an exec plugin answers, as the keys of a kubeconfig's user."""
-    from kubernetes_asyncio.config.exec_provider import ExecProvider
-    from kubernetes_asyncio.config.kube_config import ConfigNode
-
-    if plugin.get("provideClusterInfo"):
-        # The library sets this variable last and without the cluster, so the plugin is started through `env`.
-        told = f"KUBERNETES_EXEC_INFO={_exec_info(plugin['apiVersion'], cluster)}"
-        plugin = plugin | {"command": "/usr/bin/env", "args": [told, plugin["command"], *(plugin.get("args") or ())]}
-    status = await ExecProvider(ConfigNode("exec", plugin)).run()
-    if token := status.get("token"):
-        return {"token": token}
-    if not (status.get("clientCertificateData") and status.get("clientKeyData")):
+async def _from_plugin(plugin: dict[str, Any], cluster: dict[str, Any]) -> dict[str, str]:
+    """What an exec plugin answers, as the keys of a kubeconfig's user. It keeps our terminal, to ask for a password."""
+    env = os.environ | {one["name"]: one["value"] for one in plugin.get("env") or ()}
+    env["KUBERNETES_EXEC_INFO"] = _exec_info(plugin, cluster)
+    done = await anyio.run_process([plugin["command"], *(plugin.get("args") or ())], env=env, check=False)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-200:]
+        raise ValueError(f"its exec plugin {plugin['command']} ended with exit code {done.returncode}: {said}")
+    try:
+        login = msgspec.json.decode(done.stdout, type=_ExecCredential).status
+    except msgspec.DecodeError as error:
+        raise ValueError(f"its exec plugin {plugin['command']} printed no ExecCredential: {error}") from None
+    if login.token:
+        return {"token": login.token}
+    if not (login.client_certificate_data and login.client_key_data):
         raise ValueError("its exec plugin gave neither a token nor a certificate with its key")
     return {
-        "client-certificate": _saved(scratch / "client-certificate", status["clientCertificateData"].encode()),
-        "client-key": _saved(scratch / "client-key", status["clientKeyData"].encode()),
+        "client-certificate-data": b64encode(login.client_certificate_data.encode()).decode(),
+        "client-key-data": b64encode(login.client_key_data.encode()).decode(),
     }
 
 
-def _exec_info(version: str, cluster: dict[str, Any]) -> str:
-    told = {key: value for key, value in cluster.items() if key not in ("extensions", "certificate-authority")}
-    for extension in cluster.get("extensions") or ():
-        if extension.get("name") == "client.authentication.k8s.io/exec":
-            told["config"] = extension.get("extension")
-    spec = {"interactive": False, "cluster": told}
-    return json.dumps({"apiVersion": version, "kind": "ExecCredential", "spec": spec})
-
-
-def _saved(file: Path, content: bytes) -> str:
-    file.write_bytes(content)
-    return str(file)
+def _exec_info(plugin: dict[str, Any], cluster: dict[str, Any]) -> str:
+    spec: dict[str, Any] = {"interactive": sys.stdout.isatty()}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = {key: one for key, one in cluster.items() if key not in ("extensions", *_TLS_FILES)}
+        for extension in cluster.get("extensions") or ():
+            if extension.get("name") == "client.authentication.k8s.io/exec":
+                spec["cluster"]["config"] = extension.get("extension")
+    return json.dumps({"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec})

@@ -2,6 +2,7 @@ import base64
 import json
 import shutil
 import tempfile
+from contextlib import nullcontext
 
 import pytest
 
@@ -144,6 +145,8 @@ async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, 
         (with_user({"client-certificate-data": "hunter22", "client-key-data": "hunter22"}), "damaged"),
         (with_user({"client-certificate": "absent.crt"}), "does not exist.*absent.crt"),
         (with_user({"exec": {"apiVersion": "v1", "command": "no-such-login"}}), "no-such-login"),
+        (with_user({"exec": {"apiVersion": "v1", "command": "false"}}), "false ended with exit code 1"),
+        (with_user({"exec": {"apiVersion": "v1", "command": "echo", "args": ["hunter22"]}}), "no ExecCredential"),
     ],
 )
 async def test_a_bad_kubeconfig_is_explained_without_its_secrets(tmp_path, monkeypatch, text, expected):
@@ -182,3 +185,52 @@ async def test_the_proxy_variables_apply_as_for_kubectl(tmp_path, monkeypatch, s
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
     monkeypatch.setenv("NO_PROXY", exceptions)
     assert (await credentials.load_credentials()).proxy == ("http://127.0.0.1:9" if is_proxied else None)
+
+
+async def test_a_token_file_is_read_again_after_a_minute_and_an_empty_one_is_sat_out(tmp_path, monkeypatch):
+    token = tmp_path / "token"
+    token.write_text("the-first-token\n")
+    monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "config", LOOPBACK, {"tokenFile": "token"})))
+    loaded = await credentials.load_credentials()
+    token.write_text("the-second-token\n")
+    assert loaded.authorization() == "Bearer the-first-token"
+    monkeypatch.setattr(credentials, "TOKEN_FILE_SECONDS", -1)
+    assert loaded.authorization() == "Bearer the-second-token"
+    token.write_text("")
+    assert loaded.authorization() == "Bearer the-second-token"
+
+
+JWT = f"header.{encoded(b'{}')}.signature"
+
+
+@pytest.mark.parametrize(
+    ("user", "expected"),
+    [
+        ({"username": "ada", "password": "hunter22"}, f"Basic {encoded(b'ada:hunter22')}"),
+        ({"auth-provider": {"name": "oidc", "config": {"id-token": JWT}}}, f"Bearer {JWT}"),
+        ({}, ""),
+    ],
+)
+async def test_the_other_ways_to_log_in(tmp_path, monkeypatch, user, expected):
+    monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "config", LOOPBACK, user)))
+    assert (await credentials.load_credentials()).authorization() == expected
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_trusted"),
+    [
+        ({}, False),
+        ({"insecure-skip-tls-verify": True}, True),
+        ({"certificate-authority": "ca.crt"}, True),
+        ({"certificate-authority": "ca.crt", "tls-server-name": "another.example"}, False),
+    ],
+)
+async def test_the_servers_certificate_is_checked(cluster, clients, tmp_path, monkeypatch, entry, is_trusted):
+    cluster.create_node("a")
+    shutil.copy(cluster.plane.certificate, tmp_path / "ca.crt")
+    file = write_kubeconfig(
+        tmp_path / "config", {"server": cluster.url} | entry, {"token": cluster.plane.tokens[cluster.user]}
+    )
+    monkeypatch.setenv("KUBECONFIG", str(file))
+    with nullcontext() if is_trusted else pytest.raises(KubeError, match="certificate"):
+        assert await node_name(clients) == "a"
