@@ -1,6 +1,6 @@
 """What a scheduler says of its nodes and jobs at this moment."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Literal
 
@@ -10,7 +10,7 @@ from pipeline.text import counted
 
 Scheduler = Literal["slurm", "kubernetes"]
 SCHEDULER_NAMES: dict[Scheduler, str] = {"slurm": "Slurm", "kubernetes": "Kubernetes"}
-BUSY = "busy"
+BUSY, SHORT, NO_GPUS, NOT_SELECTED = "busy", "short of a GPU", "without GPUs", "not selected"
 
 
 class NodeState(Struct, frozen=True, gc=False):
@@ -66,6 +66,48 @@ class Pending(Struct, frozen=True):
     switches: int = 0
 
 
+class Room(Struct, frozen=True, gc=False):
+    """How many pods of one kind a Node can take now, and how many if it were empty."""
+
+    now: int = 0
+    most: int = 0
+    # Why it can take none.
+    obstacle: str = ""
+    product: str = ""
+
+
+class Demand(Struct, frozen=True):
+    """That pods stay in one of some groups of Nodes."""
+
+    # A label's key, or a tier of HyperNodes.
+    key: str
+    # By Node, its group as the scheduler sees it.
+    groups: Mapping[str, str]
+    # The Node of each pod that they must join.
+    placed: Sequence[str] = ()
+    # If it is not 0, only each slice of so many pods must stay together.
+    slice: int = 0
+    # By Node, why the scheduler ignores it although it is in a group.
+    left_out: Mapping[str, str] = {}
+    # Why the scheduler cannot meet it, however much room there is.
+    flaw: str = ""
+    is_label: bool = True
+
+
+class Gang(Struct, frozen=True):
+    """Pending pods that are alike."""
+
+    pods: int
+    rooms: Mapping[str, Room] = {}
+    demands: Sequence[Demand] = ()
+    # The scheduler's own words.
+    said: str = ""
+    # What they wait for, if that is not room.
+    awaits: str = ""
+    # Why the rest could not be read.
+    unknown: str = ""
+
+
 class Job(Struct, frozen=True, gc=False):
     id: str
     nodes: Sequence[str]
@@ -76,3 +118,5 @@ class Job(Struct, frozen=True, gc=False):
     warning: str = ""
     # What it asks for, if it has not started.
     pending: Pending | None = None
+    # On Kubernetes, its pods that have no Node yet.
+    gangs: Sequence[Gang] = ()

@@ -14,7 +14,7 @@ from tests.rig.kubernetes import node
 from tests.rig.slurm import Slurmctld
 from tests.support.hosts import expand
 from tests.support.manual import blocks, run_session
-from tests.support.placement import Asker
+from tests.support.placement import Asker, judged_pods
 from tests.support.program import ROOT, TOPOCAST, eventually, topocast
 from tests.support.slurm import rack, topology
 
@@ -178,7 +178,10 @@ def test_a_gang_fits_a_domain_when_the_kubernetes_scheduler_binds_all_of_it_ther
         load(cluster, name, fate)
     mark = cluster.mark()
     domains = ask.json("capacity")["domains"]
-    assert [(event.verb, event.resource) for event in cluster.audit(mark)] == [("list", "nodes"), ("list", "pods")]
+    assert sorted((event.verb, event.resource) for event in cluster.audit(mark)) == [
+        ("list", "nodes"),
+        ("list", "pods"),
+    ]
     fitting = {size: set(ask.fitting_domains(size)) for size in range(1, 5)}
 
     cluster.start_scheduler()
@@ -186,17 +189,56 @@ def test_a_gang_fits_a_domain_when_the_kubernetes_scheduler_binds_all_of_it_ther
         for number in range(4):
             spec = containers(GPUS) | {"nodeSelector": {"rack": domain}}
             cluster.create_pod(f"{domain}-{number}", labels={"job-name": domain}, spec=spec)
-
-    def judged():
-        pods = cluster.items("/api/v1/namespaces/default/pods", labelSelector="job-name")
-        return all(pod["status"].get("conditions") for pod in pods) and pods
-
-    pods = eventually(judged, timeout=120)
+    pods = judged_pods(cluster, "job-name")
     bound = {d: sum("nodeName" in p["spec"] for p in pods if p["metadata"]["name"].startswith(d)) for d in RACKS}
     assert {domain: counts["free"] for domain, counts in domains.items()} == bound
     assert fitting == {size: {domain for domain in RACKS if bound[domain] >= size} for size in fitting}
     assert sum(counts["healthy"] for counts in domains.values()) == 10
     assert ask.json("capacity")["total"]["free"] == 0
+
+
+def test_capacity_counts_only_the_nodes_that_the_scheduler_gives_to_a_pod_of_four_gpus(ask, cluster):
+    pool = [{"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}]
+    nodes = {name: node(name, {"nvidia.com/gpu.present": "true"}, gpus=4) for name in NODES}
+    taints = {
+        "gpu01": ("node.cloudprovider.kubernetes.io/uninitialized", "NoSchedule"),
+        "gpu02": ("ToBeDeletedByClusterAutoscaler", "NoSchedule"),
+        "gpu03": ("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule"),
+        "gpu04": ("example.com/no-topology", "NoSchedule"),
+        "gpu09": ("nvidia.com/gpu", "NoSchedule"),
+    }
+    for name, one in nodes.items():
+        one["spec"]["taints"] = pool + [
+            {"key": taints[name][0], "effect": taints[name][1]} for _ in taints.keys() & {name}
+        ]
+    nodes["gpu05"]["status"]["capacity"]["nvidia.com/gpu"] = "3"
+    nodes["gpu06"]["status"]["capacity"]["nvidia.com/gpu"] = "0"
+    del nodes["gpu10"]["status"]["capacity"]["nvidia.com/gpu"]
+    nodes["gpu11"]["status"]["capacity"] |= {"nvidia.com/gpu": "3", "cpu": "32"}
+    nodes["gpu11"]["metadata"]["labels"]["nvidia.com/gpu.count"] = "4"
+    cluster.create_nodes(list(nodes.values()))
+    report = ask.json("capacity", "--fit", 3)
+    assert [fit["level"] for fit in report["fits"]] == ["tier-1"]
+    assert "(tainted node.cloudprovider.kubernetes.io/uninitialized: gpu01; " in ask.run("capacity", "--fit", 3).stdout
+
+    cluster.start_scheduler()
+    tolerations = [{"key": key, "operator": "Exists"} for key in ("dedicated", "nvidia.com/gpu")]
+    cluster.each(lambda name: cluster.create_pod(name, spec=containers(GPUS) | {"tolerations": tolerations}), NODES)
+    bound = {pod["spec"].get("nodeName") for pod in judged_pods(cluster)} - {None}
+    assert bound == {"gpu03", "gpu07", "gpu08", "gpu09", "gpu12"}
+    assert {rack: one["free"] for rack, one in report["domains"].items()} == {
+        rack: len(bound.intersection(names)) for rack, names in RACKS.items()
+    }
+
+
+def test_a_node_whose_gpus_a_dra_driver_offers_is_free_with_none_allocatable(ask, cluster):
+    nodes = [node(name) for name in RACKS["rack3"]]
+    for one in nodes:
+        one["status"]["capacity"]["nvidia.com/gpu"] = "0"
+    cluster.create_nodes(nodes)
+    spec = {"driver": "gpu.nvidia.com", "nodeName": "gpu05", "pool": {"name": "gpu05", "resourceSliceCount": 1}}
+    cluster.request("POST", "/apis/resource.k8s.io/v1/resourceslices", {"metadata": {"name": "gpu05"}, "spec": spec})
+    assert ask.json("capacity")["domains"]["rack3"] == {"nodes": 4, "healthy": 4, "free": 1}
 
 
 def test_spread_finds_a_jobs_pods(ask, cluster):
@@ -210,10 +252,12 @@ def test_spread_finds_a_jobs_pods(ask, cluster):
     report = ask.json("spread", "--pods", "job-name=train")
     assert (report["nodes"], report["levels"]["domain"]) == (3, {"spans": 2, "best": 1})
     assert "podset-required-topology: accelerator.topograph.run/domain" in report["advice"][0]
+    assert "kai.scheduler/topology: " in report["advice"][1]
     assert "1 pending pod with no node yet" in ask.run("spread", "--pods", "job-name=train").stderr
     assert ask.json("spread", "--pods", "job-name=train", "-n", "team")["nodes"] == 1
     assert [job["job"] for job in ask.json("spread")["jobs"]] == ["default/train", "team/train"]
-    assert "are pending" in ask.error("spread", "--pods", "job-name=next")
+    assert "require no one domain or switch" in ask.json("spread", "--pods", "job-name=next")["pending"]["reason"]
+    assert "is pending, so it has no nodes" in ask.error("spread", "--pods", "job-name=next", "--format", "hostfile")
     assert "no pod matches" in ask.error("spread", "--pods", "job-name=none")
     assert "is not a label selector" in ask.error("spread", "--pods", "a b c")
     assert ask.json("capacity", "--selector", "rack=rack1")["domains"] == {

@@ -7,8 +7,19 @@ import msgspec
 from click.testing import CliRunner
 
 from pipeline.model.revision import Snapshot
+from tests.support.program import eventually
 from topocast.cli import cli
 from topocast.reports.snapshot import Sight
+
+
+def judged_pods(cluster, selector=""):
+    """The pods that match, once the scheduler has bound or refused each of them."""
+
+    def judged():
+        pods = cluster.items("/api/v1/namespaces/default/pods", labelSelector=selector)
+        return all(pod["status"].get("conditions") for pod in pods) and pods
+
+    return eventually(judged, timeout=120)
 
 
 class Asker:

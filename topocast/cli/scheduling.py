@@ -39,6 +39,7 @@ class Site(Struct, frozen=True):
     # The schedulers that may run its jobs, in the order in which they are asked.
     schedulers: Sequence[Scheduler]
     slurm: SlurmView | None = None
+    startup_taints: Sequence[str] = ()
 
 
 class _Shown(Struct, frozen=True):
@@ -61,6 +62,7 @@ def named_scheduler(scheduler: Scheduler | None, options: Mapping[str, tuple[obj
 
 async def load_site(origin: Origin, scheduler: Scheduler | None, clients: Clients) -> Site:
     configured: list[Scheduler] = []
+    taints: list[str] = []
     if origin.server is not None:
         remote = origin.remote()
         document = remote.call("/v1/snapshot", SnapshotDocument, feed=remote.call("/v1/status", _Shown).shown)
@@ -69,6 +71,7 @@ async def load_site(origin: Origin, scheduler: Scheduler | None, clients: Client
         if origin.argument is None:
             config = prepared_config(origin.config_path)
             look, configured = await look_at_config(config, clients), _configured(config.settings)
+            taints = [key for sink in config.settings.sinks if (key := sink.params.get("startupTaint"))]
         else:
             look = await origin.look(clients)
         topology, error = look.sight.topology, look.sight.verdict.error
@@ -78,7 +81,7 @@ async def load_site(origin: Origin, scheduler: Scheduler | None, clients: Client
         raise TopocastError(f"the topology places no node yet: {error or 'topocast show says why'}")
     if error:
         log.warning(f"the topology may be out of date: {error}")
-    return Site(topology, [scheduler] if scheduler else configured or list(SCHEDULER_NAMES))
+    return Site(topology, [scheduler] if scheduler else configured or list(SCHEDULER_NAMES), startup_taints=taints)
 
 
 def _configured(settings: Settings) -> list[Scheduler]:

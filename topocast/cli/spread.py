@@ -14,7 +14,7 @@ from pipeline.errors import InputError
 from pipeline.model.topology import Topology
 from pipeline.model.workload import Job, NodeState, Scheduler
 from pipeline.telemetry.logs import log
-from pipeline.text import counted, one_line, some
+from pipeline.text import counted, one_line, quoted, some
 from topocast.cli.common import reported_errors, run_with_clients
 from topocast.cli.origin import Origin, origin_options
 from topocast.cli.scheduling import (
@@ -33,6 +33,7 @@ from topocast.reports.hostfile import ordered_hosts
 from topocast.reports.levels import places_of
 from topocast.reports.outline import host_list
 from topocast.reports.spread import Spread, SpreadReport
+from topocast.reports.spread_pending import nodes_needed, why_pending
 from topocast.reports.spread_text import job_list_lines, spread_lines
 from topocast.reports.starting import SlurmView, Wait
 from topocast.reports.terminal import print_json, print_lines, progress
@@ -76,7 +77,8 @@ def command(
     """Show how many domains and switches a job spans, beside the fewest that it needs, and write nothing.
 
     With no job, pods or hosts, list the running jobs, worst first. --format hostfile prints a job's nodes in an order
-    that makes neighbouring ranks neighbours on the fabric. For a pending job, say whether the topology is why.
+    that makes neighbouring ranks neighbours on the fabric. For a pending job or pending pods, say whether the topology
+    is why.
     """
     if as_json and form not in (None, "json"):
         raise click.UsageError(f"--json and --format {form} exclude each other")
@@ -119,7 +121,7 @@ async def _find(
 
     async def ask(scheduler: Scheduler) -> tuple[Site, Sequence[Job]]:
         jobs = await (_slurm_jobs(question) if scheduler == "slurm" else _kubernetes_jobs(question, clients))
-        names = {name: "" for job in jobs for name in job.nodes}
+        names = {name: "" for job in jobs for name in (job.gangs and job.gangs[0].rooms) or job.nodes}
         view = await _slurm_view(jobs[0], site.topology) if question.job else None
         if scheduler == "slurm" and not names.keys() <= site.topology.nodes.keys():
             return Site(await with_slurm_hosts(site.topology), [scheduler], view), jobs
@@ -141,11 +143,13 @@ async def _slurm_jobs(question: _Question) -> Sequence[Job]:
 
 
 async def _kubernetes_jobs(question: _Question, clients: Clients) -> Sequence[Job]:
-    from pipeline.clients.kubernetes import workload
-
     if question.pods:
-        return [await workload.find_job(clients, question.pods, question.namespace)]
-    return await workload.running_jobs(clients)
+        from pipeline.clients.kubernetes.gangs.finding import find_job
+
+        return [await find_job(clients, question.pods, question.namespace)]
+    from pipeline.clients.kubernetes.workload import running_jobs
+
+    return await running_jobs(clients)
 
 
 def _print_job(site: Site, job: Job, form: str, tasks_per_node: int) -> None:
@@ -155,6 +159,11 @@ def _print_job(site: Site, job: Job, form: str, tasks_per_node: int) -> None:
         return
     if job.warning:
         log.warning(job.warning)
+    # A launcher may already run on a Node that is not on the fabric.
+    if job.gangs and topology.nodes.keys().isdisjoint(job.nodes):
+        waiting = replace(job, warning=f"the job {quoted(job.id)} is pending")
+        _print_pending(waiting, nodes_needed(job.gangs), why_pending(topology, job.gangs), form)
+        return
     if form == "hostfile":
         # A job must still start when its nodes have no place.
         _warn_of_unplaced(topology, job, "listed last")
@@ -163,6 +172,8 @@ def _print_job(site: Site, job: Job, form: str, tasks_per_node: int) -> None:
     _warn_of_unplaced(topology, job, "left out of the spans")
     require_common_nodes(topology, job.nodes, "these nodes")
     report = Spread(topology, map(len, site.slurm.blocks() if site.slurm else ())).report(job, site.schedulers)
+    if job.gangs:
+        report = replace(report, pending=why_pending(topology, job.gangs))
     if form == "json":
         print_json(report)
     else:

@@ -95,14 +95,8 @@ class Capacity:
         counts = {
             level: {name: self._count(nodes) for name, nodes in groups.items()} for level, groups in self.levels.items()
         }
-        faulty = {name for problem in self.topology.problems if problem.severity == "fault" for name in problem.nodes}
         fits, misses = self._search(fit, segment) if fit else ([], [])
         waits = self._slurm.waits(fit, segment or 0) if fit and self._slurm else {}
-        if waits and None not in waits.values():
-            fits = []
-        elif waits and not fits:
-            # Slurm starts it all the same, by a topology that differs from the hardware or by none.
-            fits = [Fit(PARTITION, name, self._free_in(name)) for name, wait in waits.items() if not wait]
         return CapacityReport(
             scheduler=self._scheduler,
             total=self._count(list(self._states)),
@@ -110,14 +104,23 @@ class Capacity:
             leaves=counts.get(LEAF, {}),
             tiers={level: groups for level, groups in counts.items() if level not in (DOMAIN, LEAF)},
             largest={level: max(one.free for one in groups.values()) for level, groups in counts.items()},
-            fits=fits,
+            fits=self._by_slurm(fits, waits) if waits else fits,
             misses=misses,
             waits={name: wait for name, wait in waits.items() if wait},
             segments=self._segments(segment) if segment and counts else UNSET,
-            faulty=sorted(faulty & self._states.keys()),
+            faulty=self._faulty(),
             unplaced=self._unplaced,
             switch_names=self.topology.switch_names,
         )
+
+    def _faulty(self) -> list[str]:
+        faults = (problem for problem in self.topology.problems if problem.severity == "fault")
+        return sorted({name for fault in faults for name in fault.nodes} & self._states.keys())
+
+    def _by_slurm(self, fits: list[Fit], waits: Mapping[str, Wait | None]) -> list[Fit]:
+        """Slurm has the last word. It may go by a topology that differs from the hardware, or by none."""
+        starting = [name for name, wait in waits.items() if not wait]
+        return fits if fits and starting else [Fit(PARTITION, name, self._free_in(name)) for name in starting]
 
     def obstacles(self, nodes: Iterable[str]) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}

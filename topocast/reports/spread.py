@@ -158,5 +158,8 @@ def _kubernetes_advice(levels: Mapping[str, Span]) -> Iterable[str]:
         key = DOMAIN_LABEL if level == DOMAIN else TIER_PREFIX + level.removeprefix("tier-")
         strength = "required" if levels[level].best == 1 else "preferred"
         yield f"kueue.x-k8s.io/podset-{strength}-topology: {key} (Kueue, on the pod template)"
-        yield f"kai.scheduler/topology-{strength}-placement: {key} (KAI, on the job)"
+        yield (
+            f"kai.scheduler/topology-{strength}-placement: {key} and kai.scheduler/topology: NAME "
+            "(KAI, on the job; NAME is one of kubectl get topologies.kai.scheduler)"
+        )
         yield f"a {strength} podAffinity with topologyKey: {key} (the default scheduler)"

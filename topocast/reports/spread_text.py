@@ -31,6 +31,7 @@ def spread_lines(topology: Topology, report: SpreadReport) -> Iterator[Line]:
         ("Stragglers", stragglers, ""),
         ("Faults on its cables and uplinks", [f"{one.kind}: {one.message}" for one in report.problems], "red"),
         ("To pack it", report.advice, ""),
+        ("Its other pods are pending", [report.pending.reason] if report.pending else [], "yellow"),
     ):
         yield from heading(title) if lines else ()
         yield from ([(f"  {one_line(line)}", style)] for line in lines)

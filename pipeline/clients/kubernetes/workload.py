@@ -1,215 +1,172 @@
-"""A cluster's Nodes and GPU pods as they are now. Each kind is listed once, and only the fields named here are kept."""
+"""Which Nodes a GPU job could have whole, and which jobs have the others. Each kind of object is listed once."""
 
-import re
-from collections.abc import AsyncIterator, Iterable
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
+import anyio
 from msgspec import Struct, field
 
 from pipeline.clients import Clients
-from pipeline.clients.kubernetes.client import kube_client
-from pipeline.clients.kubernetes.resources import NODES, PODS, Condition, KubeError, Resource, Stored, is_ready
-from pipeline.clients.kubernetes.stream import ObjectStream, Scope
-from pipeline.errors import InputError
-from pipeline.model.workload import BUSY, Job, NodeState
-from pipeline.telemetry.logs import log
-from pipeline.text import counted, quoted, some
+from pipeline.clients.kubernetes.resources import NODES, KubeError, Resource, Stored
+from pipeline.clients.kubernetes.stream import Scope
+from pipeline.clients.kubernetes.usage import BOUND_PODS, NodeUsage, PodUsage, gpus, is_gpu, listed, with_claimed_gpus
+from pipeline.errors import InputError, sole_error
+from pipeline.model.pools import PRODUCT_LABEL
+from pipeline.model.workload import BUSY, NO_GPUS, SHORT, Job, NodeState
+from pipeline.text import quoted
 
-R = TypeVar("R", bound=Stored)
-
-_CLAIMS = Resource("resource.k8s.io/v1", "resourceclaims", "ResourceClaim")
-_FINISHED = ("Succeeded", "Failed")
-_BOUND_AND_UNFINISHED = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-# Whole GPUs of any vendor, and shares of them.
-_is_gpu = re.compile(r".*/(?:v?gpu|mig-).*|gpu\..*/.*|habana\.ai/gaudi|aws\.amazon\.com/neuron.*|google\.com/tpu").match
-# What ties the pods of one job together where they have several owners. The first that a pod has counts.
-_JOB_LABELS = (
-    "jobset.sigs.k8s.io/jobset-name",
-    "training.kubeflow.org/job-name",
-    "kueue.x-k8s.io/pod-group-name",
-    "scheduling.x-k8s.io/pod-group",
-    "leaderworkerset.sigs.k8s.io/group-key",
-    "ray.io/cluster",
-    "batch.kubernetes.io/job-name",
-    "job-name",
+_SLICES = Resource("resource.k8s.io/v1", "resourceslices", "ResourceSlice")
+# The taints of a Node that is in trouble, is not yet set up, or is about to go.
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+    "ToBeDeletedByClusterAutoscaler",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/",
 )
 
 
-class _NodeLabels(Struct, frozen=True, gc=False):
+class _Labels(Struct, frozen=True, gc=False):
     gpu_present: str = field(name="nvidia.com/gpu.present", default="")
+    gpu_count: str = field(name="nvidia.com/gpu.count", default="")
+    product: str = field(name=PRODUCT_LABEL, default="")
+    instance_type: str = field(name="node.kubernetes.io/instance-type", default="")
 
 
-class _NodeMetadata(Struct, frozen=True, rename="camel", gc=False):
+class _Metadata(Struct, frozen=True, rename="camel", gc=False):
     name: str = ""
-    labels: _NodeLabels = _NodeLabels()
+    labels: _Labels = _Labels()
     deletion_timestamp: str | None = None
 
 
-class _Taint(Struct, frozen=True, gc=False):
-    key: str = ""
-    effect: str = ""
+class _Node(NodeUsage, frozen=True):
+    metadata: _Metadata = _Metadata()  # type: ignore[assignment]
 
 
-class _NodeSpec(Struct, frozen=True, gc=False):
-    unschedulable: bool = False
-    taints: list[_Taint] | None = None
-
-
-class _NodeStatus(Struct, frozen=True, gc=False):
-    capacity: dict[str, str] = {}
-    allocatable: dict[str, str] = {}
-    conditions: list[Condition] | None = None
-
-
-class _Node(Stored, frozen=True):
-    metadata: _NodeMetadata = _NodeMetadata()  # type: ignore[assignment]
-    spec: _NodeSpec = _NodeSpec()
-    status: _NodeStatus = _NodeStatus()
-
-
-class _Owner(Struct, frozen=True, gc=False):
-    kind: str = ""
-    name: str = ""
-
-
-class _PodMetadata(Struct, frozen=True, rename="camel", gc=False):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    labels: dict[str, str] = {}
-    owner_references: list[_Owner] | None = None
-
-
-class _Resources(Struct, frozen=True, gc=False):
-    requests: dict[str, str] = {}
-    limits: dict[str, str] = {}
-
-
-class _Container(Struct, frozen=True, gc=False):
-    resources: _Resources = _Resources()
-
-
-class _Reference(Struct, frozen=True, gc=False):
-    uid: str = ""
-
-
-class _PodSpec(Struct, frozen=True, rename="camel", gc=False):
-    node_name: str = ""
-    containers: list[_Container] | None = None
-    init_containers: list[_Container] | None = None
-    resource_claims: list[_Reference] | None = None
-
-
-class _PodStatus(Struct, frozen=True, gc=False):
-    phase: str = ""
-
-
-class _Pod(Stored, frozen=True):
-    metadata: _PodMetadata = _PodMetadata()  # type: ignore[assignment]
-    spec: _PodSpec = _PodSpec()
-    status: _PodStatus = _PodStatus()
-
-    def asks_for_gpus(self) -> bool:
-        # The scheduler keeps what an init container asked for until the whole pod has finished.
-        containers = (*(self.spec.containers or ()), *(self.spec.init_containers or ()))
-        return any(_gpus(one.resources.requests) or _gpus(one.resources.limits) for one in containers)
-
-    def job_name(self) -> str:
-        metadata = self.metadata
-        owners = [owner.name for owner in metadata.owner_references or ()]
-        return next(filter(None, (*map(metadata.labels.get, _JOB_LABELS), *owners)), metadata.name)
-
-
-class _Device(Struct, frozen=True, rename="camel", gc=False):
+class _SliceSpec(Struct, frozen=True, rename="camel", gc=False):
     driver: str = ""
-    admin_access: bool | None = None
+    node_name: str = ""
 
 
-class _Devices(Struct, frozen=True, gc=False):
-    results: list[_Device] = []
+class _Slice(Stored, frozen=True):
+    spec: _SliceSpec = _SliceSpec()
 
 
-class _Allocation(Struct, frozen=True, gc=False):
-    devices: _Devices = field(default_factory=_Devices)
+class _Machine(Struct, frozen=True, gc=False):
+    name: str
+    illness: str
+    taints: Sequence[str]
+    # The same for Nodes that are built alike, as far as they say.
+    build: tuple[str, str, str]
+    has_gpus: bool
+    # The kinds of GPU that it offers, and how many in all.
+    kinds: tuple[str, ...]
+    offered: int
+    # Whether it offers fewer than it says itself that it has.
+    is_short: bool
+    has_plugin: bool
 
 
-class _ClaimStatus(Struct, frozen=True, rename="camel", gc=False):
-    allocation: _Allocation = field(default_factory=_Allocation)
-    reserved_for: list[_Reference] = []
+def _machine(node: _Node) -> _Machine:
+    labels, capacity = node.metadata.labels, node.status.capacity
+    known = {name: amount for name, amount in capacity.items() if "/" in name and is_gpu(name)}
+    offered = gpus({name: (node.status.allocatable or capacity).get(name, "0") for name in known})
+    count = sum(int(amount) for amount in offered.values() if amount.isdecimal())
+    is_below_label = [*offered] == ["nvidia.com/gpu"] and labels.gpu_count.isdecimal() and count < int(labels.gpu_count)
+    return _Machine(
+        node.metadata.name,
+        node.illness(),
+        [taint.key for taint in node.taints() if not is_gpu(taint.key)],
+        (labels.product, labels.instance_type, capacity.get("cpu", "")),
+        bool(known or labels.product) or labels.gpu_present == "true",
+        tuple(offered),
+        count,
+        is_below_label or gpus(known) != offered,
+        bool(known),
+    )
 
 
-class _Claim(Stored, frozen=True):
-    status: _ClaimStatus = field(default_factory=_ClaimStatus)
+async def node_states(
+    clients: Clients, selector: str | None, racks: Mapping[str, Hashable], startup_taints: Collection[str] = ()
+) -> dict[str, NodeState]:
+    """`racks` has each node's narrowest group in the topology."""
+    machines: list[_Machine] = []
 
+    async def list_nodes() -> None:
+        machines.extend([_machine(node) async for node in listed(clients, Scope(NODES, selector or ""), _Node)])
 
-def _gpus(amounts: dict[str, str]) -> dict[str, str]:
-    return {name: amount for name, amount in amounts.items() if "/" in name and amount != "0" and _is_gpu(name)}
-
-
-async def _list(clients: Clients, scope: Scope, shape: type[R]) -> AsyncIterator[R]:
     try:
-        async for found in ObjectStream(scope, shape).list(await kube_client(clients)):
-            yield found
-    except KubeError as error:
-        if error.code == 400 and scope.labels:
-            raise InputError(f"{quoted(scope.labels)} is not a label selector: {error.detail}") from error
-        raise
-
-
-async def node_states(clients: Clients, selector: str | None = None) -> dict[str, NodeState]:
-    states, without_gpus = {}, []
-    async for node in _list(clients, Scope(NODES, selector or ""), _Node):
-        name, gpus = node.metadata.name, _gpus(node.status.capacity)
-        states[name] = _judge(node, gpus)
-        if not gpus and node.metadata.labels.gpu_present != "true":
-            without_gpus.append(name)
-    if selector and not states:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(list_nodes)
+            busy = {node for _, _, node in await _gpu_pods(clients)}
+    except ExceptionGroup as group:
+        raise sole_error(group) from None
+    if selector and not machines:
         raise InputError(f"no Node matches {quoted(selector)}")
-    taken = dict.fromkeys(without_gpus if len(without_gpus) < len(states) else (), "without GPUs")
-    taken |= {node: BUSY for _, _, node in await _gpu_pods(clients)}
+    with_gpus = [one for one in machines if one.has_gpus] or machines
+    short = _short(with_gpus, racks) | await _offering_none(clients, with_gpus)
+    tainted = _tainted(with_gpus, (*_PASSING_TAINTS, *startup_taints))
+    obstacles = dict.fromkeys((one.name for one in machines), NO_GPUS)
+    obstacles |= {one.name: tainted.get(one.name) or (SHORT if one.name in short else "") for one in with_gpus}
     return {
-        name: NodeState(obstacle=taken[name]) if name in taken and not state.obstacle else state
-        for name, state in states.items()
+        one.name: NodeState(not one.illness, one.illness or obstacles[one.name] or (BUSY if one.name in busy else ""))
+        for one in machines
     }
 
 
-def _judge(node: _Node, gpus: dict[str, str]) -> NodeState:
-    if not is_ready(node.status.conditions, default=True):
-        return NodeState(False, "NotReady")
-    if node.spec.unschedulable or node.metadata.deletion_timestamp:
-        return NodeState(False, "cordoned" if node.spec.unschedulable else "being deleted")
-    # Jobs tolerate a site's own taints as a matter of course, but not those by which Kubernetes reports trouble.
-    for taint in node.spec.taints or ():
-        if taint.key.startswith("node.kubernetes.io/") and taint.effect != "PreferNoSchedule":
-            return NodeState(obstacle=f"tainted {taint.key}")
-    is_short = node.status.allocatable and not gpus.items() <= node.status.allocatable.items()
-    return NodeState(obstacle="short of a GPU" if is_short else "")
+def _tainted(machines: Sequence[_Machine], passing: tuple[str, ...]) -> dict[str, str]:
+    """A taint that most like Nodes have marks their pool, so the pool's jobs tolerate it."""
+    sizes = Counter(one.build for one in machines)
+    counts = Counter((one.build, key) for one in machines for key in set(one.taints))
+    return {
+        one.name: f"tainted {key}"
+        for one in machines
+        for key in one.taints
+        if key.startswith(passing) or counts[one.build, key] * 2 <= sizes[one.build]
+    }
+
+
+def _short(machines: Sequence[_Machine], racks: Mapping[str, Hashable]) -> set[str]:
+    """A GPU that falls off the bus leaves the Node's capacity too, so only the rest of its rack shows the loss."""
+    peers: dict[Hashable, list[_Machine]] = {}
+    for one in machines:
+        peers.setdefault((one.build, one.kinds, racks.get(one.name)), []).append(one)
+    short = {one.name for one in machines if one.is_short}
+    for alike in peers.values():
+        counts = Counter(one.offered for one in alike)
+        usual = max(zip(counts.values(), counts, strict=True))[1]
+        short.update(one.name for one in alike if one.offered < usual)
+    return short
+
+
+async def _offering_none(clients: Clients, machines: Sequence[_Machine]) -> set[str]:
+    """The Nodes whose device plugin is down. Those whose GPUs a DRA driver offers have none in their status either."""
+    with_plugin = {one.build for one in machines if one.has_plugin}
+    names = {one.name for one in machines if one.has_gpus and not one.kinds and one.build in with_plugin}
+    if not names:
+        return names
+    try:
+        slices = [one.spec async for one in listed(clients, Scope(_SLICES), _Slice)]
+    except KubeError as error:
+        if error.code not in (403, 404):
+            raise
+        return names
+    return names - {one.node_name for one in slices if "gpu" in one.driver}
 
 
 async def _gpu_pods(clients: Clients) -> list[tuple[str, str, str]]:
     """The namespace, job and Node of each pod that holds a GPU."""
     holders, claimants = [], {}
-    async for pod in _list(clients, Scope(PODS, fields=_BOUND_AND_UNFINISHED), _Pod):
+    async for pod in listed(clients, BOUND_PODS, PodUsage):
         if pod.asks_for_gpus():
             holders.append((pod.metadata.namespace, pod.job_name(), pod.spec.node_name))
         elif pod.spec.resource_claims:
             claimants[pod.metadata.uid] = (pod.metadata.namespace, pod.job_name(), pod.spec.node_name)
-    return holders + [claimants[uid] for uid in await _with_claimed_gpus(clients, claimants)] if claimants else holders
-
-
-async def _with_claimed_gpus(clients: Clients, pod_uids: Iterable[str]) -> set[str]:
-    """A claim may as well be for a network adapter or an IMEX channel."""
-    holders = set[str]()
-    try:
-        async for claim in _list(clients, Scope(_CLAIMS), _Claim):
-            if any("gpu" in one.driver and not one.admin_access for one in claim.status.allocation.devices.results):
-                holders.update(pod.uid for pod in claim.status.reserved_for)
-    except KubeError as error:
-        if error.code not in (403, 404):
-            raise
-        log.warning(f"every pod with a resource claim is taken to hold a GPU: {error}")
-        return set(pod_uids)
-    return holders.intersection(pod_uids)
+    return holders + [claimants[uid] for uid in await with_claimed_gpus(clients, claimants)]
 
 
 async def running_jobs(clients: Clients) -> list[Job]:
@@ -217,37 +174,3 @@ async def running_jobs(clients: Clients) -> list[Job]:
     for namespace, name, node in await _gpu_pods(clients):
         nodes.setdefault((namespace, name), {})[node] = None
     return [Job(f"{namespace}/{name}", list(hosts), name, namespace) for (namespace, name), hosts in nodes.items()]
-
-
-async def _matching_pods(clients: Clients, selector: str, namespace: str, own: str) -> list[_Pod]:
-    try:
-        pods = [pod async for pod in _list(clients, Scope(PODS.within(namespace), selector), _Pod)]
-    except KubeError as error:
-        if error.code != 403 or namespace:
-            raise
-        return await _matching_pods(clients, selector, own, own)
-    if not pods:
-        raise InputError(f"no pod matches {quoted(selector)}" + (f" in namespace {namespace}" if namespace else ""))
-    return pods
-
-
-async def find_job(clients: Clients, selector: str, namespace: str | None = None) -> Job:
-    """The pods that match. With no `namespace`, they are looked for wherever the caller may look."""
-    own = (await kube_client(clients)).namespace
-    pods = await _matching_pods(clients, selector, namespace or "", own)
-    unfinished = [pod for pod in pods if pod.status.phase not in _FINISHED]
-    warnings = [] if unfinished else ["these pods have all finished; these are the nodes that they had"]
-    pods = unfinished or pods
-    if len(namespaces := sorted({pod.metadata.namespace for pod in pods})) > 1:
-        several = f"pods in several namespaces match {quoted(selector)} ({some(namespaces)})"
-        if own not in namespaces:
-            raise InputError(f"{several}; choose one with --namespace")
-        warnings.append(f"{several}; these are the ones in {own}")
-        pods = [pod for pod in pods if pod.metadata.namespace == own]
-    waiting = [pod.metadata.name for pod in pods if not pod.spec.node_name]
-    if len(waiting) == len(pods):
-        raise InputError(f"the pods that match {quoted(selector)} are pending, so they have no nodes: {some(waiting)}")
-    if waiting:
-        warnings.append(f"left out: {counted(len(waiting), 'pending pod')} with no node yet ({some(waiting)})")
-    nodes = list(dict.fromkeys(pod.spec.node_name for pod in pods if pod.spec.node_name))
-    return Job(selector, nodes, owner=pods[0].metadata.namespace, warning="; ".join(warnings))

@@ -1,0 +1,94 @@
+"""How many more pods of one kind each Node could take now, by the default scheduler's filters."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec import Struct
+
+from pipeline.clients import Clients
+from pipeline.clients.kubernetes.gangs.pods import HOSTNAME, Pod, Toleration, amounts, requests
+from pipeline.clients.kubernetes.resources import NODES
+from pipeline.clients.kubernetes.stream import Scope
+from pipeline.clients.kubernetes.usage import BOUND_PODS, NodeUsage, PodUsage, is_gpu, listed, with_claimed_gpus
+from pipeline.model.pools import PRODUCT_LABEL
+from pipeline.model.workload import BUSY, NO_GPUS, NOT_SELECTED, SHORT, Room
+
+
+class Flavor(Struct, frozen=True, rename="camel"):
+    """What Kueue adds to a pod that it admits."""
+
+    node_labels: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""
+
+
+class Cluster(Struct, frozen=True):
+    nodes: Mapping[str, NodeUsage]
+    # By Node, the unfinished pods on it.
+    pods: Mapping[str, Sequence[PodUsage]]
+    # The UIDs of those that hold a GPU through a resource claim.
+    claimants: Collection[str]
+
+    @classmethod
+    async def read(cls, clients: Clients) -> "Cluster":
+        nodes = {node.metadata.name: node async for node in listed(clients, Scope(NODES), NodeUsage)}
+        pods: dict[str, list[PodUsage]] = {}
+        async for pod in listed(clients, BOUND_PODS, PodUsage):
+            pods.setdefault(pod.spec.node_name, []).append(pod)
+        claiming = [pod.metadata.uid for found in pods.values() for pod in found if pod.spec.resource_claims]
+        return cls(nodes, pods, await with_claimed_gpus(clients, claiming))
+
+    def values(self, key: str) -> dict[str, str]:
+        return {name: node.metadata.labels[key] for name, node in self.nodes.items() if key in node.metadata.labels}
+
+    def rooms(self, pod: Pod, flavors: Sequence[Flavor]) -> dict[str, Room]:
+        asked = requests(pod)
+        return {name: self._room(node, pod, asked, flavors) for name, node in self.nodes.items()}
+
+    def _room(self, node: NodeUsage, pod: Pod, asked: Counter[str], flavors: Sequence[Flavor]) -> Room:
+        name, labels = node.metadata.name, node.metadata.labels
+        flavor = next((one for one in flavors or [Flavor()] if one.node_labels.items() <= labels.items()), None)
+        if not flavor or not pod.selects(name, labels):
+            return Room(obstacle=NOT_SELECTED)
+        if not _has_gpus(node) and (pod.spec.resource_claims or pod.asks_for_gpus()):
+            return Room(obstacle=NO_GPUS)
+        total, product = amounts(node.status.allocatable), labels.get(PRODUCT_LABEL, "")
+        now, most = self._counts(pod, asked, total, self.pods.get(name, ()))
+        obstacle = node.illness() or _repelling(node, (*pod.spec.tolerations, *flavor.tolerations))
+        obstacle = obstacle or _lack(asked, total) or ("" if now else BUSY)
+        return Room(0 if obstacle else now, most, obstacle, product)
+
+    def _counts(
+        self, pod: Pod, asked: Counter[str], total: Counter[str], others: Sequence[PodUsage]
+    ) -> tuple[int, int]:
+        left = total - sum(map(requests, others), Counter())
+        now, most = (min(room[kind] // amount for kind, amount in asked.items()) for room in (left, total))
+        if (is_beside_rival := self._has_rival(pod, others)) is None:
+            return now, most
+        return min(now, 0 if is_beside_rival else 1), min(most, 1)
+
+    def _has_rival(self, pod: Pod, others: Sequence[PodUsage]) -> bool | None:
+        """Whether one of these keeps it off their Node. `None` if it shares a Node even with its own kind."""
+        if pod.spec.resource_claims and not pod.asks_for_gpus():
+            # What a claim would select is the driver's to say, so it is taken to be for all of a Node's GPUs.
+            return any(one.asks_for_gpus() or one.metadata.uid in self.claimants for one in others)
+        namespace = pod.metadata.namespace
+        terms = [term for term in pod.spec.affinity.pod_anti_affinity.required if term.topology_key == HOSTNAME]
+        if any(term.matches(one, namespace) for term in terms for one in others):
+            return True
+        return False if any(term.matches(pod, namespace) for term in terms) else None
+
+
+def _has_gpus(node: NodeUsage) -> bool:
+    labels = node.metadata.labels
+    is_labelled = PRODUCT_LABEL in labels or labels.get("nvidia.com/gpu.present") == "true"
+    return is_labelled or any(map(is_gpu, node.status.capacity))
+
+
+def _repelling(node: NodeUsage, tolerations: Sequence[Toleration]) -> str:
+    keys = (taint.key for taint in node.taints() if not any(one.tolerates(taint) for one in tolerations))
+    return next((f"tainted {key}" for key in keys), "")
+
+
+def _lack(asked: Counter[str], total: Counter[str]) -> str:
+    return next((SHORT if is_gpu(kind) else f"too little {kind}" for kind in asked - total), "")
