@@ -28,7 +28,7 @@ _MAINTENANCE = frozenset({"MAINTENANCE", "MAINT", "REBOOT_ISSUED"})
 _MARKS = str.maketrans(
     {"*": "+NOT_RESPONDING", "~": "+POWERED_DOWN", "%": "+POWERING_DOWN", "#": "+POWERING_UP", "$": "+MAINTENANCE"}
 )
-_NODE_FIELDS = ("NodeName", "State", "NodeAddr", "Partitions", "Gres", "NodeHostName")
+_NODE_FIELDS = ("NodeName=", " State=", " NodeAddr=", " Partitions=", " Gres=", " NodeHostName=", " Topology=")
 _GPUS = re.compile(r"(?:^|,)gpu\b").search
 _GPU_KIND = re.compile(r"(?:^|,)gpu:([^,:(]+)").search
 
@@ -91,9 +91,10 @@ def field(record: str, key: str) -> str:
 def parse_nodes(output: str) -> dict[str, SlurmNode]:
     nodes = {}
     for record in node_records(output):
-        name, state, address, partitions, gres, host_name = (field(record, key) for key in _NODE_FIELDS)
+        # As `field` does, without a call for each of 70,000 values.
+        values = [record.partition(key)[2].partition(" ")[0] for key in _NODE_FIELDS]
+        name, state, address, partitions, gres, host_name, own = values
         offline, unhealthy = _condition(state)
-        own = field(record, "Topology")
         nodes[name] = SlurmNode(
             offline, address, partitions, has_gpus(gres), host_name, unhealthy, own, _gpu_kind(gres)
         )

@@ -64,6 +64,8 @@ class CableMonitor:
         self._broken_racks = saved.racks
         self._racks = Racks()
         self._homes: Mapping[str, str] = {name: home for home, names in saved.racks.items() for name in expand(names)}
+        # The nodes that are not in their home. Only they and those that change need another look.
+        self._away: Sequence[str] = ()
         self._machines: Mapping[str, str] = {}
         # A step that was given up on may still be running in its thread.
         self._lock = threading.Lock()
@@ -140,12 +142,16 @@ class CableMonitor:
     def _nvlink(self, topology: Topology) -> list[Problem]:
         if not topology.seen_domains:
             return []
-        racks = self._racks = Racks.of(topology, self._racks)
+        before, racks = (self._homes, self._racks.domains), Racks.of(topology, self._racks)
         if topology.machines is not self._machines or not topology.roster:
             self._homes = without(self._homes, self._departed(topology))
-        homes = self._homes = racks.homes(self._homes)
-        self._machines = topology.machines
-        broken = set(only(homes, [*racks.away(homes), *racks.lacking]).values())
+        changed = {*self._away, *differing(before[0], self._homes), *differing(before[1], racks.domains)}
+        homes = racks.homes(self._homes, racks.away(self._homes, changed))
+        self._away = racks.away(homes, changed.union(differing(self._homes, homes)))
+        self._racks, self._homes, self._machines = racks, homes, topology.machines
+        broken = set(
+            only(homes, [*(name for name in self._away if name not in racks.nominal), *racks.lacking]).values()
+        )
         members = inverted(homes) if broken else {}
         self._broken_racks = {home: compress(members[home]) for home in sorted(broken)[:_MOST_SAVED_RACKS]}
         return [*nvlink_problems(topology, racks, homes)]

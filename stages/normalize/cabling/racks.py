@@ -1,7 +1,7 @@
 """Which nodes belong in one NVLink domain, by what they report now and what they reported before."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import filterfalse
 from operator import itemgetter
 
@@ -55,16 +55,16 @@ class Racks(Struct, frozen=True):
             frozenset(nominal),
         )
 
-    def away(self, homes: Mapping[str, str]) -> list[str]:
-        """The nodes that report another domain than their home."""
-        return [name for name in differing(homes, self.domains) if name in self.domains and name not in self.nominal]
+    def away(self, homes: Mapping[str, str], among: Iterable[str]) -> list[str]:
+        """Those of the nodes that report another domain than their home."""
+        return [name for name in among if name in self.domains and homes.get(name) != self.domains[name]]
 
-    def homes(self, before: Mapping[str, str]) -> Mapping[str, str]:
+    def homes(self, before: Mapping[str, str], away: Iterable[str]) -> Mapping[str, str]:
         """By node, the domain that it had when its rack was last in one piece.
 
         A domain goes with most of its nodes, so a tray that has moved to another rack splits nothing.
         """
-        away = self.away(before)
+        away = [name for name in away if name not in self.nominal]
         touched = {*map(self.domains.__getitem__, away), *only(before, away).values()} & self.members.keys()
         origins = {}
         for domain in touched:
