@@ -9,6 +9,7 @@ from pipeline.model.host_names import Aliases, NodeNames
 from pipeline.model.topology import Unplaced, is_host_name
 
 LOCAL_REGION = "local"
+CLIQUE_LABEL = "nvidia.com/gpu.clique"
 INSTANCE_ANNOTATION = "topograph.run/instance"
 REGION_ANNOTATION = "topograph.run/region"
 

@@ -64,6 +64,8 @@ class Scope(Struct, frozen=True):
     nodes: frozenset[str] | None = None
     # Whether it is the config's or a request's `provider`. Only there is a model published as written.
     is_lone: bool = True
+    # Whether it takes domains from the clique label.
+    reads_clique: bool = False
 
     def covers(self, name: str) -> bool:
         return self.nodes is None or name in self.nodes

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from anyio.abc import ObjectReceiveStream
 from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError
+from pipeline.model.facet import DOMAINS
 from pipeline.model.problems import Problem
 from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Topology
@@ -201,5 +202,14 @@ def _schedule_rescans(rescans: Rescans, before: Ledger, after: Ledger, rules: Ru
             rescans.retry(name, urgent=True)
         elif not reading.failure and (after.hold or failures or any(one.partial for one in reading.facets.values())):
             rescans.retry(name, urgent=False)
-    if math.isfinite(due := min(rules.next_look(tables, now) for tables in after.tables.values())):
+    looks = [rules.next_look(tables, now) for tables in after.tables.values()]
+    # A lapse may have ended since its provider answered, or while that is still at work.
+    looks += (end if end > now else now + 2 for end in _ends_of_lapses(after, rules))
+    if math.isfinite(due := min(looks)):
         rescans.rescan_within(due - now + _SETTLE_MARGIN)
+
+
+def _ends_of_lapses(ledger: Ledger, rules: Rules) -> Iterator[float]:
+    for provider, since in ledger.lapses.items():
+        if since and (seen := ledger.latest[provider].facets.get(DOMAINS)) and not seen.failure:
+            yield from (at + rules.lapse for at in since.values() if at + rules.lapse > seen.at)

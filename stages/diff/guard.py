@@ -24,6 +24,8 @@ class Rules(Struct, frozen=True):
     window: float = 3600.0
     settle: float = 0.0
     approve: bool = False
+    # How long the clique label may be missing before that counts.
+    lapse: float = 0.0
 
     def too_many(self, nodes: int, of: int) -> bool:
         return nodes > ALWAYS_ALLOWED and nodes > self.max_loss * of

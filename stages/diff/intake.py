@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import Failure
 from pipeline.mappings import missing, only
-from pipeline.model.facet import FABRIC, FACETS, FacetName
+from pipeline.model.facet import DOMAINS, FABRIC, FACETS, FacetName
 from pipeline.model.inventory import Inventory
 from pipeline.model.observation import Observation
 from pipeline.model.overrides import excluded_nodes
@@ -14,13 +14,14 @@ from pipeline.model.roster import Roster
 from pipeline.runtime.messages import Listing, Reading, Scope
 from pipeline.secrets import redact
 from pipeline.text import one_line
+from stages.diff.lapses import bridged
 from stages.diff.ledger import Ledger, Share, Tables
 from stages.diff.machines import identify, knows_as, other_instances, other_machines, outdated, retire, share_ids
 
 NO_REASON = "the provider knows nothing of it; check its name and instance ID, and that it is running"
 
 
-def take_in(before: Ledger, listing: Listing, answers: Mapping[str, Reading]) -> Ledger:
+def take_in(before: Ledger, listing: Listing, answers: Mapping[str, Reading], lapse: float) -> Ledger:
     roster, excluded = listing.roster, excluded_nodes(listing.overrides)
     identities = identify(before.identities, listing, answers)
     reissued: list[str] = []
@@ -58,7 +59,17 @@ def take_in(before: Ledger, listing: Listing, answers: Mapping[str, Reading]) ->
         identities=identities,
         retired=retired,
     )
-    return replace(ledger, latest=latest | {name: _failing_if_empty(latest[name], name, ledger) for name in fresh})
+    return _with_answers(ledger, latest, fresh, lapse)
+
+
+def _with_answers(ledger: Ledger, latest: dict[str, Reading], fresh: Collection[str], lapse: float) -> Ledger:
+    listing, shares = ledger.listing, ledger.facet(DOMAINS).shares
+    lapses = {one.provider: ledger.lapses.get(one.provider, {}) for one in listing.scopes if one.reads_clique and lapse}
+    for name in fresh:
+        if name in lapses:
+            latest[name], lapses[name] = bridged(latest[name], shares.get(name), lapses[name], listing, lapse)
+        latest[name] = _failing_if_empty(latest[name], name, ledger)
+    return replace(ledger, latest=latest, lapses=lapses)
 
 
 def _providers(listing: Listing) -> set[str]:

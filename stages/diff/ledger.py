@@ -97,6 +97,8 @@ class Ledger(Struct, frozen=True):
     believed: Mapping[str, Reading] = {}
     identities: Mapping[str, Identity] = {}
     retired: Retired = ()
+    # By provider ID and node, since when its answers have lacked a domain that its share still has.
+    lapses: Mapping[str, Mapping[str, float]] = {}
 
     # The published tables with the overrides. `columns` is `None` if it was not made here.
     topology: Topology = Topology()

@@ -29,7 +29,7 @@ def step(
     is_frozen: bool = False,
 ) -> Ledger:
     """The same answers may come twice. `accept` is the ID of a change to let through, if it is still on offer."""
-    known = take_in(before, listing, answers)
+    known = take_in(before, listing, answers, rules.lapse)
     after, if_accepted = _with_offer(*_decide(known, rules, now), rules, now)
     if if_accepted and after.offers(accept):
         after, _ = _with_offer(if_accepted, [], rules, now)

@@ -11,7 +11,7 @@ from pipeline.clients import Clients
 from pipeline.errors import Failure, TopocastError
 from pipeline.model.facet import FACETS, FacetName
 from pipeline.model.findings import Findings
-from pipeline.model.inventory import Inventory
+from pipeline.model.inventory import CLIQUE_LABEL, Inventory
 from pipeline.model.overrides import Override, excluded_nodes
 from pipeline.model.pools import Pool, resolved
 from pipeline.model.roster import Roster
@@ -31,6 +31,10 @@ class ProviderEntry(Struct, frozen=True):
     nodes: frozenset[str] | None = None
     selector: Selector = {}
     is_lone: bool = True
+
+    @property
+    def reads_clique(self) -> bool:
+        return CLIQUE_LABEL in self.provider.node_keys().labels
 
 
 class PoolEntry(Struct, frozen=True):
@@ -53,7 +57,10 @@ class Cluster(Struct, frozen=True):
 
     async def list(self) -> Listing:
         roster = await self.node_list.roster() if self.node_list else None
-        scopes = [Scope(one.id, one.facets, await self._nodes_of(one), one.is_lone) for one in self.providers]
+        scopes = [
+            Scope(one.id, one.facets, await self._nodes_of(one), one.is_lone, one.reads_clique)
+            for one in self.providers
+        ]
         overrides = [
             replace(override, nodes=await self._matching(selector)) if selector else override
             for override, selector in self.overrides

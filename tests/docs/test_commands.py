@@ -242,7 +242,7 @@ def test_the_chart(reader, cluster, kubectl, monkeypatch):
 def test_operating_with_kubectl(reader, cluster, kubectl, monkeypatch):
     names = [f"gpu{number:02d}" for number in range(1, 9)]
     create_gpu_nodes(cluster, names)
-    reader.save("values.yaml", "provider: {name: dra}\n")
+    reader.save("values.yaml", "provider: {name: dra}\nconfig: {guard: {settle: 0s}}\n")
     reader.type("helm install topocast config/helm/topocast -n topocast --create-namespace -f values.yaml")
     server = serve_release(reader, monkeypatch)
     assert "+ gpu07" in reader.run(until="topocast accept")

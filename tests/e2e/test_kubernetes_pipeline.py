@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.support.hosts import expand
-from tests.support.program import eventually
+from tests.support.program import eventually, topocast
 
 CLIQUE, DOMAIN = "nvidia.com/gpu.clique", "accelerator.topograph.run/domain"
 CLIQUES = {f"gpu-{number}": f"rack-{number // 4}.0" for number in range(8)}
@@ -141,3 +141,22 @@ def test_changes_still_arrive_after_the_api_server_restarts(site, cluster):
 
     cluster.create_node("gpu-8", {CLIQUE: "rack-0.0"})
     site.expect(cliques | {"gpu-8": "rack-0.0"})
+
+
+def test_a_restart_of_the_dra_driver_writes_nothing_and_alarms_nobody(site, cluster):
+    site.start(pools=[{"name": "racks", "nodes": "gpu-[0-7]", "domainSize": 4}])
+    mark, files = cluster.mark(), site.file_versions()
+
+    def discovered():
+        assert topocast("rescan", "-c", site.server.config_path).returncode == 0
+        status = site.server.status()
+        return status["revision"], status["discovery"]["state"], status["attention"]
+
+    for names in (["gpu-0"], CLIQUES):
+        for name in names:
+            cluster.patch_node(name, {CLIQUE: None})
+        assert discovered() == (1, "ok", [])
+    for name, clique in CLIQUES.items():
+        cluster.patch_node(name, {CLIQUE: clique})
+    assert discovered() == (1, "ok", [])
+    assert (cluster.writes(mark), site.file_versions()) == ([], files)

@@ -100,7 +100,8 @@ def test_a_hold_keeps_back_no_new_rack_and_no_replaced_machine_and_deleting_ever
     for name in cliques:
         cluster.create_pod(f"slurmd-{name}", name, "slurm", {"app": "slurmd"}, spec={"hostname": name})
     slinky = SINKS[5] | {"params": SINKS[5]["params"] | {"plugin": "topology/block"}}
-    server = serve({"provider": "dra", "sinks": [*SINKS[:5], slinky], "requestAggregationDelay": "1s"}, ENV)
+    timers = {"requestAggregationDelay": "1s", "guard": {"settle": "0s"}}
+    server = serve({"provider": "dra", "sinks": [*SINKS[:5], slinky]} | timers, ENV)
     server.settled()
     for name in ("n0", "n1", "n2", "n3"):
         cluster.patch_node(name, {CLIQUE: None})

@@ -30,7 +30,7 @@ def report(server, name):
 def test_a_capture_and_dra_feed_three_sinks_and_either_may_fail(cluster, layout, serve, tmp_path):
     cluster.apply(outside_file("crds/topology.volcano.sh_hypernodes.yaml"))
     sinks = [{"engine": "k8s"}, {"engine": "volcano"}, {"engine": "slurm", "params": BLOCKS}]
-    server = serve({"providers": [CAPTURE, {"name": "dra"}], "sinks": sinks})
+    server = serve({"providers": [CAPTURE, {"name": "dra"}], "sinks": sinks, "guard": {"settle": "0s"}})
     server.settled()
     labels, file = cluster.all_labels(), tmp_path / "topology.conf"
     assert (labels["gpu001"][DOMAIN], labels["gpu001"][tier(0)] == labels["gpu005"][tier(0)]) == ("rack.0", False)

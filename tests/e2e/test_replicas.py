@@ -84,7 +84,8 @@ def exec_in(server, *arguments):
 
 def test_under_the_chart_history_and_a_freeze_survive_the_leader_and_kubectl_accepts_a_hold(cluster, serve, tmp_path):
     cluster.create_nodes({f"n{n}": {CLIQUE: f"m.{n // 4}"} for n in range(8)})
-    release = Release.install("nvlink-labels.yaml", {"replicaCount": 2, "config": {"requestAggregationDelay": "100ms"}})
+    at_once = {"requestAggregationDelay": "100ms", "guard": {"settle": "0s"}}
+    release = Release.install("nvlink-labels.yaml", {"replicaCount": 2, "config": at_once})
     _, env = release.identity(cluster)
     config = release.config() | {"http": {"tokenFile": str(save(tmp_path / "token", "open-sesame"))}}
 

@@ -81,7 +81,7 @@ class SinkSettings(Params, frozen=True):
 class Guard(Params, frozen=True):
     max_loss: Annotated[float, Meta(ge=0, le=1)] = 0.25
     window: Duration = Duration(3600)
-    settle: Duration = Duration(0)
+    settle: Duration | None = None
     approve: bool = False
 
 

@@ -5,7 +5,6 @@ from functools import partial
 
 import anyio
 from anyio.abc import TaskStatus
-from msgspec.structs import asdict
 
 from pipeline.runtime.messages import Answer, Batch, Reading, Scan, Trigger
 from pipeline.runtime.status import Board, Health
@@ -14,6 +13,7 @@ from stages.debounce import TRIGGER_BUFFER, debounce
 from stages.diff import Differ
 from stages.diff.guard import Rules
 from stages.diff.journal import Journal
+from stages.diff.lapses import LAPSE_SECONDS
 from stages.discovery import Discovery
 from stages.normalize import normalize
 from stages.sink import SinkActor
@@ -22,8 +22,11 @@ from topocast.config.settings import Settings
 from topocast.feed.blueprint import Blueprint
 
 
-def guard_rules(settings: Settings) -> Rules:
-    return Rules(**asdict(settings.guard))
+def guard_rules(settings: Settings, *, looks_again: bool = False) -> Rules:
+    """Only a feed that `looks_again` by itself can wait for a label to come back."""
+    guard = settings.guard
+    lapse = LAPSE_SECONDS if guard.settle is None else min(guard.settle, LAPSE_SECONDS)
+    return Rules(guard.max_loss, guard.window, guard.settle or 0, guard.approve, lapse if looks_again else 0)
 
 
 class Feed:
@@ -46,7 +49,7 @@ class Feed:
             blueprint.cluster, self.board, timeout=settings.discovery_timeout, persistent=bool(blueprint.sinks)
         )
         self.differ = Differ(
-            guard_rules(settings),
+            guard_rules(settings, looks_again=bool(blueprint.sinks)),
             self.board,
             journal,
             rescans=self._discovery,

@@ -6,8 +6,8 @@ from pipeline.clients.kubernetes.names import check_label_key, check_namespace, 
 from pipeline.errors import InputError
 from pipeline.formats.marks import CONFIG_ONLY, READS_LABELS, config_only
 from pipeline.formats.params import Params, if_empty
+from pipeline.model.inventory import CLIQUE_LABEL as CLIQUE_LABEL
 
-CLIQUE_LABEL = "nvidia.com/gpu.clique"
 _NAMESPACE, _DAEMON_SET = "gpu-operator", "nvidia-device-plugin-daemonset"
 
 
