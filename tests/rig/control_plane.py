@@ -110,7 +110,7 @@ class ControlPlane:
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(kubeconfig)},
+            "clientConnection": {"kubeconfig": str(kubeconfig), "qps": 1000, "burst": 1000},
             "leaderElection": {"leaderElect": False},
         }
         (self.folder / "scheduler.json").write_text(json.dumps(config))
