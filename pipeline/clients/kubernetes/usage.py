@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Collection, Mapping
+from functools import cache
 from typing import TypeVar
 
 from msgspec import Struct, field
@@ -19,7 +20,7 @@ R = TypeVar("R", bound=Stored)
 BOUND_PODS = Scope(PODS, fields="spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
 _CLAIMS = Resource("resource.k8s.io/v1", "resourceclaims", "ResourceClaim")
 # Whole GPUs of any vendor, and shares of them.
-is_gpu = re.compile(r".*/(?:v?gpu|mig-).*|gpu\..*/.*|habana\.ai/gaudi|aws\.amazon\.com/neuron.*|google\.com/tpu").match
+_GPU = re.compile(r".*/(?:v?gpu|mig-).*|gpu\..*/.*|habana\.ai/gaudi|aws\.amazon\.com/neuron.*|google\.com/tpu")
 # What ties the pods of one job together where they have several owners. The first that a pod has counts.
 _JOB_LABELS = (
     "jobset.sigs.k8s.io/jobset-name",
@@ -142,8 +143,13 @@ class _Claim(Stored, frozen=True):
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
+@cache
+def is_gpu(resource: str) -> bool:
+    return bool(_GPU.match(resource))
+
+
 def gpus(amounts: Mapping[str, str]) -> dict[str, str]:
-    return {name: amount for name, amount in amounts.items() if "/" in name and amount != "0" and is_gpu(name)}
+    return {name: amount for name, amount in amounts.items() if is_gpu(name) and amount != "0"}
 
 
 async def listed(clients: Clients, scope: Scope, shape: type[R]) -> AsyncIterator[R]:

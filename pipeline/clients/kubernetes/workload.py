@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cache
 
 import anyio
 from msgspec import Struct, field
@@ -9,7 +10,7 @@ from msgspec import Struct, field
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.resources import NODES, KubeError, Resource, Stored
 from pipeline.clients.kubernetes.stream import Scope
-from pipeline.clients.kubernetes.usage import BOUND_PODS, NodeUsage, PodUsage, gpus, is_gpu, listed, with_claimed_gpus
+from pipeline.clients.kubernetes.usage import BOUND_PODS, NodeUsage, PodUsage, is_gpu, listed, with_claimed_gpus
 from pipeline.errors import InputError, sole_error
 from pipeline.model.pools import PRODUCT_LABEL
 from pipeline.model.workload import BUSY, NO_GPUS, SHORT, Job, NodeState
@@ -56,37 +57,49 @@ class _Slice(Stored, frozen=True):
     spec: _SliceSpec = _SliceSpec()
 
 
-class _Machine(Struct, frozen=True, gc=False):
-    name: str
-    illness: str
-    taints: Sequence[str]
+class _Gpus(Struct, frozen=True, gc=False):
+    """What a Node says of its GPUs. Most Nodes say the same, and share one of these."""
+
     # The same for Nodes that are built alike, as far as they say.
     build: tuple[str, str, str]
-    has_gpus: bool
-    # The kinds of GPU that it offers, and how many in all.
+    are_present: bool
+    has_plugin: bool
+    # The kinds that it offers, and how many in all.
     kinds: tuple[str, ...]
     offered: int
     # Whether it offers fewer than it says itself that it has.
     is_short: bool
-    has_plugin: bool
+
+
+class _Machine(Struct, frozen=True, gc=False):
+    name: str
+    illness: str
+    taints: Sequence[str]
+    gpus: _Gpus
 
 
 def _machine(node: _Node) -> _Machine:
-    labels, capacity = node.metadata.labels, node.status.capacity
-    known = {name: amount for name, amount in capacity.items() if "/" in name and is_gpu(name)}
-    offered = gpus({name: (node.status.allocatable or capacity).get(name, "0") for name in known})
-    count = sum(int(amount) for amount in offered.values() if amount.isdecimal())
-    is_below_label = [*offered] == ["nvidia.com/gpu"] and labels.gpu_count.isdecimal() and count < int(labels.gpu_count)
+    capacity, allocatable = node.status.capacity, node.status.allocatable or node.status.capacity
+    amounts = tuple((name, capacity[name], allocatable.get(name, "0")) for name in filter(is_gpu, capacity))
+    found = _gpus(node.metadata.labels, capacity.get("cpu", ""), amounts)
     return _Machine(
-        node.metadata.name,
-        node.illness(),
-        [taint.key for taint in node.taints() if not is_gpu(taint.key)],
-        (labels.product, labels.instance_type, capacity.get("cpu", "")),
-        bool(known or labels.product) or labels.gpu_present == "true",
+        node.metadata.name, node.illness(), [one.key for one in node.taints() if not is_gpu(one.key)], found
+    )
+
+
+@cache
+def _gpus(labels: _Labels, cpus: str, amounts: tuple[tuple[str, str, str], ...]) -> _Gpus:
+    """`amounts` has each kind with its capacity and what is allocatable."""
+    offered = {name: int(amount) for name, _, amount in amounts if amount.isdecimal() and int(amount)}
+    count = sum(offered.values())
+    is_below_label = [*offered] == ["nvidia.com/gpu"] and labels.gpu_count.isdecimal() and count < int(labels.gpu_count)
+    return _Gpus(
+        (labels.product, labels.instance_type, cpus),
+        bool(amounts or labels.product) or labels.gpu_present == "true",
+        bool(amounts),
         tuple(offered),
         count,
-        is_below_label or gpus(known) != offered,
-        bool(known),
+        is_below_label or any(capacity != allocatable for _, capacity, allocatable in amounts),
     )
 
 
@@ -107,7 +120,7 @@ async def node_states(
         raise sole_error(group) from None
     if selector and not machines:
         raise InputError(f"no Node matches {quoted(selector)}")
-    with_gpus = [one for one in machines if one.has_gpus] or machines
+    with_gpus = [one for one in machines if one.gpus.are_present] or machines
     short = _short(with_gpus, racks) | await _offering_none(clients, with_gpus)
     tainted = _tainted(with_gpus, (*_PASSING_TAINTS, *startup_taints))
     obstacles = dict.fromkeys((one.name for one in machines), NO_GPUS)
@@ -120,13 +133,13 @@ async def node_states(
 
 def _tainted(machines: Sequence[_Machine], passing: tuple[str, ...]) -> dict[str, str]:
     """A taint that most like Nodes have marks their pool, so the pool's jobs tolerate it."""
-    sizes = Counter(one.build for one in machines)
-    counts = Counter((one.build, key) for one in machines for key in set(one.taints))
+    sizes = Counter(one.gpus.build for one in machines)
+    counts = Counter((one.gpus.build, key) for one in machines for key in set(one.taints))
     return {
         one.name: f"tainted {key}"
         for one in machines
         for key in one.taints
-        if key.startswith(passing) or counts[one.build, key] * 2 <= sizes[one.build]
+        if key.startswith(passing) or counts[one.gpus.build, key] * 2 <= sizes[one.gpus.build]
     }
 
 
@@ -134,19 +147,21 @@ def _short(machines: Sequence[_Machine], racks: Mapping[str, Hashable]) -> set[s
     """A GPU that falls off the bus leaves the Node's capacity too, so only the rest of its rack shows the loss."""
     peers: dict[Hashable, list[_Machine]] = {}
     for one in machines:
-        peers.setdefault((one.build, one.kinds, racks.get(one.name)), []).append(one)
-    short = {one.name for one in machines if one.is_short}
+        peers.setdefault((one.gpus.build, one.gpus.kinds, racks.get(one.name)), []).append(one)
+    short = {one.name for one in machines if one.gpus.is_short}
     for alike in peers.values():
-        counts = Counter(one.offered for one in alike)
+        counts = Counter(one.gpus.offered for one in alike)
         usual = max(zip(counts.values(), counts, strict=True))[1]
-        short.update(one.name for one in alike if one.offered < usual)
+        short.update(one.name for one in alike if one.gpus.offered < usual)
     return short
 
 
 async def _offering_none(clients: Clients, machines: Sequence[_Machine]) -> set[str]:
     """The Nodes whose device plugin is down. Those whose GPUs a DRA driver offers have none in their status either."""
-    with_plugin = {one.build for one in machines if one.has_plugin}
-    names = {one.name for one in machines if one.has_gpus and not one.kinds and one.build in with_plugin}
+    with_plugin = {one.gpus.build for one in machines if one.gpus.has_plugin}
+    names = {
+        one.name for one in machines if one.gpus.are_present and not one.gpus.kinds and one.gpus.build in with_plugin
+    }
     if not names:
         return names
     try:
