@@ -29,6 +29,8 @@ class Fabric(Struct, frozen=True):
     answered: Collection[str] = ()
     # Nodes that keep the path they had, if they had one, whatever `paths` says.
     provisional: frozenset[str] = frozenset()
+    # By switch, another ID that it may have been published under. If so, it keeps that one.
+    aliases: Mapping[str, str] = {}
     # Set by topocast when it makes the paths from a `Cabling`.
     cabled: CabledFabric | None = None
 

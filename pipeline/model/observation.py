@@ -48,7 +48,8 @@ class Observation(Struct, frozen=True):
     reasons: Mapping[str, str] = {}
     problems: Sequence[Problem] = ()
     cabled: tuple[CabledFabric, ...] = ()
-    # `Domains` explains these.
+    # `Fabric` and `Domains` explain these.
+    aliases: Mapping[str, str] = {}
     unhealthy: Mapping[str, str] = {}
     is_nominal: bool = False
 

@@ -1,13 +1,29 @@
-"""Keeps the name of a merged group of switches for as long as most of its nodes stay together."""
+"""Keeps the IDs that switches were published under. A merged group keeps its own while most of its nodes stay."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterator, Mapping
+from itertools import count, pairwise
 
 from msgspec.structs import replace
 
 from pipeline.model.facet import Facet
 from pipeline.model.matching import Shared, majorities, match_groups, shared_by_tier
+
+
+def keep_aliases(old: Facet, new: Facet, aliases: Mapping[str, str]) -> Facet:
+    """A switch takes its alias if `old` has that under the same parent."""
+    if not aliases or old.values is new.values:
+        return new
+    links = {link for path in set(old.values.values()) for link in pairwise(path)}
+    if {switch for switch, _ in links}.isdisjoint(aliases.values()):
+        return new
+    paths = {}
+    for path in set(new.values.values()):
+        kept = path[-1:]
+        for switch in reversed(path[:-1]):
+            kept = (aliases[switch] if (aliases.get(switch), kept[0]) in links else switch, *kept)
+        paths[path] = kept
+    return replace(new, values=dict(zip(new.values, map(paths.__getitem__, new.values.values()), strict=True)))
 
 
 def keep_names(old: Facet, new: Facet) -> Facet:

@@ -12,7 +12,7 @@ from pipeline.model.switch_tree import SwitchTree
 from stages.diff.gaps import place_in_known_groups
 from stages.diff.keeping import keeping
 from stages.diff.ledger import Ledger, Share, Tables
-from stages.diff.names import keep_names
+from stages.diff.names import keep_aliases, keep_names
 from stages.diff.suspect import why_suspect
 
 
@@ -63,6 +63,7 @@ def _updated(
     """
     before, listing, old, facet = ledger.facet(kind), ledger.listing, share.facet, seen.facet
     if kind == FABRIC and old.values:
+        facet = keep_aliases(old, facet, seen.aliases)
         facet = facet.only(without(facet.values, [name for name in seen.provisional if name in old.values]))
         facet = place_in_known_groups(old, facet) if seen.partial else keep_names(old, facet)
     absent = {

@@ -69,6 +69,7 @@ def _observations(answer: Answer, findings: Findings, inventory: Inventory) -> d
             facet=Facet(paths, fabric.switch_names, fabric.groups, fabric.links, fabric.descriptions),
             answered=fabric.answered,
             provisional=fabric.provisional,
+            aliases=fabric.aliases,
             cabled=(replace(fabric.cabled, provider=scope.provider),) if fabric.cabled else (),
         )
     elif isinstance(fabric, Failure):

@@ -1,5 +1,6 @@
 """Tiers from Node labels, which managed clusters set themselves. It needs no cloud credentials."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from hashlib import sha256
@@ -14,7 +15,7 @@ from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.errors import InputError, NothingFoundError
 from pipeline.formats.marks import READS_LABELS, NodeSelector
 from pipeline.formats.params import Params
-from pipeline.mappings import updated
+from pipeline.mappings import Derived, updated
 from pipeline.model.facet import FABRIC, FACETS, FacetName, SwitchPath
 from pipeline.model.findings import Domains, Fabric, Findings
 from pipeline.model.inventory import Inventory, NodeKeys
@@ -101,6 +102,8 @@ class KubernetesProvider(Provider[KubernetesParams]):
         self._domains: Mapping[str, str] = {}
         self._reasons: Mapping[str, str] = {}
         self._excluded: frozenset[str] = frozenset()
+        # From all Nodes, so that another request or installation never gives one ID to two switches.
+        self._ids, self._last_ids = Derived(self._values_on, _ids_of), _Ids()
 
     def node_selector(self) -> Mapping[str, str]:
         return self.params.node_selector
@@ -116,6 +119,8 @@ class KubernetesProvider(Provider[KubernetesParams]):
     async def discover(self, inventory: Inventory | None) -> Findings:
         assert inventory is not None
         names, members = await self._members.changes(inventory), inventory.members
+        ids = self._last_ids if self.params.preset else self._ids.of(self._members.nodes)
+        names, self._last_ids = names if ids is self._last_ids else [*names, *members], ids
         rows = {name: self._row(self._members.node_of(name)) if name in members else _Row() for name in names}
         paths = self._paths = updated(self._paths, {name: row.path or None for name, row in rows.items()})
         domains = self._domains = updated(self._domains, {name: row.domain or None for name, row in rows.items()})
@@ -128,7 +133,7 @@ class KubernetesProvider(Provider[KubernetesParams]):
             raise NothingFoundError(f"no usable Node has the topology labels{example}", status=503)
         is_nominal = CLIQUE_LABEL not in (self._scheme.domain, self._scheme.fallback_domain)
         return Findings(
-            Fabric(paths, reasons=reasons, answered=members),
+            Fabric(paths, reasons=reasons, answered=members, aliases=ids.aliases),
             Domains(domains, answered=members, is_nominal=is_nominal) if self._scheme.domain else None,
             excluded=self._excluded,
         )
@@ -140,8 +145,14 @@ class KubernetesProvider(Provider[KubernetesParams]):
         domain = labels.get(scheme.domain) or labels.get(scheme.fallback_domain, "")
         if domain == _NO_VALUE or not labels.get(_MACHINE_TYPE, "").startswith(scheme.domain_machines):
             domain = ""
-        path = _path_for(scheme, tuple(map(labels.get, scheme.tiers)), are_ids=bool(self.params.preset))
-        return _Row(domain=domain, reason=path) if isinstance(path, str) else _Row(path, domain)
+        if isinstance(values := self._values_on(node), str):
+            return _Row(domain=domain, reason=values)
+        return _Row(self._last_ids.by_values.get(values, values), domain)
+
+    def _values_on(self, node: KubeNode) -> SwitchPath | str:
+        return _path_for(
+            self._scheme, tuple(map(node.labels.get, self._scheme.tiers)), are_ids=bool(self.params.preset)
+        )
 
     def _why_excluded(self, node: KubeNode) -> str:
         if not node.matches(self.params.node_selector):
@@ -159,13 +170,28 @@ def _path_for(scheme: Scheme, values: tuple[str | None, ...], *, are_ids: bool) 
             return f"the Node lacks the label {key}; set it, or leave the Node out by nodeSelector"
     present = tuple(filter(None, values))
     # Where a tier does not exist, Oracle repeats the one below.
-    return tuple(value for value, _ in groupby(present)) if are_ids else _switch_ids(present)
+    return tuple(value for value, _ in groupby(present)) if are_ids else present
 
 
-def _switch_ids(values: tuple[str, ...]) -> SwitchPath:
-    """A value such as `rack-1` may recur under several parents, so an inner ID has a digest of all that is above it."""
-    inner = (
-        f"{value[:30].rstrip('-_.')}-{sha256('/'.join(values[tier:]).encode()).hexdigest()[:32]}"
-        for tier, value in enumerate(values[:-1])
-    )
-    return (*inner, values[-1])
+class _Ids(Struct, frozen=True):
+    by_values: Mapping[SwitchPath, SwitchPath] = {}
+    aliases: Mapping[str, str] = {}
+
+
+def _ids_of(rows: Mapping[str, SwitchPath | str]) -> _Ids:
+    return _ids_among(frozenset(rows.values()))
+
+
+@lru_cache(maxsize=4)
+def _ids_among(rows: frozenset[SwitchPath | str]) -> _Ids:
+    """A value is its switch's ID, unless it recurs, as `rack-1` may under several parents."""
+    paths = [row for row in rows if not isinstance(row, str)]
+    chains = {path[tier:] for path in paths for tier in range(len(path))}
+    uses, ids, aliases = Counter(chain[0] for chain in chains), {}, {}
+    for chain in chains:
+        value = ids[chain] = chain[0]
+        if len(chain) > 1:
+            hashed = f"{value[:30].rstrip('-_.')}-{sha256('/'.join(chain).encode()).hexdigest()[:32]}"
+            ids[chain], alias = (value, hashed) if uses[value] == 1 else (hashed, value)
+            aliases[ids[chain]] = alias
+    return _Ids({path: tuple(ids[path[tier:]] for tier in range(len(path))) for path in paths}, aliases)
