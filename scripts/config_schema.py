@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import NODEFAULT, inspect
 
 from pipeline.formats.duration import Duration, format_duration
+from pipeline.runtime.pool_limit import PoolParams
 from pipeline.runtime.registry import Registry
 from stages.discovery.registry import PROVIDERS
 from stages.sink.registry import ENGINES
@@ -86,7 +87,10 @@ def _choose(schema: Schema, registry: Registry[Any], name_key: str, params_key: 
 
 
 def _params(registry: Registry[Any], name: str) -> Schema:
-    return describe(inspect.type_info(registry.load(name).params_type()))
+    schema = describe(inspect.type_info(registry.load(name).params_type()))
+    if registry is ENGINES:
+        schema["properties"] |= describe(inspect.type_info(PoolParams))["properties"]
+    return schema
 
 
 def config_schema() -> Schema:

@@ -17,6 +17,13 @@ class Pool(Struct, frozen=True):
     # The nodes of a whole NVLink domain, and 0 if they have none. `None` unless the config gives it.
     domain_size: int | None = None
 
+    def has_domains(self, by_gpu: Mapping[str, frozenset[str]]) -> bool | None:
+        """Whether its nodes are meant to be in NVLink domains. `None` if neither the config nor their GPUs tell."""
+        if self.domain_size is not None:
+            return self.domain_size > 0
+        racked = [nodes for kind, nodes in by_gpu.items() if is_rack_scale(kind)]
+        return True if self.nodes and any(self.nodes is nodes or self.nodes <= nodes for nodes in racked) else None
+
     @property
     def is_vague(self) -> bool:
         """Whether its nodes are only known to have some GPU."""

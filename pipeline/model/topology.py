@@ -122,6 +122,9 @@ class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
     def machines(self) -> Mapping[str, str]:
         return self.roster.machines if self.roster else {}
 
+    def has_domains(self, pool: Pool) -> bool | None:
+        return pool.has_domains(self.roster.by_gpu if self.roster else {})
+
     def reuse_places(self, previous: "Topology") -> None:
         """Fill `places` from those of the topology that this one was made from."""
         if previous.nodes and "places" in vars(previous):
@@ -140,10 +143,23 @@ class Topology(Struct, frozen=True, omit_defaults=True, dict=True):
         return [kind for kind, names in tables if name in names or (not is_listed and kind in unknown.of_unlisted)]
 
     def needs_place(self, name: str) -> bool:
-        """Whether it is up and has GPUs, and the operator has not excluded it."""
+        """Whether it is up, has GPUs and could be placed, and the operator has not excluded it."""
         roster, correction = self.roster, self.corrections.get(name)
         is_excluded = correction is not None and correction.excluded
-        return bool(roster and name in roster.with_gpus and name not in roster.down and not is_excluded)
+        is_wanted = roster and name in roster.with_gpus and name not in roster.down and not is_excluded
+        return bool(is_wanted) and not any(name in nodes for nodes in self._placeless)
+
+    @cached_property
+    def _placeless(self) -> list[frozenset[str]]:
+        """Where no provider looks for switches, the pools that have no domains."""
+        if self.placed_by.get(FABRIC) or not self.placed_by.get(DOMAINS):
+            return []
+        return [
+            pool.nodes
+            for pool in self.pools
+            if (is_meant := self.has_domains(pool)) is False
+            or (not is_meant and self.nodes.keys().isdisjoint(pool.nodes))
+        ]
 
     def facets(self) -> dict[FacetName, Facet]:
         paths: dict[str, Value] = {}

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pipeline.clients import Clients
 from pipeline.clients.access import FileAccess
@@ -19,6 +19,7 @@ from pipeline.model.findings import Findings
 from pipeline.model.inventory import Identity, Inventory, NodeKeys
 from pipeline.model.topology import Topology
 from pipeline.model.workload import Trial
+from pipeline.runtime.pool_limit import PoolLimit
 from pipeline.state.store import Memory
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ class EngineContext(Context, frozen=True, kw_only=True):
     is_dry_run: bool = False
     # What tells this installation's marks of ownership from another's, as a valid label value.
     installation: Callable[[], Awaitable[str]] = _no_installation
+    # Every topology that the engine is given has passed this.
+    pool: PoolLimit = field(default_factory=PoolLimit)
 
 
 class Change(Struct, frozen=True):
@@ -115,10 +118,15 @@ class Target(Struct, frozen=True):
 
     name: str
     # For targets on Kubernetes Nodes: the labels that limit the claim to some of them.
-    selector: Mapping[str, str] = {}
+    selector: Mapping[str, str] | None = None
 
     def overlaps(self, other: "Target") -> bool:
-        return self.name == other.name and all(other.selector.get(k, v) == v for k, v in self.selector.items())
+        ours, theirs = self.selector or {}, other.selector or {}
+        return self.name == other.name and all(theirs.get(key, value) == value for key, value in ours.items())
+
+    def within(self, pool: str) -> "Target":
+        """No node is in two pools, so a pool limits a claim as a label does. No label has the empty key."""
+        return Target(self.name, {**self.selector, "": pool}) if pool and self.selector is not None else self
 
 
 class Wake(Protocol):

@@ -81,7 +81,13 @@ class Sink(Struct, frozen=True):
         return bool(plan.changes and plan.wait and not self.dry_run)
 
     async def _plan_and_apply(self, topology: Topology, confirmed: bool, apply: Apply | None) -> Plan[Any]:
-        engine = self.engine
+        engine, pool = self.engine, self.engine.context.pool
+        # The saved topology does not say which nodes a pool has.
+        if pool.name and not confirmed:
+            return Plan(pending=_UNCONFIRMED)
+        if absence := pool.absence(topology, engine.context.memory):
+            return Plan(unchecked=[absence])
+        topology = pool.applied_to(topology)
         awaited = topology.unknown.explain(engine.needed_facets()) if confirmed else _UNCONFIRMED
         # Text that is only returned replaces nothing.
         if awaited and self.targets:

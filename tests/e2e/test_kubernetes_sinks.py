@@ -51,6 +51,7 @@ RULES = [
     {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
     {"apiGroups": [""], "resources": ["configmaps"], "verbs": WRITE},
     {"apiGroups": ["kueue.x-k8s.io", "kai.scheduler"], "resources": ["topologies"], "verbs": WRITE},
+    {"apiGroups": ["kueue.x-k8s.io"], "resources": ["resourceflavors", "clusterqueues"], "verbs": ["list", "watch"]},
     {"apiGroups": ["nfd.k8s-sigs.io"], "resources": ["nodefeatures", "nodefeaturegroups"], "verbs": [*WRITE, "delete"]},
     {"apiGroups": ["topology.volcano.sh"], "resources": ["hypernodes"], "verbs": [*WRITE, "delete"]},
 ]

@@ -108,7 +108,10 @@ async def _sink_text(config_path: Path | None, name: str | None, clients: Client
         raise TopocastError(f"sink {chosen[0].name} would not write yet: {plan.pending}")
     for warning in (*plan.warnings, *plan.attention, *filter(None, [plan.pending])):
         log.warning(warning)
-    return await chosen[0].engine.text(look.sight.snapshot.topology) or ""
+    engine, topology = chosen[0].engine, look.sight.snapshot.topology
+    if absence := engine.context.pool.absence(topology, engine.context.memory):
+        raise InputError(absence)
+    return await engine.text(engine.context.pool.applied_to(topology)) or ""
 
 
 def _for_terminal(output: str) -> str:

@@ -20,6 +20,7 @@ from pipeline.runtime.components import (
     Source,
     SourceContext,
 )
+from pipeline.runtime.pool_limit import PoolLimit, PoolParams
 from pipeline.state.document import REQUEST_PREFIX
 from pipeline.state.store import Memory, StateStore
 from pipeline.supervision import failure_of
@@ -104,6 +105,7 @@ class Components:
         with blamed_on(f"{where}.engine"):
             kind = ENGINES.load(chosen.engine)
         name = chosen.name or chosen.engine
+        pool, params = ("", chosen.params) if is_request else _take_pool(chosen.params, kind, f"{where}.params")
         context = EngineContext(
             name=name,
             clients=self._clients,
@@ -112,12 +114,14 @@ class Components:
             is_request=is_request,
             is_dry_run=chosen.dry_run,
             installation=partial(self._config.installation, self._clients),
+            pool=PoolLimit(pool),
         )
-        typed = convert(chosen.params, kind.params_type(), f"{where}.params", self.unknown_keys)
+        typed = convert(params, kind.params_type(), f"{where}.params", self.unknown_keys)
         with blamed_on(f"{where}.params"):
             try:
                 engine: Engine[Any, Any] = kind(typed, context)
-                return Sink(engine, chosen.engine, chosen.dry_run, chosen.timeout, tuple(engine.targets()))
+                targets = tuple(target.within(pool) for target in engine.targets())
+                return Sink(engine, chosen.engine, chosen.dry_run, chosen.timeout, targets)
             except TopocastError:
                 raise
             except Exception as bug:
@@ -130,7 +134,7 @@ class Components:
         if targets := sink.targets:
             from hashlib import sha256
 
-            claims = sorted((target.name, sorted(target.selector.items())) for target in targets)
+            claims = sorted((target.name, sorted((target.selector or {}).items())) for target in targets)
             name = REQUEST_PREFIX + sha256(ascii(claims).encode()).hexdigest()[:10]
             warnings = list(self.unknown_keys)
             sink = self.sink(replace(settings, name=name), "engine", is_request=True)
@@ -171,3 +175,10 @@ class Components:
             with blamed_on(f"sources[{index}].params"):
                 sources[f"{name}-{index}" if name in sources else name] = kind(typed, context), provider
         return sources
+
+
+def _take_pool(params: dict[str, Any], kind: type[Engine[Any, Any]], where: str) -> tuple[str, dict[str, Any]]:
+    """Any sink may have `pool`. An engine that declares it is shown every node, and heeds it itself."""
+    if "pool" in kind.params_type().__struct_fields__:
+        return "", params
+    return convert(params, PoolParams, where, []).pool, {k: v for k, v in params.items() if str(k).lower() != "pool"}

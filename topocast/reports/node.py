@@ -102,7 +102,8 @@ async def report_on(name: str, sight: Sight, sinks: Sequence[Sink]) -> NodeRepor
     report = await compute(partial(_report, name, sight), size=size)
     said: dict[str, str | None] = {}
     for sink in sinks if sight.snapshot.revision else ():
-        explain = partial(compute, partial(sink.engine.explain, name, topology), size=size)
+        shown = sink.engine.context.pool.applied_to(topology)
+        explain = partial(compute, partial(sink.engine.explain, name, shown), size=size)
         answer = await attempt(explain, what=f"sink {sink.name}", timeout=_EXPLAIN_SECONDS)
         said[sink.name] = f"cannot say: {answer.message}" if isinstance(answer, Failure) else answer
     return replace(report, sinks=said)

@@ -4,6 +4,7 @@ kind: Job
 metadata:
   name: kai-one-spine
   annotations:
+    # Without this, KAI ignores the next two. For one NVLink domain in a mixed cluster, name the pool's: fabric-nvidia-gb200.
     kai.scheduler/topology: fabric
     kai.scheduler/topology-required-placement: fabric.topograph.run/tier-1
     kai.scheduler/topology-preferred-placement: fabric.topograph.run/tier-0

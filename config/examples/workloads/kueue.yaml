@@ -1,4 +1,5 @@
 # A queue on the Topology "fabric", and a job that Kueue admits only when one leaf has room for all its pods.
+# In a mixed cluster give each pool its own flavor, such as one for GB200s with topologyName: fabric-nvidia-gb200.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:

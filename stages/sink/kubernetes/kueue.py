@@ -1,9 +1,95 @@
-"""Engine `kueue`: the Topology for Kueue's topology-aware scheduling."""
+"""Engine `kueue`: the Topologies for Kueue's topology-aware scheduling."""
 
-from stages.sink.kubernetes.topology_engine import TopologyEngine
+import anyio
+from msgspec.structs import replace
+
+from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
+from pipeline.clients.kubernetes.objects import KubeObject
+from pipeline.clients.kubernetes.resources import Resource
+from pipeline.conditions import Condition
+from pipeline.errors import TopocastError
+from pipeline.runtime.components import EngineContext, Plan, Wake
+from stages.sink.kubernetes.flavors import Census, Review, flavors_in
+from stages.sink.kubernetes.scheduler_objects import SchedulerObjects
+from stages.sink.kubernetes.topology_engine import TopologyEngine, TopologyParams, levels_of
+from stages.sink.kubernetes.writes import Write
+
+_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
+FLAVORS = [Resource(version, "resourceflavors", "ResourceFlavor") for version in _VERSIONS]
+QUEUES = [Resource(version, "clusterqueues", "ClusterQueue") for version in _VERSIONS]
+# New Nodes lack every level until another sink has labelled them.
+_LABELLING_SECONDS = 10.0
+_UNCHECKED = "it is not checked how Kueue uses the Topology"
 
 
 class KueueEngine(TopologyEngine):
     scheduler = "Kueue"
-    api_versions = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1", "kueue.x-k8s.io/v1alpha1")
+    api_versions = (*_VERSIONS, "kueue.x-k8s.io/v1alpha1")
     users = "the ResourceFlavors"
+
+    def __init__(self, params: TopologyParams, context: EngineContext) -> None:
+        super().__init__(params, context)
+        self._flavors = SchedulerObjects(context.clients, FLAVORS)
+        self._queues = SchedulerObjects(context.clients, QUEUES)
+        self._census = Census(())
+        self._has_flavors = anyio.Event()
+
+    async def is_unused(self, found: KubeObject) -> bool:
+        named = {flavor.spec.get("topologyName") for flavor in (await self._flavors.read() or {}).values()}
+        return not self._flavors.is_forbidden and found.name not in named
+
+    def how_to_switch(self, name: str) -> str:
+        # A flavor's topologyName cannot be edited.
+        return f"create a ResourceFlavor with topologyName: {name}, and list it in the ClusterQueue"
+
+    async def read_back(self, plan: Plan[Write]) -> Plan[Write]:
+        if self.context.is_request or plan.pending or not self.layout.levels:
+            return plan
+        try:
+            review = await self._review()
+        except TopocastError as error:
+            return replace(plan, unchecked=[f"{_UNCHECKED}: {error}"])
+        notes, conditions = [], []
+        for finding in review.findings(self.how_to_switch) if review else ():
+            if finding.hurts_jobs:
+                subject, after = f"{self.context.name}/{finding.subject}", _LABELLING_SECONDS * finding.may_pass
+                conditions.append(Condition("scheduler-config", subject, finding.message, after=after))
+            else:
+                notes.append(finding.message)
+        if forbidden := [kind.name for kind in (self._flavors, self._queues) if kind.is_forbidden]:
+            notes.append(f"{_UNCHECKED}; grant topocast list and watch on {' and '.join(forbidden)}")
+        switched = {self.layout.switches.get(flavor.topology) for flavor in review.flavors} if review else set()
+        warnings = [warning for warning in plan.warnings if warning not in switched]
+        return replace(plan, warnings=warnings, conditions=conditions, unchecked=notes)
+
+    async def _review(self) -> Review | None:
+        found, queues = await self._flavors.read(), await self._queues.read()
+        if found is None:
+            return None
+        _, live = await self._read()
+        levels = {name: levels_of(one) for name, one in live.items()} | self.layout.levels
+        if (flavors := flavors_in(found, queues, levels)) != self._census.flavors:
+            self._census = Census(flavors)
+        if not flavors:
+            return Review(self.layout, flavors, {})
+        self._has_flavors.set()
+        nodes = await node_cache(self.context.clients)
+        await nodes.filled()
+        return Review(self.layout, flavors, self._census.of(nodes.snapshot()))
+
+    async def watch(self, wake: Wake) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._flavors.watch, wake)
+            tasks.start_soon(self._queues.watch, wake)
+            tasks.start_soon(self._watch_nodes, wake)
+            await super().watch(wake)
+
+    async def _watch_nodes(self, wake: Wake) -> None:
+        def changed(old: KubeNode | None, new: KubeNode | None) -> None:
+            if not old or not new or self._census.row(old) != self._census.row(new):
+                wake(drift=False)
+
+        await self._has_flavors.wait()
+        with (await node_cache(self.context.clients)).subscribed(changed):
+            wake(drift=False)
+            await anyio.sleep_forever()

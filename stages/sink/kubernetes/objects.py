@@ -132,6 +132,8 @@ class Objects:
                 raise
             # It went meanwhile. Or it is there after all, hidden from our watch because a label was removed.
             live = None if live else await cache.fetch(wanted.name)
+            if live and live.deleting:
+                return
             written = await self._send(cache, wanted, live)
         # The reply to a patch that did something may also hold someone else's edit, which is still to be undone.
         if (live is None or written == live) and self.edits(wanted, written):

@@ -11,7 +11,7 @@ from pipeline.errors import UpstreamError
 from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
 from pipeline.mappings import Inputs, only, without
-from pipeline.model.facet import FacetName
+from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.supervision import compute
@@ -19,9 +19,10 @@ from pipeline.text import some
 from stages.sink.kubernetes.marks import SINK_LABEL
 from stages.sink.kubernetes.objects import Delete, Objects
 from stages.sink.kubernetes.selection import Selector
-from stages.sink.kubernetes.values import label_groups
+from stages.sink.kubernetes.values import DOMAIN_KIND, label_groups
 from stages.sink.kubernetes.volcano.forest import PREFIXES, SWITCH_PREFIX, Forest, HyperNode, Member, build_forest
 from stages.sink.kubernetes.volcano.live import Live, children_of, members_of, nodes_under, places_in
+from stages.sink.kubernetes.volcano.nesting import RAISED
 from stages.sink.kubernetes.volcano.transition import transition
 from stages.sink.kubernetes.writes import Write, write_all
 
@@ -45,6 +46,7 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         self._selector = Selector(params.node_selector, needs_node=needs_node, takes_name=_is_member_name)
         self._forest: Forest | None = None
         self._positions: dict[str, int] | None = None
+        self._finds_domains = True
 
     def targets(self) -> Sequence[Target]:
         # Whatever their selectors, two sinks would both describe the switches that their nodes share.
@@ -53,6 +55,9 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
     def needed_facets(self) -> Collection[FacetName]:
         return ()
 
+    def check_facets(self, offered: Collection[FacetName]) -> None:
+        self._finds_domains = DOMAINS in offered
+
     async def plan(self, topology: Topology) -> Plan[Write]:
         live, pending = await self._objects.live(), topology.unknown.explain()
         ownership = self._objects.ownership
@@ -60,8 +65,10 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         written = await compute(partial(places_in, marked), size=len(topology.nodes)) if pending else None
         selection = await self._selector.select(self.context.clients, topology, written=written)
         groups = {place: names for (place, _), names in selection.groups.items()}
-        forest = self._forest and self._forest.regrouped(groups)
-        forest = forest or await compute(partial(build_forest, groups, self._former()), size=len(topology.nodes))
+        expects = self._expects_domains(topology)
+        forest = self._forest.regrouped(groups) if self._forest and self._forest.expects_domains == expects else None
+        build = partial(build_forest, groups, self._former(), expects_domains=expects)
+        forest = forest or await compute(build, size=len(topology.nodes))
         if not forest.hypernodes and not pending:
             self._check_emptying(topology, live)
         unowned = {name: found for name, found in live.items() if not ownership.owns(found)}
@@ -91,12 +98,20 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
             tasks.start_soon(self._selector.watch, self.context.clients, wake)
 
     def explain(self, node: str, topology: Topology) -> str | None:
-        forest = self._forest or build_forest(label_groups(topology), self._former())
+        expects = self._expects_domains(topology)
+        forest = self._forest or build_forest(label_groups(topology), self._former(), expects_domains=expects)
         above = [f"{name} (tier {forest.hypernodes[name].tier})" for name in forest.above(node)]
         return f"under {', '.join(above)}{'' if self._forest else self._selector.proviso()}" if above else None
 
     def _former(self) -> dict[str, int]:
         return self._positions or self.context.memory.recall(dict[str, int]) or {}
+
+    def _expects_domains(self, topology: Topology) -> bool:
+        """Whether jobs may ask for a domain while no node has one, as when their pool is scaled to zero."""
+        meant = {topology.has_domains(pool) for pool in topology.pools if self.context.pool.name in ("", pool.name)}
+        is_meant = True in meant and bool(topology.seen_domains)
+        may_return = DOMAIN_KIND in self._former() and topology.roster is not None and meant != {False}
+        return self._finds_domains and (is_meant or may_return)
 
     def _check_emptying(self, topology: Topology, live: Live) -> None:
         """Nodes that have gone take their HyperNodes along. A selector that matches nothing is a mistake."""
@@ -138,9 +153,11 @@ def _warnings(
 ) -> list[str]:
     held = set[Member]().union(*(hypernode.members for hypernode in wanted.values() if others))
     rivals = [name for name, found in others.items() if not held.isdisjoint(members_of(found))]
+    spans = forest.positions.get(DOMAIN_KIND)
+    raised = {one.tier_name for one in wanted.values() if one.tier_name.endswith(RAISED)} if spans else ()
     notes = {
         f"Volcano takes only Node names of up to {MAX_LABEL_VALUE} characters, so these are left out": misnamed,
-        "these domains cross switches, so they get no HyperNode": forest.crossing,
+        "domains span switches here, so a job for nodes that have no domain must name one of these tiers": raised,
         "these nodes are not cabled like the rest of their domain or leaf, and are left out of it": forest.strays,
         "these are no longer wanted, and stay until other HyperNodes stop listing them": kept,
         "other HyperNodes hold the same members, and Volcano ignores a topology with two parents; remove": rivals,

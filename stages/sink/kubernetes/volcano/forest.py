@@ -11,7 +11,7 @@ from pipeline.clients.kubernetes.names import name_for
 from pipeline.mappings import differing
 from pipeline.model.topology import Place
 from stages.sink.kubernetes.values import DOMAIN_KIND, SUB_DOMAIN_KIND, TIER_KIND, Groups, heights
-from stages.sink.kubernetes.volcano.nesting import Chains, Unit, add_domains
+from stages.sink.kubernetes.volcano.nesting import LOWEST_DOMAINS, Chains, Unit, add_domains
 
 # A type, `Node` or `HyperNode`, and a name.
 Member = tuple[str, str]
@@ -25,19 +25,19 @@ class HyperNode(Struct, frozen=True):
     tier: int
     unit: Unit
     members: set[Member]
+    tier_name: str
 
 
 class Forest(Struct, frozen=True):
     hypernodes: Mapping[str, HyperNode] = {}
     # For each kind of domain that has a tier, how many tiers of switches lie below it.
     positions: dict[str, int] = {}
-    # The domains that nest nowhere.
-    crossing: Sequence[str] = ()
     # The nodes that are left out of their domain or their leaf, so that the others can nest.
     strays: Sequence[str] = ()
     groups: Groups = {}
     # The HyperNode that lists each place's nodes. Empty if the shape also depends on which nodes a place has.
     holders: Mapping[Place, str] = {}
+    expects_domains: bool = False
 
     def above(self, node: str) -> list[str]:
         """The HyperNodes that hold a node, closest first."""
@@ -72,30 +72,24 @@ class Forest(Struct, frozen=True):
         }
 
 
-def build_forest(groups: Groups, former_positions: Mapping[str, int]) -> Forest:
+def build_forest(groups: Groups, former_positions: Mapping[str, int], *, expects_domains: bool = False) -> Forest:
+    """Volcano ignores a limit to a tier name that nothing has. So the tier of domains that are expected is kept."""
     height = heights(place.path for place in groups)
     depth = max(height.values(), default=-1) + 1
-    switches = {switch: Unit(tier, f"{TIER_KIND}{tier}", switch) for switch, tier in height.items()}
-    # A node whose switches are unknown would pull its whole domain out of the tree.
-    cabled = {place.domain for place in groups if place.path}
-    chains = {
-        place: tuple(map(switches.__getitem__, place.path))
-        for place in groups
-        if place.path or place.domain not in cabled
-    }
-    nested = add_domains(chains, groups, depth, former_positions)
-    ranks = sorted([*range(depth), *nested.ranks])
+    nested = add_domains(_chains(groups, height), groups, depth, former_positions)
+    is_vacant = expects_domains and not nested.ranks
+    ranks = sorted([*range(depth), *nested.ranks, *[LOWEST_DOMAINS] * is_vacant])
     hypernodes: dict[str, HyperNode] = {}
     holders: dict[Place, str] = {}
 
     def members_of(unit: Unit) -> set[Member]:
         if (name := _name(unit)) not in hypernodes:
-            hypernodes[name] = HyperNode(ranks.index(unit.rank) + 1, unit, set())
+            tier_name = unit.kind or (DOMAIN_KIND if is_vacant else "")
+            hypernodes[name] = HyperNode(ranks.index(unit.rank) + 1, unit, set(), tier_name)
         return hypernodes[name].members
 
-    beside_domains = _above_domains(nested.chains)
     for place, chain in nested.chains.items():
-        fillers = _fillers(place, groups[place], chain, ranks[0], beside_domains)
+        fillers = _fillers(place, groups[place], chain, ranks[0], has_domains=len(ranks) > depth)
         for first, nodes in fillers or ([(chain[0], groups[place])] if chain else []):
             members_of(first).update(_node_members(nodes))
             if fillers and chain:
@@ -105,23 +99,30 @@ def build_forest(groups: Groups, former_positions: Mapping[str, int]) -> Forest:
         for child, parent in pairwise(chain):
             members_of(parent).add(("HyperNode", _name(child)))
     strays = sorted(name for place in nested.strays for name in groups[place])
-    return Forest(dict(sorted(hypernodes.items())), nested.positions, nested.crossing, strays, groups, holders)
+    return Forest(dict(sorted(hypernodes.items())), nested.positions, strays, groups, holders, expects_domains)
 
 
-def _above_domains(chains: Chains) -> set[Unit]:
-    return {parent for chain in chains.values() for child, parent in pairwise(chain) if child.kind == DOMAIN_KIND}
+def _chains(groups: Groups, height: Mapping[str, int]) -> Chains:
+    switches = {switch: Unit(tier, f"{TIER_KIND}{tier}", switch) for switch, tier in height.items()}
+    # A node whose switches are unknown would pull its whole domain out of the tree.
+    cabled = {place.domain for place in groups if place.path}
+    return {
+        place: tuple(map(switches.__getitem__, place.path))
+        for place in groups
+        if place.path or place.domain not in cabled
+    }
 
 
 def _fillers(
-    place: Place, nodes: tuple[str, ...], chain: Sequence[Unit], lowest: float, beside_domains: set[Unit]
+    place: Place, nodes: tuple[str, ...], chain: Sequence[Unit], lowest: float, *, has_domains: bool
 ) -> list[tuple[Unit, tuple[str, ...]]]:
     """Volcano scores a node's locality only if a HyperNode of the lowest tier lists it, so these stand in.
 
-    A job that asks for one domain may land on any of them. So nodes that have lost theirs each get their own.
+    A job that asks for one domain may land on any of them. So each node that has no domain gets its own.
     """
     if (chain[0].rank == lowest) if chain else not place.path:
         return []
-    if place.domain or (chain and chain[0] not in beside_domains):
+    if place.domain or not has_domains:
         value = "/".join((*place.path[:1], place.domain or "", *filter(None, [place.sub_domain])))
         return [(Unit(lowest, FILLER_KIND, value), nodes)]
     return [(Unit(lowest, FILLER_KIND, f"node/{node}"), (node,)) for node in nodes]

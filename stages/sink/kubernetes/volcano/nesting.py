@@ -1,7 +1,8 @@
 """Fits accelerator domains between the tiers of switches, leaving out the few nodes that would break that. Pure.
 
 Volcano admits a job to any HyperNode up to the tier that it names. So if a domain lost its HyperNode for one miscabled
-node, a job that needs one domain could span several.
+node, a job that needs one domain could span several. For the same reason, nothing at or below the tier of the domains
+may hold two nodes that do not share one.
 """
 
 from collections import Counter
@@ -10,11 +11,18 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from pipeline.model.topology import Place
+from pipeline.model.topology import MAX_TIERS, Place
 from stages.sink.kubernetes.values import DOMAIN_KIND, SUB_DOMAIN_KIND, Groups
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
+
+# How far below the next tier of switches each kind of domain ranks.
+_BELOW_SWITCH = {DOMAIN_KIND: 0.25, SUB_DOMAIN_KIND: 0.5}
+# The rank of domains that have no switch below them.
+LOWEST_DOMAINS = -_BELOW_SWITCH[DOMAIN_KIND]
+# Ends the kind of a switch that would lie below the domains, and is in none.
+RAISED = "-without-domain"
 
 
 class Unit(Struct, frozen=True, order=True, cache_hash=True):
@@ -33,7 +41,6 @@ class Nested(Struct):
     chains: Chains
     positions: dict[str, int] = {}
     ranks: list[float] = []
-    crossing: list[str] = []
     strays: set[Place] = set()
     # Whether the number of nodes in a place had a say.
     is_by_majority: bool = False
@@ -53,17 +60,13 @@ class _Fit(Struct, frozen=True):
 
 def add_domains(chains: Chains, groups: Groups, depth: int, former_positions: Mapping[str, int]) -> Nested:
     nested, highest = Nested(dict(chains)), depth
-    for kind, below_switch in ((DOMAIN_KIND, 0.25), (SUB_DOMAIN_KIND, 0.5)):
+    for kind, below_switch in _BELOW_SWITCH.items():
         # A node that is out of its domain is out of its sub-domain too.
         domains = {place: value for place in chains if place not in nested.strays and (value := _value(place, kind))}
         if not domains:
             continue
         fits = [_fit(nested.chains, groups, domains, position - below_switch) for position in range(highest + 1)]
         position = _position(fits, groups, domains, former_positions.get(kind))
-        if position is None:
-            nested.crossing += sorted(set(domains.values()))
-            nested.is_by_majority = True
-            continue
         highest = nested.positions[kind] = position
         nested.ranks.append(rank := position - below_switch)
         fit = fits[position]
@@ -74,7 +77,24 @@ def add_domains(chains: Chains, groups: Groups, depth: int, former_positions: Ma
         for place, value in domains.items():
             if place not in nested.strays:
                 nested.chains[place] = tuple(sorted((*nested.chains[place], Unit(rank, kind, value))))
+    if nested.positions.get(DOMAIN_KIND):
+        _raise_outsiders(nested, nested.ranks[0])
     return nested
+
+
+def _raise_outsiders(nested: Nested, rank: float) -> None:
+    """Where domains span leaves, a leaf of other nodes would pass for a part of one. It goes just above them."""
+    held: dict[Unit, set[str | None]] = {}
+    for place, chain in nested.chains.items():
+        for unit in chain:
+            held.setdefault(unit, set()).add(place.domain)
+    raised = {
+        unit: Unit(rank + (unit.rank + 1) / (8 * MAX_TIERS), unit.kind + RAISED, unit.value)
+        for unit, domains in held.items()
+        if unit.rank < rank and (len(domains) > 1 or None in domains)
+    }
+    nested.ranks += {unit.rank for unit in raised.values()}
+    nested.chains = {place: tuple(raised.get(unit, unit) for unit in chain) for place, chain in nested.chains.items()}
 
 
 def _value(place: Place, kind: str) -> str | None:
@@ -114,11 +134,12 @@ def _majorities(votes: Iterable[tuple[K, V, int]]) -> dict[K, V]:
     return dict(sorted(counts, key=lambda vote: (counts[vote], vote[1] is not None, str(vote[1]))))
 
 
-def _position(fits: list[_Fit], groups: Groups, domains: Mapping[Place, str], former: int | None) -> int | None:
+def _position(fits: list[_Fit], groups: Groups, domains: Mapping[Place, str], former: int | None) -> int:
     """Jobs may name a tier by its number, so the domains keep theirs unless none nests there and some do elsewhere."""
     total = len(set(domains.values()))
     best = min(range(len(fits)), key=lambda position: (len(fits[position].harmed), fits[position].nodes))
     some_nest = len(fits[best].harmed) < total
     if former is not None and 0 <= former < len(fits) and (len(fits[former].harmed) < total or not some_nest):
         return former
-    return best if some_nest or 2 * fits[best].nodes < sum(len(groups[place]) for place in domains) else None
+    # Below the leaves, domains can always be had in pieces. With no tier at all, Volcano would ignore what jobs ask.
+    return best if some_nest or 2 * fits[best].nodes < sum(len(groups[place]) for place in domains) else 0

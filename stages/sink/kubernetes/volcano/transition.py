@@ -109,7 +109,7 @@ def _subtree(name: str, live: Live) -> set[str]:
 
 def _wanted(name: str, hypernode: HyperNode, members: set[Member]) -> Wanted:
     listed = [{"type": kind, "selector": {"exactMatch": {"name": member}}} for kind, member in sorted(members)]
-    tier_name = {"tierName": hypernode.unit.kind} if hypernode.unit.kind else {}
+    tier_name = {"tierName": hypernode.tier_name} if hypernode.tier_name else {}
     return Wanted(
         name=name,
         annotations={NAME_ANNOTATION: hypernode.unit.value},

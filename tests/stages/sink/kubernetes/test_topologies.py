@@ -3,6 +3,7 @@ import yaml
 
 from pipeline.errors import InputError
 from pipeline.state.store import StateStore
+from stages.sink.kubernetes.pool_levels import PoolSplitter
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, SUB_DOMAIN, deliver, tier, wired
@@ -31,14 +32,16 @@ def levels(cluster, path):
         ({"a": "l1 s/d1", "b": "l2 s/d1", "c": "l2 s/d2"}, {}, [SPINE, DOMAIN, LEAF], f"{LEAF} crosses {DOMAIN}"),
         ({"a": "l1 s", "b": "l2"}, {}, [LEAF], "set padTiers"),
         ({"a": "l1 s", "b": "l2"}, {"padTiers": True}, [SPINE, LEAF], ""),
-        ({"a": "l1/d", "b": "l1"}, {}, [LEAF], f"{DOMAIN} is not used as a level"),
+        ({"a": "l1/d", "b": "l1"}, {}, [LEAF, DOMAIN], "leaves out 1 node (b)"),
+        ({"a": "l1 s", "b": "l1 s", "c": "l2"}, {}, [SPINE, LEAF], "leaves out 1 node (c)"),
         ({"a": "l1/d", "b": "/d"}, {}, [LEAF, DOMAIN], "leaves out 1 node (b)"),
         ({"a": "l s c"}, {"fabricLabels": ["x/leaf", "x/spine"]}, ["x/spine", "x/leaf"], ""),
     ],
 )
 async def test_levels_run_widest_first_with_the_domain_where_it_nests(nodes, params, expected, warning):
     labelling = await make_sink("k8s", params).engine.labelling(wired(**nodes))
-    found = labelling.levels()
+    [pool] = PoolSplitter().pools(labelling, wired(**nodes), finds_domains=True)
+    found = pool.levels()
     assert found == [*expected, HOSTNAME]
     warnings = " ".join(labelling.omissions(found) + labelling.losses(found))
     assert warning in warnings if warning else not warnings
@@ -52,7 +55,7 @@ async def test_immutable_levels_outlast_a_move_and_a_real_change_says_what_to_do
     assert not plan.changes
     assert len(plan.warnings) == 2
     plan = await deliver(sink, wired(a="l1 s/d1", b="l2 s/d2"))
-    assert f"keeps its levels, although every node now has {SPINE}" in plan.warnings[0]
+    assert f"keeps its levels, although pool gpu now has {SPINE}" in plan.warnings[0]
     failure = await sink.deliver(wired(a="l1 s", b="l2 s"))
     assert "immutable" in failure.message
     assert "kubectl delete topologies.kueue.x-k8s.io t" in failure.message

@@ -12,9 +12,11 @@ from pipeline.model.topology import Topology
 from stages.sink.kubernetes.values import label_groups
 from stages.sink.kubernetes.volcano import HYPERNODES
 from stages.sink.kubernetes.volcano.forest import build_forest
+from stages.sink.kubernetes.volcano.transition import _wanted
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink
 from tests.support.kube import deliver, refuse_writes_to, unanswered, until, wired
+from tests.support.schedulers import volcano_choices
 
 CRD = "crds/topology.volcano.sh_hypernodes.yaml"
 
@@ -43,7 +45,11 @@ def live(cluster):
         ({"a": "l/d1", "b": "l/d2"}, {"d1": (1, "a"), "d2": (1, "b"), "l": (2, "d1 d2")}),
         ({"a": "l1 s/d", "b": "l2 s/d"}, {"l1": (1, "a"), "l2": (1, "b"), "d": (2, "l1 l2"), "s": (3, "d")}),
         ({"a": "/d1/r", "b": "/d2/r"}, {"d1/r": (1, "a"), "d2/r": (1, "b"), "d1": (2, "d1/r"), "d2": (2, "d2/r")}),
-        ({"a": "l1/d", "b": "l2/d", "c": "l2"}, {"l1": (1, "a"), "l2": (1, "b c")}),
+        # One that nests nowhere is cut into pieces, since Volcano ignores a limit to a tier that does not exist.
+        (
+            {"a": "l1/d", "b": "l2/d", "c": "l2"},
+            {"l1/d": (1, "a"), "d": (1, "b"), "node/c": (1, "c"), "l1": (2, "l1/d"), "l2": (2, "d node/c")},
+        ),
         ({"a": "l/d", "b": "/d"}, {"d": (1, "a"), "l": (2, "d")}),
     ],
 )
@@ -83,7 +89,7 @@ def test_tiers_keep_their_numbers_while_the_domains_are_miswired():
             {"a": "l1 s/d", "b": "l2 s/d", "c": "l2 s/d", "e": "l1 s/d", "f": "l1 s/d", "x": "l2 s"},
             {"l1": (1, "a e f"), "l2": (1, "b c"), "node/x": (1, "x"), "d": (2, "l1 l2"), "s": (3, "d node/x")},
         ),
-        # Two trays without a clique must not pass for one domain. A leaf of HGX nodes needs only one filler.
+        # Neither two trays without a clique nor a leaf of HGX nodes may pass for one domain.
         (
             {"a": "l1/d", "x": "l1", "y": "l1", "h1": "l2", "h2": "l2"},
             {
@@ -91,8 +97,9 @@ def test_tiers_keep_their_numbers_while_the_domains_are_miswired():
                 "node/x": (1, "x"),
                 "node/y": (1, "y"),
                 "l1": (2, "d node/x node/y"),
-                "l2/": (1, "h1 h2"),
-                "l2": (2, "l2/"),
+                "node/h1": (1, "h1"),
+                "node/h2": (1, "h2"),
+                "l2": (2, "node/h1 node/h2"),
             },
         ),
     ],
@@ -132,6 +139,27 @@ def test_a_forest_that_is_only_regrouped_equals_one_built_afresh(places, data):
     moved = groups(places + data.draw(st.lists(st.sampled_from(places), max_size=6)))
     if after := before.regrouped(moved):
         assert after.hypernodes == build_forest(moved, before.positions).hypernodes
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(PATHS[:-1]), st.sampled_from(DOMAINS)), min_size=1, max_size=10),
+    st.sampled_from([{}, *({"accelerator-domain": position} for position in range(3))]),
+)
+def test_a_gang_that_asks_for_one_domain_can_get_nothing_else(wiring, former):
+    topology = wired(**{f"n{index}": "/".join(place) for index, place in enumerate(wiring)})
+    hypernodes = build_forest(label_groups(topology), former, expects_domains=True).hypernodes
+    specs = {name: _wanted(name, one, one.members).spec for name, one in hypernodes.items()}
+    for nodes in volcano_choices(specs, "accelerator-domain"):
+        assert len({topology.nodes[name].domain or name for name in nodes}) == 1
+
+
+def test_where_domains_span_leaves_a_leaf_of_other_nodes_goes_above_them():
+    forest = build_forest(label_groups(wired(a="l1 s/d", b="l2 s/d", x="l3 s", y="l3 s")), {})
+    assert {one.unit.value: (one.tier, one.tier_name) for one in forest.hypernodes.values() if one.tier > 1} == {
+        "d": (2, "accelerator-domain"),
+        "l3": (3, "fabric-tier-0-without-domain"),
+        "s": (4, "fabric-tier-1"),
+    }
 
 
 async def test_no_hypernode_ever_has_two_parents_or_is_deleted_while_listed(cluster, clients):

@@ -1,0 +1,204 @@
+"""Topologies for mixed and damaged clusters, and what is said of the ResourceFlavors that use them."""
+
+import anyio
+import pytest
+import yaml
+from msgspec.structs import replace
+
+from pipeline.model.observation import Observation
+from pipeline.model.pools import Pool, grouped, resolved
+from pipeline.model.roster import Roster
+from pipeline.state.store import StateStore
+from stages.sink.kubernetes.pool_levels import PoolSplitter, shared_keys
+from tests.rig.provision import outside_file
+from tests.support import schedulers
+from tests.support.components import make_sink, wiring
+from tests.support.kube import DOMAIN, HOSTNAME, deliver, tier, wired
+from tests.support.schedulers import GB200, H100, KAI, KUEUE, PRODUCT, cluster_queue, flavor, gpu_node, topologies
+
+LEAF, SPINE = tier(0), tier(1)
+FABRIC, NVLINK = [SPINE, LEAF, HOSTNAME], [SPINE, LEAF, DOMAIN, HOSTNAME]
+RACKS = {"gb1": "l1 s/r1", "gb2": "l1 s/r1", "gb3": "l1 s/r2", "gb4": "l1 s"}
+UNITS = {"h1": "l2 s", "h2": "l2 s"}
+PRODUCTS = {"g": GB200, "h": H100, "u": "gpu", "c": ""}
+
+
+def pooled(nodes, *configured):
+    """The first letter of a node's name gives its GPUs."""
+    by_gpu = grouped((name, PRODUCTS[name[0]]) for name in nodes)
+    roster = Roster(dict.fromkeys(nodes, ""), by_gpu=by_gpu)
+    return replace(wired(**nodes), roster=roster, pools=resolved(configured, by_gpu), seen_domains=(Observation(),))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "configured", "shared", "own"),
+    [
+        (RACKS, [], NVLINK, {GB200: NVLINK}),
+        ({"gb1": "l1 s", "gb2": "l1 s"}, [], NVLINK, {GB200: NVLINK}),
+        (RACKS | UNITS, [], FABRIC, {GB200: NVLINK, H100: FABRIC}),
+        (RACKS | {"h1": "l2"}, [], [LEAF, HOSTNAME], {GB200: NVLINK, H100: [LEAF, HOSTNAME]}),
+        # A tray with no driver has neither a clique nor a product.
+        (RACKS | {"u1": "l1 s"}, [], NVLINK, {GB200: NVLINK}),
+        (RACKS | {"c1": "l2 s", "c2": "l2 s"}, [], FABRIC, {GB200: NVLINK, "": FABRIC}),
+        ({"u1": "l1 s/r", "u2": "l1 s/r", "u3": "l1 s"}, [], NVLINK, {"": NVLINK}),
+        ({"u1": "l1 s/r", "u2": "l1 s/r", "u3": "l1 s/r", "u4": "l2 s", "u5": "l2 s"}, [], FABRIC, {"": NVLINK}),
+        (RACKS, [Pool("later", domain_size=0)], FABRIC, {GB200: NVLINK}),
+        (RACKS, [Pool("off", frozenset(RACKS), 0)], FABRIC, {"off": FABRIC}),
+    ],
+)
+async def test_levels_come_from_the_pool_and_not_from_its_worst_node(nodes, configured, shared, own):
+    topology = pooled(nodes, *configured)
+    labelling = await make_sink("k8s").engine.labelling(topology)
+    pools = PoolSplitter().pools(labelling, topology, finds_domains=True)
+    assert {pool.name: pool.levels() for pool in pools} == own
+    assert list(labelling.sets.ordered(shared_keys(pools, topology))) == shared
+
+
+async def test_pools_that_follow_changes_equal_those_made_afresh():
+    engine, splitter = make_sink("k8s").engine, PoolSplitter()
+    for nodes in (RACKS | UNITS, RACKS | UNITS | {"gb4": "l2 s", "gb3": "l1 s/r1"}, RACKS | UNITS, UNITS, RACKS):
+        labelling = await engine.labelling(topology := pooled(nodes))
+        followed, fresh = (
+            [(one.name, one.levels(), one.labelling.nodes) for one in by.pools(labelling, topology, finds_domains=True)]
+            for by in (splitter, PoolSplitter())
+        )
+        assert followed == fresh
+
+
+@pytest.fixture(scope="session")
+def crd_files(tmp_path_factory):
+    path = tmp_path_factory.mktemp("crds") / "users.yaml"
+    path.write_text(yaml.safe_dump_all(schedulers.USER_CRDS))
+    return path, *(outside_file(f"crds/{group}_topologies.yaml") for group in ("kueue.x-k8s.io", "kai.scheduler"))
+
+
+@pytest.fixture
+def scheduler_crds(crd_files):
+    return crd_files
+
+
+@pytest.fixture
+def site(scheduler_crds, cluster, clients):
+    class Site:
+        def start(self, engine, **params):
+            sinks = [{"engine": "k8s"}, {"engine": engine, "params": {"name": "t"} | params}]
+            feed = wiring(clients, StateStore(), provider="test", sinks=sinks).config_feed()
+            self.labels, self.sink = feed.sinks
+
+        async def publish(self, topology, check=lambda plan: not plan.changes):
+            """The first plan that passes `check`. The watches take a moment to show what the test has done."""
+            await deliver(self.labels, topology)
+            with anyio.fail_after(45):
+                while not check(plan := await deliver(self.sink, topology)):
+                    await anyio.sleep(0.02)
+            return plan
+
+    cluster.create_nodes([gpu_node(name, PRODUCTS[name[0]]) for name in RACKS | UNITS])
+    return Site()
+
+
+def made_by_0_2_0(cluster, engine, levels):
+    group = {"kueue": KUEUE, "kai": KAI}[engine]
+    metadata = {"name": "t", "labels": {"topocast/sink": engine}}
+    spec = {"levels": [{"nodeLabel": key} for key in levels]}
+    cluster.apply({"apiVersion": group.removeprefix("/apis/"), "kind": "Topology", "metadata": metadata, "spec": spec})
+    return group
+
+
+@pytest.mark.parametrize(("engine", "group"), [("kueue", KUEUE), ("kai", KAI)])
+async def test_a_mixed_cluster_keeps_its_topologies_while_pools_come_and_go(site, cluster, engine, group):
+    site.start(engine)
+    await site.publish(pooled(RACKS | UNITS))
+    assert topologies(cluster, group) == {"t": FABRIC, "t-nvidia-gb200": NVLINK}
+    labels = cluster.all_labels()
+    assert schedulers.level_choices(NVLINK, labels, DOMAIN) == {frozenset(["gb1", "gb2"]), frozenset(["gb3"])}
+    assert schedulers.level_choices(FABRIC, labels, LEAF) == {frozenset(RACKS), frozenset(UNITS)}
+    for nodes in (UNITS, RACKS, dict.fromkeys(RACKS, "l1 s") | UNITS, {}):
+        plan = await deliver(site.sink, pooled(nodes))
+        assert not (plan.changes or plan.conditions or plan.pending)
+    site.start(engine)
+    assert not (await deliver(site.sink, wired(**RACKS | UNITS))).changes
+
+
+async def test_a_pool_that_joins_later_and_lacks_a_level_gets_its_own(site, cluster):
+    site.start("kai")
+    await site.publish(pooled(RACKS))
+    assert topologies(cluster, KAI) == {"t": NVLINK}
+    plan = await site.publish(pooled(RACKS | UNITS))
+    assert topologies(cluster, KAI) == {"t": NVLINK, "t-nvidia-gb200": NVLINK, "t-nvidia-h100": FABRIC}
+    assert "kai.scheduler/topology: t-nvidia-h100" in plan.warnings[-1]
+
+
+async def test_a_sink_for_one_pool_writes_one_topology_and_waits_for_an_empty_pool(site, cluster):
+    site.start("kueue", pool="racks")
+    plan = await deliver(site.sink, pooled(UNITS, Pool("racks")))
+    assert not (plan.changes or plan.conditions or plan.attention)
+    await site.publish(pooled(RACKS | UNITS, Pool("racks", frozenset(RACKS))))
+    assert topologies(cluster, KUEUE) == {"t": NVLINK}
+    site.start("kueue", pool="rakcs")
+    assert f"choose one of: {GB200}" in (await site.sink.deliver(pooled(RACKS))).message
+
+
+@pytest.mark.parametrize("engine", ["kueue", "kai"])
+async def test_a_topology_made_without_a_level_is_replaced_if_nothing_uses_it(site, cluster, engine):
+    group = made_by_0_2_0(cluster, engine, FABRIC)
+    cluster.apply(flavor("other", "other"), schedulers.pod_group("other"))
+    site.start(engine)
+    await site.publish(pooled(RACKS))
+    assert topologies(cluster, group) == {"t": NVLINK}
+
+
+@pytest.mark.parametrize(
+    ("engine", "advice"), [("kueue", "topologyName: t-nvidia-gb200"), ("kai", "kai.scheduler/topology: t-nvidia-gb200")]
+)
+async def test_one_that_is_in_use_stays_and_status_says_how_to_switch(site, cluster, engine, advice):
+    group, racks = made_by_0_2_0(cluster, engine, FABRIC), {PRODUCT: GB200}
+    cluster.apply(flavor("old", "t", racks), cluster_queue("old", "new"), schedulers.pod_group("t"))
+    site.start(engine)
+    plan = await site.publish(pooled(RACKS))
+    assert topologies(cluster, group) == {"t": FABRIC, "t-nvidia-gb200": NVLINK}
+    assert advice in plan.warnings[-1]
+    if engine == "kueue":
+        assert [(one.kind, advice in one.message) for one in plan.conditions] == [("scheduler-config", True)]
+        cluster.apply(flavor("new", "t-nvidia-gb200", racks))
+        plan = await site.publish(pooled(RACKS), lambda plan: not plan.conditions)
+        assert advice not in " ".join(plan.warnings)
+    assert not cluster.audit(verb="delete")
+
+
+@pytest.mark.parametrize("may_look", [False, True])
+async def test_nothing_is_replaced_without_leave_to_look_and_delete(site, cluster, monkeypatch, may_look):
+    made_by_0_2_0(cluster, "kueue", FABRIC)
+    verbs = ["list", "watch", "create", "patch", *["delete"] * (not may_look)]
+    kinds = ["topologies", *["resourceflavors", "clusterqueues"] * may_look]
+    rules = [{"apiGroups": ["", "kueue.x-k8s.io"], "resources": ["nodes", *kinds], "verbs": verbs}]
+    _, kubeconfig = cluster.service_account("limited", rules=rules)
+    monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
+    site.start("kueue")
+    if may_look:
+        assert "grant topocast the verb delete" in (await site.sink.deliver(pooled(RACKS))).message
+    plan = await site.publish(pooled(RACKS))
+    assert topologies(cluster, KUEUE) == {"t": FABRIC, "t-nvidia-gb200": NVLINK}
+    assert not plan.conditions
+    assert sum("grant topocast list and watch on resourceflavors" in note for note in plan.unchecked) == (not may_look)
+
+
+async def test_flavors_need_attention_only_where_jobs_suffer(site, cluster):
+    async def expect(attention, note):
+        def check(plan):
+            found = " ".join(one.message for one in plan.conditions)
+            return (attention in found if attention else not found) and note in " ".join(plan.unchecked)
+
+        await site.publish(pooled(RACKS | UNITS), check)
+
+    site.start("kueue")
+    await expect("", "no ResourceFlavor uses the Topology t;")
+    cluster.apply(flavor("plain"), flavor("all", "t-nvidia-gb200"), flavor("units", "t", {PRODUCT: H100}))
+    await expect("", "no ClusterQueue lists units")
+    cluster.request("DELETE", f"{KUEUE}/resourceflavors/units")
+    cluster.apply(cluster_queue("plain"))
+    await expect("Kueue places the jobs of plain anywhere", "")
+    cluster.apply(cluster_queue("all", "units"))
+    await expect(f"give pool {H100} a ResourceFlavor of its own, with topologyName: t", "")
+    cluster.apply(flavor("units", "t", {PRODUCT: H100}))
+    await expect("", f"3 Nodes (gb4, h1, h2) out of the ResourceFlavor all, for lack of {DOMAIN}")
