@@ -242,6 +242,7 @@ def test_kai_and_volcano_are_judged_by_their_pod_groups_and_by_what_the_sinks_wr
         "parts": {"subGroupPolicy": [{"subGroupSize": 2, "networkTopology": one_domain}]},
     }
     objects = [hypernode(f"x-{name}", 1, "accelerator-domain", "Node", names) for name, names in RACKS.items()]
+    objects += [hypernode(f"filler-{name}", 1, "", "Node", [name]) for name in OTHERS]
     objects += [hypernode("leaf", 2, "fabric-tier-0", "HyperNode", ["x-rack2", "x-rack3"])]
     objects += [manifest(volcano, "PodGroup", name, **spec) for name, spec in groups.items()]
     objects += [manifest("scheduling.run.ai/v2alpha2", "PodGroup", "kai", minMember=4, topologyConstraint=constraint)]

@@ -137,8 +137,14 @@ class _Groups:
                 return True
             return node.domain in domains if node.domain and self._level == DOMAIN else node.path[:1] in leaves
 
-        alike = (name for name in self._meant if name not in self._demand.groups and rooms[name].product in products)
-        return list(filter(could_belong, alike))
+        return [name for name in self._outsiders(group) if rooms[name].product in products and could_belong(name)]
+
+    def _outsiders(self, group: str) -> Iterator[str]:
+        for name in self._meant:
+            own = self._demand.groups.get(name)
+            # For Volcano, a Node with no domain has a HyperNode to itself.
+            if own is None or (own != group and self.members[own] == [name] and not self._demand.is_label):
+                yield name
 
     def ways_out(self) -> Iterator[str]:
         gang, size = self._gang, self._demand.slice
