@@ -32,30 +32,46 @@ _NODE_LINE = (
 
 async def measure(size: Size, folder: Path) -> list[Figure]:
     nodes = size.traced_nodes
-    model = saved(folder / "model.yaml", workloads.model(nodes))
-    # A fifth as many jobs as nodes, scattered at random. They leave a fifth of the nodes free.
-    busy = random.Random(nodes).sample(range(nodes), nodes // 5 * _JOB_NODES)
-    jobs = [busy[start : start + _JOB_NODES] for start in range(0, len(busy), _JOB_NODES)]
-
-    async def commands(scheduler: str, env: Mapping[str, str], calls: Callable[[], int], *most: int) -> list[Figure]:
-        figures = []
-        for command, expected in zip(("capacity", "spread"), most, strict=True):
-            arguments, before = [TOPOCAST, command, model, "--scheduler", scheduler, "--json"], calls()
-            report = json.loads((await run(folder, *arguments, env=env)).output)
-            name = f"{command}, {scheduler}, {nodes:,} nodes, {len(jobs):,} jobs"
-            found = report["total"]["free"] if command == "capacity" else len(report["jobs"])
-            figures += [
-                count(f"{name}: calls and pages", calls() - before, expected),
-                count(f"{name}: miscounted", abs(found - (nodes - len(busy) if command == "capacity" else len(jobs)))),
-            ]
-            figures += await _timed(size, folder, name, arguments, env)
-        return figures
-
+    model, jobs = saved(folder / "model.yaml", workloads.model(nodes)), _jobs(nodes)
     env, log = _slurm(folder, nodes, jobs), folder / "calls"
-    figures = await commands("slurm", env, lambda: len(log.read_text().split()), 1, 1)
+    figures = await _commands(size, model, nodes, "slurm", env, lambda: len(log.read_text().split()), (1, 1))
     everything = [TOPOCAST, "spread", model, "--hosts", compress(map(name_of, range(nodes))), "--format", "hostfile"]
     figures += await _timed(size, folder, f"hostfile, {nodes:,} nodes", everything, env)
     figures += await _judging(size, folder, model, env)
+    return figures + await _kubernetes(size, folder, nodes // 2) + await _kubernetes(size, folder, nodes)
+
+
+def _jobs(nodes: int) -> list[list[int]]:
+    """A fifth as many jobs as nodes, scattered at random. They leave a fifth of the nodes free."""
+    busy = random.Random(nodes).sample(range(nodes), nodes // 5 * _JOB_NODES)
+    return [busy[start : start + _JOB_NODES] for start in range(0, len(busy), _JOB_NODES)]
+
+
+async def _commands(
+    size: Size,
+    model: Path,
+    nodes: int,
+    scheduler: str,
+    env: Mapping[str, str],
+    calls: Callable[[], int],
+    most: tuple[int, int],
+) -> list[Figure]:
+    figures, jobs = [], len(_jobs(nodes))
+    for command, expected in zip(("capacity", "spread"), most, strict=True):
+        arguments, before = [TOPOCAST, command, model, "--scheduler", scheduler, "--json"], calls()
+        report = json.loads((await run(model.parent, *arguments, env=env)).output)
+        name = f"{command}, {scheduler}, {nodes:,} nodes, {jobs:,} jobs"
+        found = report["total"]["free"] if command == "capacity" else len(report["jobs"])
+        figures += [
+            count(f"{name}: calls and pages", calls() - before, expected),
+            count(f"{name}: miscounted", abs(found - (nodes - jobs * _JOB_NODES if command == "capacity" else jobs))),
+        ]
+        figures += await _timed(size, model.parent, name, arguments, env)
+    return figures
+
+
+async def _kubernetes(size: Size, folder: Path, nodes: int) -> list[Figure]:
+    model, jobs = saved(folder / "model.yaml", workloads.model(nodes)), _jobs(nodes)
     async with standing_in(folder) as server:
         server.populate(nodes)
         container = {"name": "main", "resources": {"limits": {"nvidia.com/gpu": "4"}}}
@@ -64,11 +80,9 @@ async def measure(size: Size, folder: Path) -> list[Figure]:
                 pod = slurmd_pod(number)
                 pod["metadata"]["labels"], pod["spec"]["containers"] = {"job-name": f"job{index}"}, [container]
                 server.collections["/api/v1/pods"].store(pod)
-        node_pages, pod_pages = -(-nodes // PAGE_SIZE), -(-len(busy) // PAGE_SIZE)
-        figures += await commands(
-            "kubernetes", server.env, lambda: len(server.calls), node_pages + pod_pages, pod_pages
-        )
-    return figures
+        node_pages, pod_pages = -(-nodes // PAGE_SIZE), -(-len(jobs) * _JOB_NODES // PAGE_SIZE)
+        pages = (node_pages + pod_pages, pod_pages)
+        return await _commands(size, model, nodes, "kubernetes", server.env, lambda: len(server.calls), pages)
 
 
 async def _judging(size: Size, folder: Path, model: Path, env: Mapping[str, str]) -> list[Figure]:
