@@ -104,7 +104,10 @@ def _gpus(labels: _Labels, cpus: str, amounts: tuple[tuple[str, str, str], ...])
 
 
 async def node_states(
-    clients: Clients, selector: str | None, racks: Mapping[str, Hashable], startup_taints: Collection[str] = ()
+    clients: Clients,
+    selector: str | None = None,
+    racks: Mapping[str, Hashable] | None = None,
+    startup_taints: Collection[str] = (),
 ) -> dict[str, NodeState]:
     """`racks` has each node's narrowest group in the topology."""
     machines: list[_Machine] = []
@@ -121,7 +124,7 @@ async def node_states(
     if selector and not machines:
         raise InputError(f"no Node matches {quoted(selector)}")
     with_gpus = [one for one in machines if one.gpus.are_present] or machines
-    short = _short(with_gpus, racks) | await _offering_none(clients, with_gpus)
+    short = _short(with_gpus, racks or {}) | await _offering_none(clients, with_gpus)
     tainted = _tainted(with_gpus, (*_PASSING_TAINTS, *startup_taints))
     obstacles = dict.fromkeys((one.name for one in machines), NO_GPUS)
     obstacles |= {one.name: tainted.get(one.name) or (SHORT if one.name in short else "") for one in with_gpus}
