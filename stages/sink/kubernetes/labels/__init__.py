@@ -98,7 +98,9 @@ class LabelsEngine(Engine[LabelsParams, Write]):
                 yield self._reconcile(node, topology, spelling, is_faulty=node.name in faulty)
 
         tables = (nodes, topology.nodes, topology.unplaced, topology.machines, faulty)
-        patches = await self._reconciler.plan(Inputs(tables, (spelling, topology.unknown)), writes_for)
+        # A Node that joins or leaves this sink's own pool changes in the tables.
+        pools = [one.context.pool.pool_in(topology) for one in self._siblings]
+        patches = await self._reconciler.plan(Inputs(tables, (spelling, topology.unknown, pools)), writes_for)
         await self._ownership.save()
         self._seen, absent = nodes, sorted(missing(topology.nodes, nodes))
         warning = f"Kubernetes has no Node for {counted(len(absent), 'node')} of the topology: {some(absent)}"
@@ -168,7 +170,7 @@ class LabelsEngine(Engine[LabelsParams, Write]):
         return len(keys.intersection(self.keys.tiers))
 
     def _selects(self, node: KubeNode, topology: Topology) -> bool:
-        return node.matches(self.params.node_selector)
+        return node.matches(self.params.node_selector) and self.context.pool.holds(node.name, topology)
 
     def _plan_taints(
         self, topology: Topology, nodes: Mapping[str, KubeNode], spelling: Spelling

@@ -10,7 +10,7 @@ from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.conditions import Command, Condition
 from pipeline.mappings import Derived
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
-from pipeline.model.pools import Pool, is_rack_scale
+from pipeline.model.pools import Pool
 from pipeline.model.topology import Topology
 from pipeline.text import counted, one_line
 from stages.sink.kubernetes.writes import Write
@@ -116,12 +116,12 @@ class Expectations:
         topology = self._topology
         if DOMAINS not in self._offered and not self._source:
             return False
-        if pool and pool.domain_size is not None:
-            return pool.domain_size > 0
+        if pool and (has_domains := topology.has_domains(pool)) is not None:
+            return has_domains
         if name in topology.nodes and any(one.is_nominal and name in one.answered for one in topology.seen_domains):
             return False
         if pool:
-            return is_rack_scale(pool.name) or self._any_has(pool, DOMAINS)
+            return self._any_has(pool, DOMAINS)
         # It may yet turn out to be of any pool.
         return (
             name not in topology.nodes or any(one.domain_size for one in topology.pools) or self._any_has(None, DOMAINS)

@@ -3,7 +3,9 @@
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
+from pipeline.model.pools import Pool
 from pipeline.model.topology import Topology, Unplaced
 from pipeline.state.store import StateStore
 from tests.support.components import wiring
@@ -41,6 +43,22 @@ async def test_a_split_leaves_no_gap_whichever_sink_comes_first(cluster, clients
         assert cluster.all_labels() == labelled
     assert marks(cluster) == {"a": [first], "b": ["second"]}
     assert sorted(write.name for write in cluster.writes(mark)) == ["a", "b"][first == "k8s" :]
+
+
+@pytest.mark.parametrize("order", list(permutations(range(2))))
+async def test_a_split_by_pool_and_a_node_that_changes_its_pool_leave_no_gap(cluster, clients, labelled, order):
+    sinks = sinks_of(clients, *(WHOLE | {"name": name, "params": {"pool": name}} for name in ("k8s", "second")))
+
+    async def pooled(first, second):
+        topology = replace(TOPOLOGY, pools=(Pool("k8s", frozenset(first)), Pool("second", frozenset(second))))
+        for index in order:
+            await deliver(sinks[index], topology)
+            yield cluster.all_labels()
+
+    for pools in (("a", "b"), ("b", "a")):
+        assert [labels async for labels in pooled(*pools)] == [labelled] * 2
+    assert marks(cluster) == {"a": ["second"], "b": ["k8s"]}
+    assert [labels async for labels in pooled("b", "")][-1] == labelled | {"a": {"pool": "a"}}
 
 
 async def test_plans_that_were_made_side_by_side_leave_no_gap_and_wake_each_other(cluster, clients, labelled):

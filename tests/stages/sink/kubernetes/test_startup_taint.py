@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.errors import InputError, UpstreamError
 from pipeline.model.pools import Pool
+from pipeline.model.roster import Roster
 from pipeline.model.topology import Unplaced
 from tests.rig.kubernetes import node
 from tests.support.components import make_sink, wiring
@@ -56,6 +57,7 @@ async def test_a_node_waits_for_all_that_its_pool_has_and_for_no_more(cluster, c
         wired(**{name: place for name, place in places.items() if place}),
         unplaced={name: Unplaced("no cable") for name, place in places.items() if not place},
         pools=tuple(replace(pool, nodes=frozenset(members)) for pool, members in pools.items() if pool),
+        roster=Roster(by_gpu={"NVIDIA-GB300": frozenset({"first-tray"})}),
     )
     sink, everyone = make_sink("k8s", PARAMS, clients=clients), tainted(cluster)
     await deliver(sink, unanswered("domains", topology))
