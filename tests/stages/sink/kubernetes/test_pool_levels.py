@@ -13,7 +13,7 @@ from stages.sink.kubernetes.pool_levels import PoolSplitter, shared_keys
 from tests.rig.provision import outside_file
 from tests.support import schedulers
 from tests.support.components import make_sink, wiring
-from tests.support.kube import DOMAIN, HOSTNAME, deliver, tier, wired
+from tests.support.kube import DOMAIN, HOSTNAME, deliver, running, tier, until, wired
 from tests.support.schedulers import GB200, H100, KAI, KUEUE, PRODUCT, cluster_queue, flavor, gpu_node, topologies
 
 LEAF, SPINE = tier(0), tier(1)
@@ -69,7 +69,8 @@ async def test_pools_that_follow_changes_equal_those_made_afresh():
 def crd_files(tmp_path_factory):
     path = tmp_path_factory.mktemp("crds") / "users.yaml"
     path.write_text(yaml.safe_dump_all(schedulers.USER_CRDS))
-    return path, *(outside_file(f"crds/{group}_topologies.yaml") for group in ("kueue.x-k8s.io", "kai.scheduler"))
+    names = ("kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes")
+    return path, *(outside_file(f"crds/{name}.yaml") for name in names)
 
 
 @pytest.fixture
@@ -202,3 +203,31 @@ async def test_flavors_need_attention_only_where_jobs_suffer(site, cluster):
     await expect(f"give pool {H100} a ResourceFlavor of its own, with topologyName: t", "")
     cluster.apply(flavor("units", "t", {PRODUCT: H100}))
     await expect("", f"3 Nodes (gb4, h1, h2) out of the ResourceFlavor all, for lack of {DOMAIN}")
+
+
+async def test_a_flavor_or_a_node_that_changes_wakes_the_sink_and_is_no_drift(site, cluster):
+    site.start("kueue")
+    cluster.apply(flavor("all", "t", {"team": "a"}))
+    await site.publish(pooled(RACKS))
+    wakes = []
+    async with running(site.sink.engine.watch, lambda drift=True: wakes.append(drift)):
+        # Each of its three watches asks for a look when it starts.
+        await until(lambda: wakes.count(False) == 3)
+        cluster.apply(flavor("more"))
+        await until(lambda: wakes.count(False) == 4)
+        cluster.patch_node("gb4", {"team": "a"})
+        await until(lambda: wakes.count(False) == 5)
+
+
+@pytest.mark.parametrize("engine", ["k8s", "volcano", "graph", "slurm"])
+async def test_a_pool_that_is_gone_or_empty_is_no_fault_and_a_misspelt_one_is(site, cluster, clients, tmp_path, engine):
+    def sink(pool):
+        path = {"topologyConfigPath": str(tmp_path / "out")} if engine in ("graph", "slurm") else {}
+        return make_sink(engine, {"pool": pool} | path, clients=clients)
+
+    assert "no pool is called" in (await sink("GB200").deliver(pooled(RACKS))).message
+    for pool, configured in ((GB200, []), ("racks", [Pool("racks", frozenset(RACKS))])):
+        await deliver(one := sink(pool), pooled(RACKS | UNITS, *configured))
+        plan = await deliver(one, pooled(UNITS, *(Pool(pool) for _ in configured)))
+        assert not (plan.conditions or plan.attention or plan.pending)
+        assert configured or not plan.changes
