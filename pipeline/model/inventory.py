@@ -96,3 +96,8 @@ class NodeKeys(Struct, frozen=True):
         return NodeKeys(
             self.labels | other.labels, self.annotations | other.annotations, self.readiness or other.readiness
         )
+
+
+def broker_mark(installation: str) -> str:
+    """The annotation in which an installation's broker lists those that it has written on a Node."""
+    return f"{installation}.broker.topocast/annotations"

@@ -21,6 +21,7 @@ from pipeline.supervision import attempt
 
 KEY = "state.json.gz"
 HISTORY_KEY = "history.msgpack"
+ASIDE_PREFIX = "unreadable-"
 SERVER_ANNOTATION = "topocast/server"
 SERVER_HEADER = "X-Topocast-Server"
 _CONFIG_MAP_BYTES = 1 << 20
@@ -117,7 +118,7 @@ class ConfigMapBackend(Backend):
         return not server.lease
 
     async def set_aside(self, data: bytes) -> str:
-        aside = f"unreadable-{time.time_ns()}.json.gz"
+        aside = f"{ASIDE_PREFIX}{time.time_ns()}.json.gz"
         if (found := await self._fetch()) and (stored := _take(found)) is not None:
             found.binary_data[aside], self._has_state = stored, False
             await self._store(found)

@@ -2,12 +2,13 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.rig.helm import Release
 from tests.rig.provision import outside_file
 from tests.support.kube import CLIQUE, DOMAIN
-from tests.support.program import eventually, save, topocast
+from tests.support.program import eventually, in_process, save, topocast
 
 WIRING = {"leaf": "a", "spine": "b", CLIQUE: "m.0"}
 PROVIDERS = [{"name": "kubernetes", "params": {"topologyLabels": ["leaf", "spine"]}}, {"name": "dra"}]
@@ -56,8 +57,10 @@ def test_under_the_charts_rights_hypernodes_go_from_the_top_and_a_shared_topolog
     crds = ("kai.scheduler_topologies", "topology.volcano.sh_hypernodes")
     cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in crds))
     cluster.create_nodes({f"n{n}": WIRING | {"leaf": f"leaf{n // 2}", CLIQUE: f"m.{n // 2}"} for n in range(4)})
+    cluster.create_node("h100", {"leaf": "leaf2", "spine": "b"})
     sinks = [{"engine": "k8s"}, {"engine": "kai"}, {"engine": "volcano"}]
-    release = Release.install({"providers": PROVIDERS, "sinks": sinks})
+    pools = [{"name": "racks", "nodes": "n[0-3]", "domainSize": 2}, {"name": "units", "nodes": "h100", "domainSize": 0}]
+    release = Release.install({"providers": PROVIDERS, "sinks": sinks, "config": {"pools": pools}})
     user, env = release.identity(cluster)
     server = serve(release.config() | {"http": {}}, env)
     server.settled()
@@ -76,4 +79,42 @@ def test_under_the_charts_rights_hypernodes_go_from_the_top_and_a_shared_topolog
     assert [prune(tmp_path, config, sink, "--yes", env=env).returncode for sink in ("volcano", "kai")] == [0, 0]
     order = [tiers[event.name] for event in cluster.writes(mark, user=user)]
     assert (len(set(order)) > 1, order) == (True, sorted(tiers.values(), reverse=True))
-    assert (cluster.items(hypernodes), len(cluster.items(topologies))) == ([], 1)
+    names = [one["metadata"]["name"] for one in cluster.items(topologies)]
+    assert (cluster.items(hypernodes), names) == ([], ["topocast", "topocast-racks"])
+    assert prune(tmp_path, config | {"sinks": []}, "kai", "--yes", env=env).returncode == 0
+    assert cluster.items(topologies) == []
+
+
+@pytest.mark.parametrize("state", [{"leaderElection": {"lease": "mine"}, "stateConfigMap": "state"}, {}])
+def test_all_waits_for_the_server_to_stop_and_takes_only_this_installations(cluster, serve, tmp_path, state):
+    cluster.create_nodes({"a": {CLIQUE: "m.0", "pool": "ours"}})
+    cluster.create_node("adopted", {CLIQUE: "m.0", "pool": "ours", DOMAIN: "m.0"}, {"topocast/k8s": DOMAIN})
+    cluster.create_node("theirs", {DOMAIN: "m.2"}, {"topocast/k8s": DOMAIN})
+    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "shared"}, "data": {"theirs": "x"}})
+    sinks = [{"engine": "k8s", "params": {"nodeSelector": {"pool": "ours"}}}]
+    server = serve({"provider": "dra", "sinks": sinks, "statusConfigMap": "shared"} | state)
+    server.settled()
+    shared = "/api/v1/namespaces/default/configmaps/shared"
+    eventually(lambda: "status.yaml" in cluster.find(shared)["data"])
+    command, before = ("prune", "--all", "-c", server.config_path), cluster.all_labels()
+
+    refused = topocast(*command, "--yes")
+    assert (refused.returncode, "is running" in refused.stderr) == (2, True)
+    listing = json.loads(topocast(*command, "--json").stdout)["leftovers"]
+    own = ["ConfigMap default/state", "Lease default/mine"] if state else []
+    assert [one["target"] for one in listing] == ["node a", "node adopted", "ConfigMap default/shared", *own]
+    assert cluster.all_labels() == before
+
+    server.stop()
+    assert topocast(*command, "--yes").returncode == 0
+    ours = {CLIQUE: "m.0", "pool": "ours"}
+    assert cluster.all_labels() == {"a": ours, "adopted": ours, "theirs": {DOMAIN: "m.2"}}
+    assert [cluster.annotations(name) for name in before] == [{}, {}, {"topocast/k8s": DOMAIN}]
+    assert cluster.find(shared)["data"] == {"theirs": "x"}
+    assert "Found nothing" in topocast(*command).stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--all", "--sink", "k8s"]])
+def test_it_takes_a_sink_or_all(options):
+    done = in_process("prune", *options)
+    assert (done.returncode, "either --sink NAME or --all" in done.stderr) == (2, True)

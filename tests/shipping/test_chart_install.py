@@ -2,19 +2,22 @@
 
 import os
 import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anyio
 import pytest
 import yaml
 
-from tests.rig.helm import NAMESPACE, HelmError, Release, helm
+from tests.rig.helm import CHART, NAMESPACE, HelmError, Release, helm
 from tests.rig.kubelet import Answer
+from tests.rig.kubernetes import node as node_manifest
 from tests.rig.processes import Daemon
 from tests.rig.provision import outside_file
 from tests.support.cloud import started
 from tests.support.clouds import aws
-from tests.support.program import TOPOCAST, eventually, free_port
+from tests.support.program import TOPOCAST, eventually, free_port, save, topocast
 
 CLIQUE, DOMAIN = "nvidia.com/gpu.clique", "accelerator.topograph.run/domain"
 GPU = {"nvidia.com/gpu.present": "true"}
@@ -74,7 +77,7 @@ def test_the_defaults_work_and_an_upgrade_keeps_the_state(cluster, run_server):
     server.settled()
     eventually(lambda: server.call("/readyz")[0] == 200)
     state = f"/api/v1/namespaces/{NAMESPACE}/configmaps/topocast-state"
-    eventually(lambda: cluster.find(state))
+    eventually(lambda: cluster.find(state) and cluster.find(state.replace("-state", "-status")))
     assert server.stop() == 0
 
     Release.install({"replicaCount": 2, "ingress": {"enabled": True, "hosts": [{"host": "topocast.example.com"}]}})
@@ -84,6 +87,7 @@ def test_the_defaults_work_and_an_upgrade_keeps_the_state(cluster, run_server):
     assert "draa" not in helm("get", "manifest", "topocast", "--namespace", NAMESPACE)
     helm("uninstall", "topocast", "--namespace", NAMESPACE)
     assert not cluster.find("/apis/rbac.authorization.k8s.io/v1/clusterroles/topocast")
+    assert (cluster.find(state.replace("-state", "-status")), bool(cluster.find(state))) == (None, True)
 
 
 def test_a_release_with_topographs_names_is_upgraded_in_place(cluster, tmp_path):
@@ -129,7 +133,8 @@ def test_the_pods_meet_the_restricted_security_standard(cluster):
     release = Release.install("aws.yaml", {"nodeDataBroker": {"enabled": True, "configMapMounts": [mount]}})
     pods = [release.pod(), release.pod("DaemonSet"), *Release.render().all("Pod")]
     pods.append(Release.render({"validation": {"hook": True}}).pod("Job"))
-    assert [admission(pod) for pod in pods] == [201] * 5
+    pods.append(Release.render({"pruneOnUninstall": True}).pod("Job"))
+    assert [admission(pod) for pod in pods] == [201] * 6
     for provider in ("infiniband-k8s", "lldp-k8s"):
         # Valid, or it would be 422, but not restricted.
         release = Release.render({"provider": {"name": provider}, "nodeDataBroker": {"hostAccess": True}})
@@ -278,6 +283,8 @@ def test_the_admission_policy_holds_a_broker_to_its_own_node(cluster):
     ours = {"annotations": {"topograph.run/instance": "worker-0", "topocast/broker-note": "fine"}}
     eventually(lambda: patch("worker-1", metadata=ours) == 422)
     assert patch("worker-0", metadata=ours) == 200
+    mark = f"{release.config('DaemonSet')['installation']}.broker.topocast/annotations"
+    assert patch("worker-0", metadata={"annotations": {mark: "topograph.run/instance"}}) == 200
     assert patch("worker-0", metadata={"annotations": {"other": "x"}}) == 422
     assert patch("worker-0", metadata={"labels": {CLIQUE: "b.0"}}) == 422
     assert patch("worker-0", spec={"unschedulable": True}) == 422
@@ -290,3 +297,131 @@ def test_two_providers_and_an_override(cluster, run_server):
     run_server(Release.install("two-providers.yaml")).settled()
     assert domains(cluster) == CLIQUES | {"worker-3": None, "cpu": None}
     assert cluster.labels("cpu")["fabric.topograph.run/tier-1"] == "spine"
+
+
+def test_the_admission_policy_lets_the_server_remove_its_taint_and_its_own_topologies(cluster, run_server):
+    ours, theirs = ({"key": f"example.com/{key}", "effect": "NoSchedule"} for key in ("no-topology", "repair"))
+    cluster.apply(outside_file("crds/kai.scheduler_topologies.yaml"))
+    for name, labels in (("made", {"topocast/sink": "kai"}), ("foreign", {})):
+        topology = {
+            "apiVersion": "kai.scheduler/v1alpha1",
+            "kind": "Topology",
+            "spec": {"levels": [{"nodeLabel": "a"}]},
+        }
+        cluster.apply(topology | {"metadata": {"name": name, "labels": labels}})
+    taints = {"new": [theirs, ours], "only": [ours], "old": []}
+    cluster.create_nodes([node_manifest(n, {CLIQUE: "a.0"}) | {"spec": {"taints": own}} for n, own in taints.items()])
+    sinks = [{"engine": "k8s", "params": {"startupTaint": ours["key"]}}, {"engine": "kai"}]
+    release = Release.install({"provider": {"name": "dra"}, "sinks": sinks})
+    token = yaml.safe_load(Path(release.identity(cluster)[1]["KUBECONFIG"]).read_text())["users"][0]["user"]["token"]
+
+    def tried(method, path, body=None):
+        return cluster.call(method, path, body, query={"dryRun": "All"}, token=token)[0]
+
+    def patch(name, **spec):
+        return tried("PATCH", f"/api/v1/nodes/{name}", {"spec": spec})
+
+    eventually(lambda: patch("new", taints=[ours]) == 422)
+    refused = [patch("new", taints=[]), patch("new", taints=[theirs | {"effect": "NoExecute"}])]
+    refused += [patch("old", taints=[ours]), patch("new", taints=[theirs], unschedulable=True)]
+    assert refused == [422] * 4
+    topologies = "/apis/kai.scheduler/v1alpha1/topologies"
+    assert [tried("DELETE", f"{topologies}/{name}") for name in ("made", "foreign")] == [200, 422]
+    run_server(release).settled()
+    assert [cluster.get_node(name)["spec"].get("taints") for name in taints] == [[theirs], None, None]
+
+
+def test_values_that_are_reused_from_before_an_empty_list_meant_no_sinks_keep_their_engine(cluster, tmp_path):
+    old = shutil.copytree(CHART, tmp_path / "old")
+    defaults = yaml.safe_load((old / "values.yaml").read_text()) | {"sinks": []}
+    del defaults["validatingAdmissionPolicy"], defaults["pruneOnUninstall"]
+    save(old / "values.yaml", yaml.safe_dump(defaults))
+    options = ["--namespace", NAMESPACE, "--create-namespace", "--no-hooks"]
+    helm("install", "topocast", old, *options)
+    helm("upgrade", "topocast", CHART, "--reuse-values", *options)
+    [sink] = Release(helm("get", "manifest", "topocast", "--namespace", NAMESPACE)).config()["sinks"]
+    assert sink["engine"] == "k8s"
+
+
+def everything(cluster):
+    """Each object that a release or its server could make or change, without what the API server adds."""
+    rbac = [
+        f"/apis/rbac.authorization.k8s.io/v1/{one}{two}s" for one in ("role", "clusterrole") for two in ("", "binding")
+    ]
+    paths = [f"/api/v1/{plural}" for plural in ("nodes", "configmaps", "secrets", "serviceaccounts", "services")]
+    paths += ["/apis/apps/v1/deployments", "/apis/apps/v1/daemonsets", "/apis/batch/v1/jobs", *rbac]
+    paths += ["/apis/coordination.k8s.io/v1/leases", "/apis/policy/v1/poddisruptionbudgets"]
+    paths += [
+        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies",
+        "/apis/kai.scheduler/v1alpha1/topologies",
+    ]
+    paths += ["/apis/kueue.x-k8s.io/v1beta2/topologies", "/apis/topology.volcano.sh/v1alpha1/hypernodes"]
+    paths += [f"/apis/nfd.k8s-sigs.io/v1alpha1/{plural}" for plural in ("nodefeatures", "nodefeaturegroups")]
+    return {
+        (path, metadata.get("namespace"), metadata["name"]): (metadata.get("labels"), metadata.get("annotations"))
+        for path in paths
+        for metadata in (one["metadata"] for one in cluster.items(path))
+        if metadata.get("namespace") != "kube-system"
+    }
+
+
+def test_an_uninstall_with_the_hook_leaves_nothing_of_ours_and_all_of_theirs(cluster, serve, run_broker, tmp_path):
+    crds = ("kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes", "nfd-api-crds")
+    cluster.apply(*(outside_file(f"crds/{name}.yaml") for name in crds))
+    wiring = {"leaf": "leaf", "spine": "spine"}
+    cluster.create_nodes({name: wiring | {CLIQUE: clique, "pool": "ours"} for name, clique in CLIQUES.items()})
+    cluster.create_node("theirs", wiring | {CLIQUE: "c.0", "pool": "theirs"}, {"topograph.run/instance": "i-1"})
+    cluster.create_pod("slurmd", "worker-0", "slurm", {"app": "slurmd"}, spec={"hostname": "gpu-0"})
+    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "slurm"}}, namespace="slurm")
+    provider = {"name": "dra", "params": {"nodeSelector": {"pool": "theirs"}}}
+    neighbour = serve({"provider": provider, "sinks": [{"engine": "k8s"}, {"engine": "volcano"}]}, name="neighbour")
+    neighbour.settled()
+    neighbour.stop()
+    before = everything(cluster)
+
+    slinky = {"namespace": "slurm", "podSelector": {"matchLabels": {"app": "slurmd"}}, "plugin": "topology/block"}
+    slinky |= {"topologyConfigmapName": "slurm", "topologyConfigPath": "topology.conf", "useDynamicNodes": True}
+    sinks = [{"engine": engine} for engine in ("k8s", "kueue", "kai", "volcano", "nfd")]
+    sinks.append({"engine": "slinky", "params": slinky})
+    params = {"topologyLabels": ["leaf", "spine"], "acceleratorLabel": CLIQUE, "nodeSelector": {"pool": "ours"}}
+    providers = [{"name": "kubernetes", "params": params}]
+    values = {"sinks": sinks, "pruneOnUninstall": True, "validatingAdmissionPolicy": {"enabled": True}}
+    # The broker of a provider that the server need not run.
+    with_broker = Release.install(values | {"provider": {"name": "infiniband-k8s"}})
+    run_broker(with_broker, "worker-0")
+    eventually(lambda: "topograph.run/instance" in cluster.annotations("worker-0"))
+    release = Release.install(values | {"providers": providers})
+    user, env = release.identity(cluster)
+    server = serve(release.config() | {"http": {}}, env)
+    server.settled()
+    eventually(lambda: cluster.find(f"/api/v1/namespaces/{NAMESPACE}/configmaps/topocast-status"))
+    written = {path.rpartition("/")[2] for path, _, _ in everything(cluster).keys() - before.keys()}
+    assert written >= {"topologies", "hypernodes", "nodefeatures", "nodefeaturegroups", "leases"}
+
+    hook = Release(helm("get", "hooks", "topocast", "--namespace", NAMESPACE))
+    hook.objects = [one for one in hook.objects if one["metadata"]["name"] == "topocast-prune"]
+    job = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs/topocast-prune"
+    with ThreadPoolExecutor(1) as pool:
+        uninstall = pool.submit(helm, "uninstall", "topocast", "--namespace", NAMESPACE, "--timeout=3m")
+        eventually(lambda: cluster.find(job))
+        # The command would wait for the term to end, which the server can no longer renew.
+        eventually(lambda: not cluster.allowed(user, "update", "leases", "coordination.k8s.io", NAMESPACE, "topocast"))
+        lease = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/topocast"
+        cluster.request("PATCH", lease, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+        (tmp_path / "hook").mkdir()
+        save(tmp_path / "hook/config.yaml", yaml.safe_dump(hook.config("Job")))
+        arguments = [word.removeprefix("/etc/topocast/") for word in hook.container("Job")["args"]]
+        done = topocast(*arguments, env=hook.identity(cluster, "Job")[1], cwd=tmp_path / "hook")
+        # As the Job's controller would.
+        now, ends = cluster.find(job)["metadata"]["creationTimestamp"], ("SuccessCriteriaMet", "Complete")
+        conditions = [{"type": end, "status": "True"} for end in ends]
+        status = {"conditions": conditions, "succeeded": 1, "startTime": now, "completionTime": now}
+        cluster.request("PATCH", f"{job}/status", {"status": status})
+        uninstall.result()
+    assert done.returncode == 0, done.stderr
+
+    assert not any(
+        cluster.allowed(user, *right) for right in (("patch", "nodes"), ("create", "configmaps", "", NAMESPACE))
+    )
+    assert (server.process.poll(), everything(cluster)) == (None, before)
+    assert "BlockName" in cluster.find("/api/v1/namespaces/slurm/configmaps/slurm")["data"]["topology.conf"]

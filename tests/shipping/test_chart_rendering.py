@@ -35,6 +35,8 @@ OWN |= can("list watch", "configmaps/topocast-state", where="topograph")
 OWN |= can("list watch patch", "configmaps/topocast-status", where="topograph")
 OWN |= can("get create patch", "events", where="topograph")
 NODES = can("list watch", "nodes") | can("get create patch", "events", where="default")
+GANGS = {"list pods", "create events"}
+TOPOLOGIES = NODES | GANGS | can("get list watch create patch delete", "topologies")
 NFD = ("nodefeatures", "nodefeaturegroups")
 SLURMD = can("list watch", "pods", where="slurm")
 MAP = can("get list watch patch", "configmaps/extra", where="slurm") | can("create", "configmaps", where="slurm")
@@ -65,15 +67,19 @@ def test_each_example_gives_a_valid_config(example, validate):
     ("sink", "expected"),
     [
         ({"engine": "graph"}, set()),
-        ({"engine": "k8s"}, NODES | {"patch nodes"}),
+        ({"engine": "k8s"}, NODES | GANGS | {"patch nodes"}),
         ({"engine": "k8s", "dryRun": True}, NODES),
-        ({"engine": "kueue"}, NODES | can("get list watch create patch", "topologies")),
-        ({"engine": "volcano"}, NODES | can("get list watch create patch delete", "hypernodes")),
+        ({"engine": "kueue"}, TOPOLOGIES | can("get list watch", "resourceflavors", "clusterqueues")),
+        ({"engine": "kai"}, TOPOLOGIES | can("list watch", "podgroups")),
+        ({"engine": "volcano"}, NODES | GANGS | can("get list watch create patch delete", "hypernodes")),
         ({"engine": "volcano", "dryRun": True}, NODES | can("list watch", "hypernodes")),
-        ({"engine": "nfd"}, NODES | can("get list watch create patch delete", *NFD, where="node-feature-discovery")),
+        (
+            {"engine": "nfd"},
+            NODES | GANGS | can("get list watch create patch delete", *NFD, where="node-feature-discovery"),
+        ),
         (
             {"engine": "nfd", "params": {"cleanup": False}},
-            NODES | can("get list watch create patch", *NFD, where="node-feature-discovery"),
+            NODES | GANGS | can("get list watch create patch", *NFD, where="node-feature-discovery"),
         ),
         ({"engine": "slinky", "params": SLINKY}, NODES | SLURMD | MAP),
         (
@@ -184,7 +190,7 @@ def test_the_chart_knows_which_providers_list_their_own_nodes():
 def test_name_override_gives_topographs_names(name, server, broker):
     release = Release.render("topograph-simulated-gb200.yaml", {"nameOverride": "topograph"}, name=name)
     names = {manifest["metadata"]["name"] for manifest in release.objects}
-    assert names == {server, broker, f"{server}-test-healthz", f"{server}-test-metrics"}
+    assert names == {server, broker, f"{server}-status", f"{server}-test-healthz", f"{server}-test-metrics"}
     for kind, app in (("Deployment", "topograph"), ("DaemonSet", "node-data-broker")):
         assert release.container(kind)["name"] == app
         selector = {"app.kubernetes.io/name": app, "app.kubernetes.io/instance": name}
@@ -396,3 +402,21 @@ def test_without_the_status_there_is_no_right_to_events():
     release = Release.render({"config": {"statusConfigMap": ""}})
     assert "statusConfigMap" not in release.config()
     assert not [grant for grant in release.grants() if "events" in grant or "status" in grant]
+
+
+def test_an_empty_list_means_no_sinks_whatever_the_engine(validate):
+    release = Release.render("topograph-dra-slinky.yaml", {"sinks": []})
+    assert (release.config()["sinks"], "no sinks" in validate(release).stdout) == ([], True)
+    assert "patch nodes" not in Release.render({"provider": {"name": "dra"}, "sinks": []}).grants()
+
+
+def test_a_startup_taint_is_tolerated_and_brings_the_policy_where_kubernetes_has_those():
+    values = {"provider": {"name": "lldp-k8s"}, "engine": {"name": "k8s", "params": {"startupTaint": "x.io/new"}}}
+    release = Release.render(values)
+    for kind in ("Deployment", "DaemonSet"):
+        assert {"key": "x.io/new", "operator": "Exists"} in release.pod(kind)["spec"]["tolerations"]
+    assert release.all("ValidatingAdmissionPolicy")
+    assert not Release.render(values, version="1.29.0").all("ValidatingAdmissionPolicy")
+    assert not Release.render(values | {"validatingAdmissionPolicy": {"enabled": False}}).all(
+        "ValidatingAdmissionPolicy"
+    )

@@ -17,7 +17,8 @@ from topocast.broker.provider import NodeProvider
 
 async def run_broker(config: BrokerConfig, node: str) -> None:
     async with open_clients() as clients:
-        agent = Agent(node, NodeProvider(config, clients), clients, config.settings.refresh_interval)
+        settings = config.settings
+        agent = Agent(node, NodeProvider(config, clients), clients, settings.refresh_interval, settings.installation)
         async with _health_endpoint(config, lambda: agent.ready):
             log.info("annotating a Node", node=node, provider=config.settings.provider_name, version=__version__)
             await agent.run()

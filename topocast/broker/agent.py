@@ -13,6 +13,7 @@ from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.clients.kubernetes.resources import NODES, Stored
 from pipeline.errors import Failure
+from pipeline.model.inventory import broker_mark
 from pipeline.supervision import attempt, backoff
 from pipeline.telemetry.logs import log
 from topocast.broker.provider import NodeProvider
@@ -34,10 +35,13 @@ class _Node(Stored, frozen=True):
 
 
 class Agent:
-    def __init__(self, name: str, provider: NodeProvider, clients: Clients, interval: float) -> None:
+    def __init__(
+        self, name: str, provider: NodeProvider, clients: Clients, interval: float, installation: str = ""
+    ) -> None:
         # Set once the Node has its identity. Later trouble does not unset it, since a restart would mend none.
         self.ready = False
         self._name, self._provider, self._clients, self._interval = name, provider, clients, interval
+        self._mark = broker_mark(installation) if installation else ""
         self._identity: dict[str, Mapping[str, str]] = {}
         self._troubles: dict[str, str] = {}
 
@@ -57,6 +61,9 @@ class Agent:
             return False
         identity = await self._step("finding the Node's identity", partial(self._identify, node))
         wanted = {**(identity or {}), **(facts.annotations if facts else {})}
+        if self._mark:
+            marked = {*node.annotations.get(self._mark, "").split(","), *(key for key in wanted if wanted[key])} - {""}
+            wanted[self._mark] = ",".join(sorted(marked)) or None
         edits = {key: value for key, value in wanted.items() if node.annotations.get(key) != value}
         if edits and not await self._step("annotating the Node", partial(self._patch, node, edits)):
             return False

@@ -22,6 +22,8 @@ class BrokerSettings(Params, frozen=True):
     healthz_port: Annotated[int, Meta(ge=1, le=65535)] = 8080
     healthz_host: str = ""
     refresh_interval: Duration = Duration(30)
+    # The ID of the installation whose `prune --all` removes the annotations.
+    installation: Annotated[str, Meta(pattern="^([0-9a-f]{10})?$")] = ""
 
     def __post_init__(self) -> None:
         if self.refresh_interval < 0.1:

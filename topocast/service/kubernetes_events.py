@@ -16,6 +16,8 @@ from pipeline.text import one_line
 EVENTS = Resource("v1", "events", "Event")
 # The API server refuses a longer note in the newer form of an Event.
 MAX_MESSAGE_BYTES = 1024
+# The API server drops an Event after an hour, so what still needs attention is told again before that.
+REPEAT_SECONDS = 1800.0
 
 
 class Subject(Struct, frozen=True):
@@ -34,11 +36,15 @@ class Event(Struct, frozen=True):
     is_warning: bool = False
     # What to run next. It ends the message, and is never cut.
     command: str = ""
+    # If set, the subject gets no second Event of this reason for the same thing, whatever the message.
+    once_for: str = ""
+    # Whether the same may have been told before a reload or by another leader, and has only lasted since.
+    may_be_told: bool = False
 
     @property
     def name(self) -> str:
         """The same for every replica, so that a new leader counts on the old one's Event and corrects its command."""
-        digest = sha256(ascii((self.subject, self.reason, self.message)).encode()).hexdigest()[:16]
+        digest = sha256(ascii((self.subject, self.reason, self.once_for or self.message)).encode()).hexdigest()[:16]
         return f"{self.subject.name[:200].rstrip('.-')}.{digest}"
 
     @property
@@ -51,6 +57,8 @@ class Event(Struct, frozen=True):
 
 class _StoredEvent(Stored, frozen=True):
     count: int = 1
+    message: str = ""
+    last_timestamp: str | None = None
 
 
 class Budget:
@@ -78,9 +86,12 @@ async def record(clients: Clients, event: Event) -> None:
     # The API server takes the Events of a Node only in this namespace.
     events = EVENTS.within(event.subject.namespace or "default")
     latest: dict[str, Any] = {"message": event.text, "lastTimestamp": now}
-    if found := await client.find(events, event.name, into=_StoredEvent):
+    if not event.once_for and (found := await client.find(events, event.name, into=_StoredEvent)):
+        is_told = event.may_be_told and (found.last_timestamp or "") > timestamp(time.time() - REPEAT_SECONDS)
+        edits = {"message": event.text} if is_told else latest | {"count": found.count + 1}
         try:
-            await client.request("patch", events, event.name, into=Stored, body=latest | {"count": found.count + 1})
+            if not is_told or found.message != event.text:
+                await client.request("patch", events, event.name, into=Stored, body=edits)
             return
         except KubeError as error:
             # It may have expired meanwhile.
@@ -103,4 +114,8 @@ async def record(clients: Clients, event: Event) -> None:
         "firstTimestamp": now,
         "count": 1,
     }
-    await client.request("create", events, into=Stored, body=body)
+    try:
+        await client.request("create", events, into=Stored, body=body)
+    except KubeError as error:
+        if error.code != 409:
+            raise

@@ -9,18 +9,16 @@ import anyio
 
 from pipeline.clients.kubernetes.nodes import KubeNode
 from pipeline.conditions import PASSING_KINDS
-from pipeline.mappings import differing
+from pipeline.mappings import Lru, missing, without
 from pipeline.model.changes import place_of
 from pipeline.model.revision import Revision
 from pipeline.model.topology import Topology
 from pipeline.runtime.status import Board
 from pipeline.text import counted, some
 from topocast.reports.attention import Attention
-from topocast.service.kubernetes_events import Budget, Event, Subject
+from topocast.service.kubernetes_events import REPEAT_SECONDS, Budget, Event, Subject
 
 MAX_NODES_AT_ONCE = 25
-# The API server drops an Event after an hour, so what still needs attention is told again before that.
-REPEAT_SECONDS = 1800.0
 # What ends by itself, such as a start, is worth a warning only once it has lasted this long.
 PASSING_SECONDS = 300.0
 
@@ -32,6 +30,8 @@ class News:
         self._board = board
         self._revision, self._unplaced = board.revision, board.topology.unplaced
         self._told_at: dict[tuple[str, str, str], float] = {}
+        # What this leader has told under this config, by hash. To tell it again is to say that it lasts or is back.
+        self._ever_told = Lru[int, None](1000)
         self._has_warned = False
         # One for each reason, so that a flood of cabling faults never hides a hold.
         self._budgets: dict[str, Budget] = defaultdict(lambda: Budget(10, 60))
@@ -49,21 +49,25 @@ class News:
             reason = entry.kind.title().replace("-", "")
             if key not in self._told_at and self._budgets[reason].take():
                 self._told_at[key], self._has_warned = now, True
-                events.append(Event(subject, reason, entry.message, is_warning=True, command=entry.command))
+                is_first, self._ever_told[hash(key)] = hash(key) not in self._ever_told, None
+                events.append(Event(subject, reason, entry.message, True, entry.command, may_be_told=is_first))
         return events
 
     def of_nodes(self, subject: Subject, nodes: Mapping[str, KubeNode]) -> list[Event]:
         """An Event for the first few Nodes that changed, and summaries that count them all."""
         board, topology = self._board, self._board.topology
         revisions = [revision for revision in board.recent if revision.revision > self._revision]
-        unplaced = [name for name in differing(self._unplaced, topology.unplaced) if name in topology.unplaced]
-        unplaced.sort(key=lambda name: (not topology.needs_place(name), name))
-        self._revision, self._unplaced = board.revision, topology.unplaced
+        # A node whose provider has yet to answer may still get a place.
+        unplaced = missing(topology.unplaced, self._unplaced)
+        awaited = set(filter(topology.unknown_facets, unplaced))
+        unplaced = sorted(set(unplaced) - awaited, key=lambda name: (not topology.needs_place(name), name))
+        self._revision, self._unplaced = board.revision, without(topology.unplaced, awaited)
         if board.snapshot and not board.snapshot.confirmed:
             return []
         summaries = [Event(subject, "Published", _summary(revision)) for revision in revisions]
-        if unplaced:
-            message = f"{counted(len(unplaced), 'node')} cannot be placed: {some(unplaced)}."
+        # The attention list has the others, and an Event of its own.
+        if idle := [name for name in unplaced if not topology.needs_place(name)]:
+            message = f"{counted(len(idle), 'node')} cannot be placed: {some(idle)}."
             summaries.append(Event(subject, "NodesWithoutPlace", message))
         each = islice(chain(_moves(revisions, nodes), _unplaced(unplaced, topology, nodes)), MAX_NODES_AT_ONCE)
         return [

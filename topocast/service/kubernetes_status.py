@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from heapq import nsmallest
 from shlex import quote
@@ -29,6 +29,7 @@ from topocast import __version__
 from topocast.config.loading import DEFAULT_PATHS, Config
 from topocast.reports.attention import Attention
 from topocast.service.kubernetes_events import Event, Subject, record, timestamp
+from topocast.service.kubernetes_gangs import GangWatch
 from topocast.service.kubernetes_news import News
 
 KEY = "status.yaml"
@@ -37,6 +38,8 @@ MAX_LISTED = 50
 MAX_MESSAGE = 1000
 MAX_REVISIONS = 5
 MAX_UNSENT_EVENTS = 200
+# Their labels and objects are what gangs are placed by.
+_GANG_ENGINES = ("k8s", "nfd", "kueue", "kai", "volcano")
 # A change passes through several states within moments, and only the last is worth a write.
 SETTLE_SECONDS = 1.0
 # Some things come to need attention by time alone, with no update to the board.
@@ -48,7 +51,15 @@ async def publish_status(
     clients: Clients, config: Config, board: Board, attention: Callable[[str], Sequence[Attention]]
 ) -> None:
     """Runs on the leader, for as long as it has one config, if that sets `statusConfigMap`."""
-    publisher, told = _Publisher(clients, config, board, attention), None
+    publisher = _Publisher(clients, config, board, attention)
+    async with anyio.create_task_group() as tasks:
+        if any(sink.engine in _GANG_ENGINES and not sink.dry_run for sink in config.settings.sinks):
+            tasks.start_soon(publisher.gangs.run)
+        await _keep_published(publisher, board)
+
+
+async def _keep_published(publisher: "_Publisher", board: Board) -> None:
+    told = None
     with board.updates.subscribe() as updates:
         while True:
             await anyio.sleep(SETTLE_SECONDS)
@@ -76,11 +87,15 @@ class _Publisher:
         self._news = News(board)
         self._unsent: deque[Event] = deque(maxlen=MAX_UNSENT_EVENTS)
         self._pod = os.environ.get("POD_NAME", "")
+        self.gangs = GangWatch(clients, board)
+        self._note = "" if config.settings.sinks else "the config has no sinks, so nothing is kept current"
 
     async def write_status(self) -> None:
         cache = await self._cache()
         await cache.filled()
-        text = status_text(self._board, self._attention(cache.resource.namespace), self._pod)
+        text = status_text(
+            self._board, self._attention(cache.resource.namespace), self._pod, self._note or self.gangs.note
+        )
         if not (live := cache.items.get(self._name)):
             await cache.create(self._name, {"data": {KEY: text}})
         elif live.data.get(KEY) != text:
@@ -118,11 +133,12 @@ def in_pod(command: str, namespace: str, pod: str) -> str:
     return f"kubectl exec -n {namespace} {pod} -- {command}" if pod and command.startswith("topocast ") else command
 
 
-def status_text(board: Board, attention: Sequence[Attention], leader: str) -> str:
+def status_text(board: Board, attention: Sequence[Attention], leader: str, note: str = "") -> str:
     """Holds nothing that a discovery changes unless it finds something new, so that there is no write at rest."""
     topology, hold = board.topology, board.hold
     is_passing = all(entry.kind in PASSING_KINDS for entry in attention)
     providers = {name: _health(health) for name, health in board.discovery.providers.items()}
+    notes = [*filter(None, [note]), *_notes(board)]
     document = {
         "status": "ok" if not attention else "in progress" if is_passing else "needs attention",
         "attention": [
@@ -132,6 +148,8 @@ def status_text(board: Board, attention: Sequence[Attention], leader: str) -> st
     } | _filled(
         attentionNotListed=max(0, len(attention) - MAX_LISTED),
         held=hold and {"change": hold.id, "changes": str(hold.changes), "lost": hold.changes.lost()[:MAX_LISTED]},
+        notes=[_cut(one) for one in notes[:MAX_LISTED]],
+        notesNotListed=max(0, len(notes) - MAX_LISTED),
     )
     document |= {
         "revision": board.revision,
@@ -153,6 +171,12 @@ def status_text(board: Board, attention: Sequence[Attention], leader: str) -> st
     )
     # A command that is folded over two lines could not be pasted.
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=1 << 20)
+
+
+def _notes(board: Board) -> Iterator[str]:
+    for name, sink in board.sinks.items():
+        yield from (f"{name}: {warning}" for warning in sink.warnings)
+    yield from (f"{one.kind}: {one.message}" for one in board.topology.problems if one.severity == "note")
 
 
 def _of_every_kind(attention: Sequence[Attention]) -> list[Attention]:

@@ -15,9 +15,16 @@ engine:
   name: k8s
   params: {}
 
-# As in the config file. RBAC follows from these and the provider.
-sinks: []
+# As in the config file. RBAC follows from these and the provider. An empty list of sinks means none.
+# sinks: [{name: labels, engine: k8s}]
 sources: []
+
+# After `helm uninstall`, a Job removes the labels, objects, state and lease that this release has left.
+pruneOnUninstall: false
+
+# Lets the server change nothing in a Node's spec but to remove a sink's startupTaint, and delete only Topologies that
+# topocast made. Unless `enabled` is set, it is on from Kubernetes 1.30 if a sink has that taint or the broker has its policy.
+validatingAdmissionPolicy: {}
 
 # Any other key of the config file, such as `guard`, and three of the chart's own.
 config:

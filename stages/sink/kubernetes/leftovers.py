@@ -1,4 +1,4 @@
-"""Finds what a sink that is no longer configured has left in Kubernetes, by its marks."""
+"""Finds what a removed sink, or a whole installation, has left in Kubernetes, by its marks."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -10,15 +10,17 @@ from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES, KubeError, Metadata, Resource, Stored
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
+from pipeline.model.inventory import broker_mark
 from pipeline.model.roster import machine_of
-from pipeline.state.store import Memory
+from pipeline.state.store import Memory, StateStore
 from pipeline.text import counted
 from stages.sink.kubernetes.kai import KaiEngine
 from stages.sink.kubernetes.kueue import KueueEngine
-from stages.sink.kubernetes.marks import SINK_LABEL, Marks, adopted_memory, sink_in
+from stages.sink.kubernetes.marks import ADOPTED, INSTALLATION_LABEL, SINK_LABEL, Marks, adopted_memory, sink_in
 from stages.sink.kubernetes.nfd import FEATURES, GROUPS
 from stages.sink.kubernetes.node_patch import node_patch
 from stages.sink.kubernetes.slinky.dynamic import SPEC_ANNOTATION
+from stages.sink.kubernetes.topology_engine import POOL_ANNOTATION
 from stages.sink.kubernetes.volcano import HYPERNODES
 from stages.sink.kubernetes.writes import Write
 
@@ -28,13 +30,15 @@ TOPOLOGIES = {
 }
 # Each kind in the versions that may be served, the newest first.
 _KINDS = [[FEATURES], [GROUPS], [HYPERNODES], *TOPOLOGIES.values(), [CONFIG_MAPS]]
+_MARK_LABELS = (SINK_LABEL, INSTALLATION_LABEL)
+_OWN_PREFIXES = ("topograph.run/", "topocast/")
 
 
 class _Object(Stored, frozen=True):
     spec: dict[str, Any] | None = None
 
 
-class _Deletion(Write, frozen=True, kw_only=True):
+class Deletion(Write, frozen=True, kw_only=True):
     resource: Resource
     metadata: Metadata
 
@@ -43,6 +47,26 @@ class _Deletion(Write, frozen=True, kw_only=True):
 
     async def make(self, clients: Clients) -> None:
         await (await kube_client(clients)).delete(self.resource, self.metadata.name, self.metadata.uid)
+
+
+class Stripping(Write, frozen=True, kw_only=True):
+    """Takes our part out of an object that stays."""
+
+    resource: Resource
+    metadata: Metadata
+    labels: Collection[str] = ()
+    keys: Collection[str] = ()
+
+    def describe(self) -> str:
+        return "\n".join(
+            [self.target, *(f"- label {key}" for key in self.labels), *(f"- key {key}" for key in self.keys)]
+        )
+
+    async def make(self, clients: Clients) -> None:
+        own = [key for key in self.metadata.annotations if self.labels and key.startswith(_OWN_PREFIXES)]
+        metadata = {"uid": self.metadata.uid, "labels": dict.fromkeys(self.labels), "annotations": dict.fromkeys(own)}
+        body = {"metadata": metadata, "data": dict.fromkeys(self.keys), "binaryData": dict.fromkeys(self.keys)}
+        await (await kube_client(clients)).request("patch", self.resource, self.metadata.name, into=Stored, body=body)
 
 
 class Leftovers(Struct):
@@ -85,7 +109,7 @@ async def find_leftovers(
     result, nodes = Leftovers(), await node_cache(clients)
     await nodes.filled()
     marked = [node for _, node in sorted(nodes.items.items()) if marks.sink in map(sink_in, node.annotations)]
-    objects = [found for versions in _KINDS for found in await _marked_objects(clients, versions, marks, result)]
+    objects = await _marked_objects(clients, f"{SINK_LABEL}={marks.sink}", result)
     has_own_marks = any(marks.annotation in node.annotations for node in marked)
     has_own_marks |= any(marks.is_on(found.metadata.labels) for _, found in objects)
     owner = _Owner(marks, memory, has_own_marks=has_own_marks)
@@ -107,12 +131,44 @@ async def find_leftovers(
     return result
 
 
-async def _marked_objects(
-    clients: Clients, versions: list[Resource], marks: Marks, result: Leftovers
+async def find_all_leftovers(clients: Clients, installation: str, store: StateStore) -> Leftovers:
+    """A mark that names no installation counts only where the state says that a sink has adopted it."""
+    result, nodes = Leftovers(), await node_cache(clients)
+    await nodes.filled()
+    owners = [
+        _Owner(Marks.of(name, installation), store.memory("sink", name), has_own_marks=True)
+        for name in {key.partition("/")[2] for key in store.state.memories if key.startswith(ADOPTED)}
+    ]
+    prefix, brokers = Marks.of("", installation).annotation, broker_mark(installation)
+    for _, node in sorted(nodes.items.items()):
+        own = {mark for mark in node.annotations if mark.startswith(prefix) or mark == brokers}
+        if write := _unmarking(node, own.union(*(owner.marks_on(node) for owner in owners)), brokers):
+            result.writes.append(write)
+    objects = [
+        (resource, found)
+        for resource, found in await _marked_objects(clients, SINK_LABEL, result)
+        if found.metadata.labels.get(INSTALLATION_LABEL) == installation
+        or any(owner.has_object(resource, found.metadata) for owner in owners)
+    ]
+    result.writes += _deletions(objects, (), result.notes)
+    result.writes += (
+        Stripping(_target(kind, found.metadata), resource=kind, metadata=found.metadata, labels=_MARK_LABELS)
+        for kind, found in objects
+        if kind.kind == CONFIG_MAPS.kind
+    )
+    return result
+
+
+async def _marked_objects(clients: Clients, selector: str, result: Leftovers) -> list[tuple[Resource, _Object]]:
+    return [found for versions in _KINDS for found in await _of_kind(clients, versions, selector, result)]
+
+
+async def _of_kind(
+    clients: Clients, versions: list[Resource], selector: str, result: Leftovers
 ) -> list[tuple[Resource, _Object]]:
     client = await kube_client(clients)
     for resource in versions:
-        stream = ObjectStream(Scope(resource, f"{SINK_LABEL}={marks.sink}"), _Object)
+        stream = ObjectStream(Scope(resource, selector), _Object)
         try:
             listed = [found async for found in stream.list(client) if not found.metadata.deletion_timestamp]
             return [(resource.within(found.metadata.namespace), found) for found in listed]
@@ -126,13 +182,16 @@ async def _marked_objects(
     return []
 
 
-def _unmarking(node: KubeNode, own: list[str]) -> Write | None:
+def _unmarking(node: KubeNode, own: Collection[str], brokers: str = "") -> Write | None:
     """A key that another sink has written too, as after a sink was renamed, stays."""
     listed: Mapping[str, list[str]] = {key: text.split(",") for key, text in node.annotations.items() if sink_in(key)}
     theirs = {key for mark, keys in listed.items() if mark not in own for key in keys}
     keys = {key for mark in own for key in listed[mark]} - theirs
-    annotations = [*own, *keys & {SPEC_ANNOTATION}]
-    return node_patch(node, labels=dict.fromkeys(keys - {SPEC_ANNOTATION}), annotations=dict.fromkeys(annotations))
+    # A broker runs on the Node itself, so its word is taken for no more than it may write.
+    of_broker = set(listed.get(brokers, ()))
+    annotations = keys & {SPEC_ANNOTATION, *(key for key in of_broker if key.startswith(_OWN_PREFIXES))}
+    labels = keys - of_broker - {SPEC_ANNOTATION}
+    return node_patch(node, labels=dict.fromkeys(labels), annotations=dict.fromkeys([*own, *annotations]))
 
 
 def _deletions(
@@ -149,14 +208,19 @@ def _deletions(
         metadata, target = found.metadata, _target(resource, found.metadata)
         if resource.kind == CONFIG_MAPS.kind:
             notes.append(f"{target} stays, since Slurm may not start without its topology file")
-        elif (resource.group, metadata.name) in kept:
+        elif any(group == resource.group and _is_named_for(metadata, name) for group, name in kept):
             notes.append(f"{target} stays, since a sink of this config keeps it")
         elif resource == HYPERNODES:
             step, needs = -(found.spec or {}).get("tier", 0), frozenset(parents.get(metadata.name, ()))
-            yield _Deletion(target, resource=resource, metadata=metadata, step=step, needs=needs)
+            yield Deletion(target, resource=resource, metadata=metadata, step=step, needs=needs)
         else:
             # Before the labels that a Topology names.
-            yield _Deletion(target, resource=resource, metadata=metadata, step=-1)
+            yield Deletion(target, resource=resource, metadata=metadata, step=-1)
+
+
+def _is_named_for(found: Metadata, name: str) -> bool:
+    """A sink keeps the Topology of its `name`, and one for each pool that has more levels."""
+    return found.name == name or (bool(found.annotations.get(POOL_ANNOTATION)) and found.name.startswith(f"{name}-"))
 
 
 def _target(resource: Resource, metadata: Metadata) -> str:

@@ -18,6 +18,8 @@ from pipeline.state.store import Memory
 
 SINK_LABEL = "topocast/sink"
 INSTALLATION_LABEL = "topocast/installation"
+# How the names of the memories of adoption begin.
+ADOPTED = "adopted-"
 _DOMAIN = "topocast"
 
 
@@ -66,7 +68,7 @@ def sink_in(annotation: str) -> str:
 
 def adopted_memory(sink_memory: Memory, resource: Resource) -> Memory:
     """Holds the list of what a sink has adopted, each as `machine_of` its UID."""
-    return sink_memory.part(f"adopted-{resource.plural}")
+    return sink_memory.part(ADOPTED + resource.plural)
 
 
 class Ownership:

@@ -14,6 +14,11 @@
 {{ include "topocast.fullname" . | trunc 46 | trimSuffix "-" }}-node-data-broker
 {{- end }}
 
+{{/* What the server takes for its installation's ID. Takes the result of "topocast.values". */}}
+{{- define "topocast.installation" -}}
+{{ print .server.namespace "/" (include "topocast.config" . | fromYaml).leaderElection.lease | sha256sum | trunc 10 }}
+{{- end }}
+
 {{/* The parts that the server and the broker share take the `server` or `broker` of "topocast.values". */}}
 {{- define "topocast.metadata" -}}
 name: {{ .name | quote }}

@@ -57,14 +57,21 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
   {{- $write := ternary "" ", get, create, patch" (eq (toString .dryRun) "true") }}
   {{- $keeps := and (eq .engine "nfd") (not (kindIs "invalid" $params.cleanup)) (not (include "topocast.true" $params.cleanup)) }}
   {{- $delete := or $keeps (not $write) | ternary "" ", delete" }}
+  {{- /* For Events on the pods of a gang that has been split. */}}
+  {{- if and $write $config.statusConfigMap (has .engine (list "k8s" "nfd" "kueue" "kai" "volcano")) }}
+- {resources: [pods], verbs: [list]}
+- {resources: [events], verbs: [create]}
+  {{- end }}
   {{- if and (eq .engine "k8s") $write }}
 - {resources: [nodes], verbs: [patch]}
   {{- else if eq .engine "nfd" }}
 - {in: {{ quote $.nfdNamespace }}, group: nfd.k8s-sigs.io, resources: [nodefeatures, nodefeaturegroups], verbs: [list, watch{{ $write }}{{ $delete }}]}
   {{- else if eq .engine "kueue" }}
-- {group: kueue.x-k8s.io, resources: [topologies], verbs: [list, watch{{ $write }}]}
+- {group: kueue.x-k8s.io, resources: [topologies], verbs: [list, watch{{ $write }}{{ $delete }}]}
+- {group: kueue.x-k8s.io, resources: [resourceflavors, clusterqueues], verbs: [get, list, watch]}
   {{- else if eq .engine "kai" }}
-- {group: kai.scheduler, resources: [topologies], verbs: [list, watch{{ $write }}]}
+- {group: kai.scheduler, resources: [topologies], verbs: [list, watch{{ $write }}{{ $delete }}]}
+- {group: scheduling.run.ai, resources: [podgroups], verbs: [list, watch]}
   {{- else if eq .engine "volcano" }}
 - {group: topology.volcano.sh, resources: [hypernodes], verbs: [list, watch{{ $write }}{{ $delete }}]}
   {{- else if eq .engine "slinky" }}
@@ -72,7 +79,18 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
   {{- end }}
 {{- end }}
 
-{{- if .rbac.prune }}
+{{- if .rbac.prune }}{{ include "topocast.pruneGrants" . }}{{ end }}
+
+{{- if $nodes }}
+- {resources: [nodes], verbs: [list, watch]}
+  {{- /* The API server takes the Events of a Node only in this namespace. */}}
+  {{- if $config.statusConfigMap }}
+- {in: default, resources: [events], verbs: [get, create, patch]}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "topocast.pruneGrants" }}
 - {resources: [nodes], verbs: [list, watch, patch]}
 - {group: nfd.k8s-sigs.io, resources: [nodefeatures, nodefeaturegroups], verbs: [list, delete]}
 - {group: kueue.x-k8s.io, resources: [topologies], verbs: [list, delete]}
@@ -80,11 +98,19 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 - {group: topology.volcano.sh, resources: [hypernodes], verbs: [list, delete]}
 {{- end }}
 
-{{- if $nodes }}
-- {resources: [nodes], verbs: [list, watch]}
-  {{- /* The API server takes the Events of a Node only in this namespace. */}}
-  {{- if $config.statusConfigMap }}
-- {in: default, resources: [events], verbs: [get, create, patch]}
+{{- define "topocast.uninstallGrants" -}}
+{{- $own := .server.namespace | quote }}
+{{- $config := include "topocast.config" . | fromYaml }}
+{{- include "topocast.pruneGrants" . }}
+- {in: {{ $own }}, group: coordination.k8s.io, resources: [leases], verbs: [get, delete], name: {{ quote $config.leaderElection.lease }}}
+{{- range compact (list $config.stateConfigMap $config.statusConfigMap) }}
+- {in: {{ $own }}, resources: [configmaps], verbs: [get, patch, delete], name: {{ quote . }}}
+{{- end }}
+{{- range .sinks }}
+  {{- /* Not in Slurm's namespace, which may be gone by then. */}}
+  {{- with and (eq .engine "slinky") (include "topocast.lower" .params | fromJson).topologyconfigmapname }}
+- {resources: [configmaps], verbs: [list]}
+- {resources: [configmaps], verbs: [patch], name: {{ quote . }}}
   {{- end }}
 {{- end }}
 {{- end }}
@@ -150,6 +176,7 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
 {{- $metadata := dict "name" $part.name "labels" $part.labels }}
 {{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+{{- with $part.hook }}{{ $_ := set $metadata "annotations" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

@@ -8,11 +8,11 @@ for numbers and booleans. Helm's own check of values.schema.json could do neithe
 {{- $schema := .root.Files.Get "files/config.schema.json" | fromJson }}
 {{- $config := include "topocast.config" .v | fromYaml }}
 {{- $shared := dict "definitions" (get $schema "$defs") "plugins" (default list .v.validation.plugins) }}
-{{- /* The chart always has a sink, so a lone provider needs its required parameters as much as a listed one. */}}
-{{- with $config.provider }}
+{{- /* With a sink, a lone provider needs its required parameters as much as a listed one. */}}
+{{- with and $config.sinks $config.provider }}
   {{- include "topocast.conform" (dict "value" . "schema" $schema.properties.providers.items "at" "provider" "shared" $shared) }}
 {{- end }}
-{{- include "topocast.conform" (dict "value" (omit $config "provider") "schema" $schema "at" "" "shared" $shared) }}
+{{- include "topocast.conform" (dict "value" (ternary $config (omit $config "provider") (empty $config.sinks)) "schema" $schema "at" "" "shared" $shared) }}
 {{- range $index, $sink := $config.sinks }}
   {{- if has $sink.engine (list "slurm" "slinky") }}
     {{- $at := printf "sinks[%d].params" $index }}

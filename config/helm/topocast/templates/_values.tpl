@@ -5,7 +5,9 @@ Every template starts from this.
 {{- define "topocast.values" -}}
 {{- $v := .Values | toJson | fromJson }}
 {{- /* `helm upgrade --reuse-values` hides the defaults that are newer than the release. */}}
-{{- range $key, $default := dict "validation" (dict "enabled" true) "prometheusRule" dict }}
+{{- /* It also brings along the empty list that was the default for `sinks`, and stood for `engine`. */}}
+{{- if and (not $v.sinks) (not (hasKey $v "validatingAdmissionPolicy")) }}{{ $_ := unset $v "sinks" }}{{ end }}
+{{- range $key, $default := dict "validation" (dict "enabled" true) "prometheusRule" dict "validatingAdmissionPolicy" dict }}
   {{- if not (hasKey $v $key) }}{{ $_ := set $v $key $default }}{{ end }}
 {{- end }}
 {{- include "topocast.translate" $v }}
@@ -29,6 +31,10 @@ Every template starts from this.
   {{- $account := $part.serviceAccount.name | default (ternary $part.name "" $part.serviceAccount.create) }}
   {{- $_ := mergeOverwrite $part (dict "namespace" $.Release.Namespace "selector" $selector "labels" (merge $labels $selector) "account" $account) }}
   {{- $_ := mergeOverwrite $part (dict "image" $image "pullPolicy" $v.image.pullPolicy "pullSecrets" $v.imagePullSecrets) }}
+  {{- /* The taint stays until these pods have done their work. */}}
+  {{- range $v.startupTaints }}
+    {{- $_ := set $part "tolerations" (append (default list $part.tolerations) (dict "key" . "operator" "Exists")) }}
+  {{- end }}
 {{- end }}
 {{- $_ := set $v "server" $server }}
 {{- $_ := set $v "broker" $broker }}
@@ -132,8 +138,14 @@ Every template starts from this.
 {{- end }}
 {{- end }}
 
-{{- if not $v.sinks }}
+{{- if kindIs "invalid" $v.sinks }}
   {{- $_ := set $v "sinks" (list (dict "engine" $v.engine.name "params" $v.engine.params)) }}
+{{- end }}
+{{- $_ := set $v "startupTaints" list }}
+{{- range $v.sinks }}
+  {{- with and (eq .engine "k8s") (include "topocast.lower" .params | fromJson).startuptaint }}
+    {{- $_ := set $v "startupTaints" (append $v.startupTaints (toString .) | uniq) }}
+  {{- end }}
 {{- end }}
 
 {{- $trigger := get (get $v.nodeObserver "topograph" | default dict) "trigger" | default dict }}

@@ -31,6 +31,8 @@ kind: Job
 metadata: {{- toYaml $metadata | nindent 2 }}
 spec:
   backoffLimit: 0
+  # One that failed is kept for its log, and no uninstall would remove it.
+  ttlSecondsAfterFinished: 86400
   template:
     metadata:
       labels: {{- toYaml $labels | nindent 8 }}

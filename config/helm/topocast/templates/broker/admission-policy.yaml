@@ -1,4 +1,5 @@
-{{- $broker := (include "topocast.values" . | fromJson).broker }}
+{{- $v := include "topocast.values" . | fromJson }}
+{{- $broker := $v.broker }}
 {{- if and $broker.runs $broker.validatingAdmissionPolicy.enabled }}
 {{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
   {{- fail "nodeDataBroker.validatingAdmissionPolicy needs Kubernetes 1.30, whose tokens name the pod's Node" }}
@@ -29,6 +30,7 @@ spec:
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
         && (variables.before.map(key, key) + variables.after.map(key, key)).all(key,
           key.startsWith("topograph.run/") || key.startsWith("topocast/")
+          || key == "{{ include "topocast.installation" $v }}.broker.topocast/annotations"
           || variables.before[?key] == variables.after[?key])
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -2,7 +2,7 @@
 {{- $broker := $v.broker }}
 {{- if $broker.runs }}
 {{- $params := include "topocast.lower" $v.provider.params | fromJson }}
-{{- $config := dict "provider" (pick $v.provider "name" "params") "healthzPort" $broker.port }}
+{{- $config := dict "provider" (pick $v.provider "name" "params") "healthzPort" $broker.port "installation" (include "topocast.installation" $v) }}
 {{- with $broker.refreshInterval }}{{ $_ := set $config "refreshInterval" . }}{{ end }}
 {{- $_ := set $broker "nodeSelector" (default $params.nodeselector $broker.nodeSelector) }}
 
