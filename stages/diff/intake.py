@@ -161,10 +161,19 @@ def _nothing_found(reading: Reading, provider: str, ledger: Ledger, *, is_missed
     inventory, roster = reading.inventory or Inventory(), ledger.listing.roster
     names = {*inventory.members, *inventory.skipped}
     expects_none = roster and ledger.has_answered(provider) and roster.with_gpus.isdisjoint(names - roster.down)
-    if roster and not is_missed and (expects_none or not names):
+    if roster and not is_missed and (expects_none or not names or _racks_are_away(reading, provider, ledger, names)):
         return None
     message = _why_none_is_placed(reading, inventory, names) if names else "there are no nodes to place"
     return reading.if_empty or Failure(one_line(message), 400 if reading.from_file else 502, is_empty_answer=True)
+
+
+def _racks_are_away(reading: Reading, provider: str, ledger: Ledger, names: set[str]) -> bool:
+    """Whether only pools with no domains are left for a provider that finds nothing else."""
+    listing, by_gpu = ledger.listing, ledger.listing.roster.by_gpu if ledger.listing.roster else {}
+    if FABRIC in reading.facets or not (ledger.has_answered(provider) or any(one.domain_size for one in listing.pools)):
+        return False
+    racked = (pool.nodes for pool in listing.pools if pool.is_vague or pool.has_domains(by_gpu))
+    return all(map((names - listing.down).isdisjoint, racked))
 
 
 def _why_none_is_placed(reading: Reading, inventory: Inventory, names: Collection[str]) -> str:

@@ -87,3 +87,28 @@ def test_each_sink_can_be_limited_to_a_pool(scheduler_crds, cluster, serve, tmp_
     cluster.patch_node("gb4", {PRODUCT: H100, CLIQUE: None})
     eventually(lambda: cluster.labels("gb4").keys() & {tier(0), "x/leaf"} == {"x/leaf"})
     eventually(lambda: choices(cluster, "accelerator-domain") == ["gb1 gb2", "gb3"])
+
+
+def test_racks_that_are_scaled_to_zero_need_no_attention(cluster, serve):
+    create_nodes(cluster)
+    server = serve(DRA | {"stateFile": "state.json"}, cluster.env)
+    server.settled()
+    for name in RACKS:
+        cluster.delete_node(name)
+    for _ in range(2):
+        eventually(lambda: server.settled(2)["nodes"] == len(UNITS) and not attention(server))
+        server.stop()
+        server.start()
+
+
+def test_a_sink_that_is_split_by_pool_never_strips_a_label(cluster, serve, tmp_path):
+    create_nodes(cluster)
+    server = serve(config_with_leaves(tmp_path, {"engine": "k8s"}, stateFile="state.json"), cluster.env)
+    server.settled()
+    server.stop()
+    labels, mark = cluster.all_labels(), cluster.mark()
+    sinks = [{"name": pool.lower(), "engine": "k8s", "params": {"pool": pool}} for pool in (GB200, H100)]
+    server.configure(config_with_leaves(tmp_path, *sinks, stateFile="state.json"))
+    server.start().settled()
+    assert cluster.all_labels() == labels
+    eventually(lambda: sorted(write.name for write in cluster.writes(mark, resource="nodes")) == [*RACKS, *UNITS])
