@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from pipeline.mappings import differing, only, without
 from pipeline.model.facet import Facet, FacetName, SwitchPath, Value
+from pipeline.model.inventory import Identity
 from pipeline.model.overrides import Override
 from pipeline.model.revision import Hold, Snapshot
 from pipeline.model.topology import Node, Place, Topology, Unknown, Unplaced
@@ -159,6 +160,8 @@ class StoredFeed(Struct, frozen=True, omit_defaults=True):
     machines: Mapping[str, str] = {}
     accepted: int = 0
     hold: Hold | None = None
+    # The machines whose places a freeze keeps out of the snapshot.
+    waiting: Mapping[str, Identity] = {}
 
 
 class Write(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """One revision as the history keeps it. Users keep these, so a change needs a new `HISTORY_VERSION`."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -56,6 +56,12 @@ class Record(Struct, frozen=True, array_like=True):
 
     def thawed(self) -> "Record":
         return replace(self, packed=_packed(replace(self.delta(), is_rollback=False)))
+
+    def awaiting(self, facets: Collection[str]) -> "Record":
+        """For when a provider that it was published without has answered, and changed nothing."""
+        delta = self.delta()
+        awaited = delta.awaited and tuple(kind for kind in delta.awaited if kind in facets)
+        return replace(self, packed=_packed(replace(delta, awaited=awaited)))
 
     def sealed(self, *, after: "Record | None") -> "Record":
         record = replace(

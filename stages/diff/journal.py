@@ -120,6 +120,10 @@ class Journal:
             is_whole = is_rollback and history.database.path is not None
             if not previous or previous.revision != snapshot.revision:
                 records.append(Record.of(previous, snapshot, is_rollback=is_rollback, is_whole=is_whole))
+            elif history.last and history.last.revision == snapshot.revision:
+                awaited = snapshot.topology.unknown.providers
+                if previous.topology.unknown.providers.keys() - awaited.keys():
+                    records.append(history.last.awaiting(awaited))
         last = (previous.topology, saved.snapshot) if saved and previous else None
         return stored(ledger, snapshot, last), records
 

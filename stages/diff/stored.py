@@ -5,8 +5,9 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from pipeline.mappings import without
+from pipeline.mappings import differing, only, without
 from pipeline.model.facet import DOMAINS, FABRIC, Facet, FacetName
+from pipeline.model.inventory import Identity
 from pipeline.model.observation import Observation
 from pipeline.model.revision import Snapshot
 from pipeline.model.roster import Roster
@@ -17,7 +18,8 @@ from stages.diff.ledger import Ledger, Share, Tables
 
 
 def stored(ledger: Ledger, snapshot: Snapshot, last: tuple[Topology, StoredSnapshot] | None) -> StoredFeed:
-    base, listing = _facets(snapshot.topology, ledger), ledger.listing
+    base, listing, nodes = _facets(snapshot.topology, ledger), ledger.listing, ledger.topology.nodes
+    waiting = only(nodes, differing(snapshot.topology.nodes, nodes))
     return StoredFeed(
         StoredSnapshot.of(snapshot, last),
         {kind: _stored_tables(tables, base[kind]) for kind, tables in ledger.tables.items()},
@@ -26,6 +28,7 @@ def stored(ledger: Ledger, snapshot: Snapshot, last: tuple[Topology, StoredSnaps
         listing.roster.machines if listing.roster and any(listing.roster.machines.values()) else {},
         ledger.accepted,
         ledger.hold,
+        {name: Identity(node.instance, node.region) for name, node in waiting.items()},
     )
 
 
@@ -35,7 +38,9 @@ def restored(feed: StoredFeed) -> tuple[Ledger, Snapshot]:
     tables = {kind: _restored_tables(one, ledger.tables[kind].published) for kind, one in feed.tables.items()}
     listing = Listing([*map(Scope, feed.providers)], roster, feed.overrides)
     ledger = replace(ledger, tables=tables or ledger.tables, listing=listing, accepted=feed.accepted, hold=feed.hold)
-    return ledger, replace(snapshot, topology=ledger.topology)
+    return replace(ledger, identities={**ledger.identities, **feed.waiting}), replace(
+        snapshot, topology=ledger.topology
+    )
 
 
 def _facets(topology: Topology, ledger: Ledger) -> Mapping[FacetName, Facet]:
