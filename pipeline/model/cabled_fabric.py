@@ -136,12 +136,12 @@ class CabledFabric(Struct, frozen=True, eq=False, dict=True):
         if isinstance(cable, Trunk):
             ends = near, End(self.names[cable.peer], None, cable.peer_port)
             is_downward = self.levels[cable.switch] > self.levels[cable.peer]
-            return Cable((ends[1], ends[0]) if is_downward else ends, cable.rate or None)
+            return Cable((ends[1], ends[0]) if is_downward else ends, cable.rate or None, "found")
         if cable.host:
             host = End(self.node_of.get(cable.host, cable.host), cable.adapter or None, cable.host_port)
         else:
             host = End(f"0x{cable.guid:0>16}" if cable.guid else cable.adapter, None, cable.host_port)
-        return Cable((host, near), cable.rate or None)
+        return Cable((host, near), cable.rate or None, "found")
 
     @cached_property
     def _tables(self) -> tuple[dict[str, list[HostCable]], dict[str, dict[str, list[Trunk]]]]:

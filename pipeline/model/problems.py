@@ -29,9 +29,21 @@ class Cable(Struct, frozen=True, gc=False):
 
     ends: tuple[End, End]
     rate: str | None = None
+    # Whether it was found, is in the plan and was not found, or is missing by comparison or memory.
+    state: Literal["found", "planned", "missing"] | None = None
 
     def __str__(self) -> str:
         return " to ".join(filter(None, map(str, self.ends)))
+
+
+class ErrorCount(Struct, frozen=True, gc=False):
+    """How much one counter at one end of a cable grew between two readings. `at` is the time of the later one."""
+
+    at: float
+    counter: str
+    device: str
+    grew: int
+    total: int
 
 
 class Problem(Struct, frozen=True, rename="camel"):
@@ -47,3 +59,7 @@ class Problem(Struct, frozen=True, rename="camel"):
     since: float | None = None
     # Whether it is on another fabric than the compute fabric, such as one for storage.
     other_fabric: bool = False
+    # What the plan has in place of `cables`.
+    planned: tuple[Cable, ...] = ()
+    # The last rises of its cable's error counters since the server started, oldest first.
+    errors: tuple[ErrorCount, ...] = ()

@@ -124,7 +124,7 @@ def _lost_cables(fabric: CabledFabric, unit: Unit, siblings: Sequence[Unit]) -> 
         cables = fabric.node_cables[node]
         leaf = End("", None, commonest(cable.port for cable in cables))
         for adapter, port in sorted(usual.difference(map(adapter_of, cables)), key=natural)[: whole.rails - unit.rails]:
-            yield Cable((End(node, adapter or None, port), leaf))
+            yield Cable((End(node, adapter or None, port), leaf), state="missing")
 
 
 def _lacks_links(fabric: CabledFabric, unit: Unit, siblings: Sequence[Unit]) -> bool:

@@ -22,7 +22,8 @@ def folded(problems: Sequence[Problem]) -> list[Problem]:
     for index, symptom in sorted(pair for pair in faults if pair[1].kind in _SYMPTOMS):
         cause = causes.setdefault(str(symptom.cables[0]), index) if symptom.cables else index
         if cause != index and len(told[cause].cables) == 1:
-            told[cause] = replace(told[cause], message=f"{told[cause].message}. Also, {symptom.message}")
+            message = f"{told[cause].message}. Also, {symptom.message}"
+            told[cause] = replace(told[cause], message=message, errors=told[cause].errors or symptom.errors)
             dropped.add(index)
     return [one for index, one in enumerate(told) if index not in dropped]
 

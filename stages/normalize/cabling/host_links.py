@@ -241,7 +241,7 @@ class KindCheck:
                 ports = {cable.port for cable in self._cables[node]}
                 self._owners[next((cable for cable in unnamed if cable.port in ports), unnamed[0])] = str(host)
             else:
-                missing[Cable((host, End(fabric.names[leaf], None, port)))] = leaf
+                missing[Cable((host, End(fabric.names[leaf], None, port)), state="missing")] = leaf
         if missing:
             message = (
                 f"{node}: a link to {named(fabric, set(missing.values()))} is missing, which its peers have. "

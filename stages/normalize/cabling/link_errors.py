@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable, Trunk
 from pipeline.model.counters import CEILINGS, Counters, PortErrors
-from pipeline.model.problems import Problem, Severity
+from pipeline.model.problems import ErrorCount, Problem, Severity
 from pipeline.text import one_line
 from stages.normalize.cabling.memory import FLAPS
 
@@ -16,6 +17,7 @@ _Link = HostCable | Trunk
 # By the end that counted them, which is 0 for the switch in the cable's key, and by counter.
 _Counts = Mapping[tuple[int, str], int]
 _DOWNED = "LinkDownedCounter"
+_RISES_KEPT = 12
 
 
 class Growth(Struct, frozen=True):
@@ -34,6 +36,7 @@ class ErrorWatch:
         self._counts: dict[str, _Counts] = {}
         self._remarks: dict[str, str] = {}
         self._links: dict[str, _Link] = {}
+        self._rises: dict[str, tuple[ErrorCount, ...]] = {}
 
     def read(self, fabric: CabledFabric, counters: Counters, *, now: float = 0, window: float = 1) -> bool:
         """Whether any of the reading's ports is on this fabric."""
@@ -42,7 +45,14 @@ class ErrorWatch:
         grown = {key: more for key in found.keys() & before.keys() if (more := _growth(before[key], found[key]))}
         for key in grown.keys() - _restarted(links, grown):
             self.grown[key] = Growth(now, _listed(fabric, links[key], grown[key], " grew by"))
+            devices = _devices(fabric, links[key])
+            rises = (
+                ErrorCount(now, name, devices[side], more, found[key][side, name])
+                for (side, name), more in sorted(grown[key].items())
+            )
+            self._rises[key] = (*self._rises.get(key, ()), *rises)[-_RISES_KEPT:]
         self.grown = {key: growth for key, growth in self.grown.items() if now - growth.at < window or growth.at == now}
+        self._rises = {key: rises for key, rises in self._rises.items() if key in self.grown}
         self._remarks = {key: _remark(fabric, links[key], before.get(key), counts) for key, counts in found.items()}
         if counters.is_whole:
             self._counts = {**before, **{key: found.get(key, {}) for key in links}}
@@ -55,7 +65,8 @@ class ErrorWatch:
             link, remark = self._links[key], self._remarks.get(key)
             if growth := self.grown.get(key):
                 said = "; ".join(filter(None, (growth.what, remark)))
-                yield _problem(fabric, link, f"{said}. Clean, reseat or replace the cable", "fault")
+                problem = _problem(fabric, link, f"{said}. Clean, reseat or replace the cable", "fault")
+                yield replace(problem, errors=self._rises.get(key, ()))
             elif remark:
                 yield _problem(fabric, link, remark, "note")
 
@@ -127,12 +138,16 @@ def _remark(fabric: CabledFabric, link: _Link, before: _Counts | None, counts: _
     return ""
 
 
-def _listed(fabric: CabledFabric, link: _Link, counts: _Counts, verb: str) -> str:
+def _devices(fabric: CabledFabric, link: _Link) -> Sequence[str]:
+    """By the end that counts."""
     if isinstance(link, Trunk):
         ids = (link.switch, link.peer) if key_of(link).startswith(f"{link.switch}/") else (link.peer, link.switch)
-        devices: Sequence[str] = [fabric.names[switch] for switch in ids]
-    else:
-        devices = [end.device for end in reversed(fabric.shown(link).ends)]
+        return [fabric.names[switch] for switch in ids]
+    return [end.device for end in reversed(fabric.shown(link).ends)]
+
+
+def _listed(fabric: CabledFabric, link: _Link, counts: _Counts, verb: str) -> str:
+    devices = _devices(fabric, link)
     return ", ".join(f"{name} at {devices[side]}{verb} {count:,}" for (side, name), count in sorted(counts.items()))
 
 

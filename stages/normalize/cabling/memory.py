@@ -158,7 +158,7 @@ def _gone_cables(before: CabledFabric, fabric: CabledFabric) -> Iterator[GoneCab
 
 
 def _absent(fabric: CabledFabric, cable: HostCable | Trunk) -> Cable:
-    return replace(fabric.shown(cable), rate=None)
+    return Cable(fabric.shown(cable).ends)
 
 
 def _gone_switch(before: CabledFabric, switch: str) -> GoneSwitch:
@@ -218,7 +218,11 @@ def _flapping(losses: Losses, up: Collection[str], now: float) -> Iterator[Probl
 def _about_cables(kind: str, message: str, cables: Sequence[GoneCable]) -> Problem:
     switches = tuple(dict.fromkeys(place.switch for gone in cables for place in gone.places))
     nodes = (cables[0].node,) if cables[0].node else ()
-    return Problem(kind, one_line(message), nodes, switches, cables=tuple(gone.cable for gone in cables))
+    return Problem(kind, one_line(message), nodes, switches, cables=_shown(cables, is_back=kind == "flapping-link"))
+
+
+def _shown(cables: Sequence[GoneCable], *, is_back: bool = False) -> tuple[Cable, ...]:
+    return tuple(replace(gone.cable, state="found" if is_back else "missing") for gone in cables)
 
 
 def _missing_switch(
@@ -234,4 +238,4 @@ def _missing_switch(
     )
     nodes = tuple(sorted({one.node for one in cables if one.node in up}))
     severity: Severity = "fault" if below else "note"
-    yield Problem("missing-switch", message, nodes, tuple(switches), severity, tuple(one.cable for one in cables))
+    yield Problem("missing-switch", message, nodes, tuple(switches), severity, _shown(cables))

@@ -109,7 +109,7 @@ class CableMonitor:
             others, other_summary = self._site.check(topology, found, asked)
             return _dated(others, since), other_summary
 
-        return ProblemList(check, (problems, summary))
+        return ProblemList(check, (problems, summary), self._homes)
 
     def _remembered(self, topology: Topology, now: float) -> list[Problem]:
         if not topology.cabled:

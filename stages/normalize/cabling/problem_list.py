@@ -1,6 +1,6 @@
 """The list of problems that an inspected topology carries."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import overload
 
@@ -32,8 +32,11 @@ class Criteria(Struct, frozen=True, omit_defaults=True):
 class ProblemList(Sequence[Problem]):
     """A topology's problems. They are found when first read, so a command that never reads them pays nothing."""
 
-    def __init__(self, check: Callable[[Criteria], Checked], found: Checked | None = None) -> None:
-        self.check = check
+    def __init__(
+        self, check: Callable[[Criteria], Checked], found: Checked | None = None, homes: Mapping[str, str] | None = None
+    ) -> None:
+        """`homes` has, by node, the domain that it had when its rack was last in one piece."""
+        self.check, self.homes = check, homes or {}
         if found:
             self.found = found
 

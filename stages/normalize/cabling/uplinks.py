@@ -165,7 +165,7 @@ class UplinkCheck:
         far_ports = _free_ports(far, ports_in_use(fabric, gap.upper), gap.count) if is_switch else [None] * gap.count
         for port, far_port in zip(near_ports, far_ports, strict=True):
             upper = End(fabric.names.get(gap.upper, gap.upper), None, far_port or self._beside_its_twin(gap, port))
-            yield Cable((End(fabric.names[gap.switch], None, port), upper))
+            yield Cable((End(fabric.names[gap.switch], None, port), upper), state="missing")
 
     def _beside_its_twin(self, gap: _Gap, port: Port) -> Port:
         """Parallel cables lie side by side at both ends."""
@@ -277,7 +277,7 @@ class UplinkCheck:
         used = ports_in_use(self._fabric, switches[0])
         habit = Counter(t.port for s in full.switches for ts in level.uplinks[s].values() for t in ts)
         cables = tuple(
-            Cable((End(self._fabric.names[switch], None, port), End("", None, None)))
+            Cable((End(self._fabric.names[switch], None, port), End("", None, None)), state="missing")
             for switch in switches
             for port in _free_ports(habit, used | ports_in_use(self._fabric, switch), gap)
             if port is not None

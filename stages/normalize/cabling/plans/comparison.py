@@ -169,7 +169,7 @@ class PlanCheck:
             return fabric.levels[spot[0]] if fabric else -1 - (spot[0] in self._names.host_cables)
 
         lower, upper = sorted(mismatch.spots, key=height)
-        return Cable((self._end(lower, mismatch.row), self._end(upper, mismatch.row)))
+        return Cable((self._end(lower, mismatch.row), self._end(upper, mismatch.row)), state="planned")
 
     def problems(self) -> Iterator[Problem]:
         absent: dict[str, list[_Mismatch]] = {}
@@ -228,7 +228,7 @@ class PlanCheck:
                 f"the plan has {listed(planned)}, but the fabric has {listed(found)}. "
                 "Move the cable, or correct the plan"
             )
-        return self._problem("plan-wrong", message, mismatches, found)
+        return replace(self._problem("plan-wrong", message, mismatches, found), planned=tuple(planned))
 
     def _extra(self) -> Iterator[Problem]:
         explained = {self._key(cable) for mismatch in self._mismatches.values() for cable in mismatch.instead}
