@@ -107,6 +107,8 @@ class Plan(Struct, Generic[C], frozen=True):
     conditions: Sequence[Condition] = ()
     # What could not be checked there. Status shows it among the warnings.
     unchecked: Sequence[str] = ()
+    # Whether the scheduler has said what it holds, and that was compared with the target.
+    is_compared: bool = False
 
     @property
     def writes(self) -> list[C]:
@@ -220,6 +222,10 @@ class Engine(Component[P], ABC, Generic[P, C]):
 
     def switch_names(self, topology: Topology) -> Mapping[str, str]:
         """By ID, the operator's own names for switches, where the target has such."""
+        return {}
+
+    def block_nodes(self) -> Mapping[str, str]:
+        """By name, the host list of each block that the target has, or had until all of its nodes left."""
         return {}
 
     def targets(self) -> Sequence[Target]:

@@ -18,6 +18,10 @@ class Registry(Generic[T]):
         self.kind = kind
         self._built_in = {name: f"{package}.{place}" for name, place in built_in.items()}
 
+    def add(self, name: str, place: str) -> None:
+        """For this process alone. `place` is a whole `module:Class`."""
+        self._built_in[name] = place
+
     @cached_property
     def _plugins(self) -> dict[str, str]:
         from importlib.metadata import entry_points

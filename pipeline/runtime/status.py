@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from pipeline.conditions import Condition, Conditions
 from pipeline.model.changes import Changes
 from pipeline.model.revision import Hold, Revision, Snapshot
 from pipeline.model.topology import Topology
+from pipeline.runtime.components import Change
 from pipeline.runtime.fanout import Fanout
 
 RECENT_CHANGES = 20
@@ -54,6 +55,17 @@ class Contest(Struct, frozen=True):
     until: float
 
 
+class Harm(Struct, frozen=True):
+    """Jobs of `fewest` to `most` nodes fare alike. `before` and `after` say where the smallest would run."""
+
+    partition: str
+    fewest: int
+    most: int
+    effect: str
+    before: str
+    after: str
+
+
 class SinkHealth(Health, kw_only=True, rename="camel"):
     engine: str
     dry_run: bool = False
@@ -67,8 +79,12 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     warnings: tuple[str, ...] = ()
     attention: tuple[str, ...] = ()
     contested: Contest | None = None
-    # The ID of a write that is held.
+    # The ID of a write that is held, its cause, and the first of the jobs that it would hurt.
     change: str | None = None
+    held_for: str = ""
+    hurts: Sequence[Harm] = ()
+    # Whether the scheduler, or for Kubernetes the API server, was last seen to hold what the sink wrote.
+    read_back: Literal["same", "stale", "unchecked"] = "unchecked"
 
 
 class Board:
@@ -83,6 +99,12 @@ class Board:
         self.sinks: dict[str, SinkHealth] = {}
         # By sink and then by ID, the operator's own names for switches.
         self._switch_names: dict[str, Mapping[str, str]] = {}
+        # By sink and then by name, the host list of each block.
+        self._blocks: dict[str, Mapping[str, str]] = {}
+        # When either last changed.
+        self.named = 0.0
+        # By sink, its last write in this process.
+        self.last_writes: dict[str, Sequence[Change]] = {}
         self.snapshot: Snapshot | None = None
         # What the last discovery saw, kept only while nothing is published: its reasons say why.
         self.unpublished = Topology()
@@ -95,7 +117,8 @@ class Board:
 
     def restart(self, *, has_sinks: bool, has_providers: bool) -> None:
         """For a new config. What the old one's discoveries found stands until the new one's replace it."""
-        self.sources, self.sinks, self._switch_names = {}, {}, {}
+        self.last_writes = {name: writes for name, writes in self.last_writes.items() if name in self.sinks}
+        self.sources, self.sinks, self._switch_names, self._blocks, self.named = {}, {}, {}, {}, 0.0
         self.conditions.keep_only([DIFF, STARTING.kind] if has_sinks else [])
         if not has_sinks:
             # Nothing discovers until a request comes, so nothing would ever end the old config's failure or hold.
@@ -113,8 +136,13 @@ class Board:
     def topology(self) -> Topology:
         return self.snapshot.topology if self.snapshot else self.unpublished
 
-    def name_switches(self, sink: str, names: Mapping[str, str]) -> None:
-        self._switch_names[sink] = names
+    def note_names(self, sink: str, switches: Mapping[str, str], blocks: Mapping[str, str]) -> None:
+        if (switches, blocks) != (self._switch_names.get(sink, {}), self._blocks.get(sink, {})):
+            self._switch_names[sink], self._blocks[sink], self.named = switches, blocks, time.time()
+
+    @property
+    def blocks(self) -> list[tuple[str, str]]:
+        return [block for blocks in self._blocks.values() for block in blocks.items()]
 
     @property
     def switch_names(self) -> dict[str, str]:

@@ -184,6 +184,8 @@ class Freeze(Struct, frozen=True, rename="camel"):
     rollback: int = 0
     # The sinks that have written it. Each may do so once, unless writing is frozen again, which makes this `None`.
     rolled_back: frozenset[str] | None = None
+    # What the last of the refused requests would have written.
+    refused_targets: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         until = clock_time(self.until) if self.until else "it is thawed"

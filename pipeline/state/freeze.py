@@ -1,7 +1,7 @@
 """An operator's stop on new revisions and on every write. It is saved, so it outlasts a restart and a failover."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import anyio
@@ -15,6 +15,7 @@ from pipeline.text import one_line
 
 # How long a freeze waits for writes that cannot be cut short, such as a reconfigure.
 _DRAIN_SECONDS = 20.0
+_TARGETS_KEPT = 10
 
 
 class Freezer:
@@ -74,11 +75,12 @@ class Freezer:
             self.set(replace(self.freeze, rolled_back=frozenset({sink}).union(self.freeze.rolled_back or ())))
             await self._save()
 
-    async def refusal(self) -> Failure | None:
-        """What a request that would write is answered with, if writing is frozen."""
+    async def refusal(self, targets: Iterable[str]) -> Failure | None:
+        """What a request that would write these targets is answered with, if writing is frozen."""
         if not (freeze := self.freeze):
             return None
-        self.set(replace(freeze, refused=freeze.refused + 1))
+        refused = tuple(dict.fromkeys((*freeze.refused_targets, *(name[:200] for name in targets))))
+        self.set(replace(freeze, refused=freeze.refused + 1, refused_targets=refused[-_TARGETS_KEPT:]))
         await self._save()
         return Failure(f"{freeze}; send the request again after topocast thaw", 409)
 

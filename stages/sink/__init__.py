@@ -119,7 +119,7 @@ class SinkActor:
         return str(self._freezer.freeze or "writing was frozen")
 
     async def _tell_requests(self, outcome: Outcome, result: Plan[Any] | Failure, *, is_refused: bool) -> None:
-        if len(self.results) and is_refused and (refusal := await self._freezer.refusal()):
+        if len(self.results) and is_refused and (refusal := await self._freezer.refusal(self.sink.target_names)):
             self.results.publish(SinkResult(outcome.run, refusal))
         elif isinstance(result, Failure):
             retrying = result.transient and not result.retried and self._failures < JOB_ATTEMPTS

@@ -42,6 +42,10 @@ class Sink(Struct, frozen=True):
     def is_request(self) -> bool:
         return self.engine.context.is_request
 
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        return tuple(target.name for target in self.targets)
+
     async def deliver(
         self, topology: Topology, trace: SpanRef | None = None, *, confirmed: bool = True, apply: Apply | None = None
     ) -> Plan[Any] | Failure:

@@ -1,12 +1,15 @@
 """Holds a write that would hurt jobs and that no change of hardware has caused, until an operator accepts it."""
 
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.model.workload import effects
-from pipeline.runtime.components import EngineContext, Plan
+from pipeline.model.workload import Trial, effects
+from pipeline.runtime.components import Change, EngineContext, Plan
+from pipeline.runtime.status import Harm
 from pipeline.supervision import in_thread
 
 _ACCEPTED = "accepted"
@@ -17,6 +20,9 @@ class Gate:
     def __init__(self) -> None:
         # The ID of the write that is held.
         self.held = ""
+        # What the last write that was held would change, and the jobs that it would hurt.
+        self.changes: Sequence[Change] = ()
+        self.harms: Sequence[Harm] = ()
 
     async def judged(self, plan: Plan[Any], context: EngineContext) -> Plan[Any]:
         trials = await in_thread(plan.trials) if plan.cause and plan.trials else ()
@@ -24,9 +30,9 @@ class Gate:
         # An operator accepts this harm, so the ID outlasts a restart and a change that does no other.
         change = sha256(ascii([context.name, harms]).encode()).hexdigest()[:8]
         if not harms or context.memory.part(_ACCEPTED).recall(str) == change:
-            self.held = ""
+            self.held, self.changes, self.harms = "", (), ()
             return plan
-        self.held = change
+        self.held, self.changes, self.harms = change, plan.writes, [*_harms(trials)]
         told = "; ".join(harms[:_MOST_TOLD]) + ("; and more" if len(harms) > _MOST_TOLD else "")
         again = ", and send the request again" if context.is_request else ""
         message = (
@@ -42,3 +48,10 @@ class Gate:
         """An acceptance is good for one write."""
         if (memory := context.memory.part(_ACCEPTED)).recall(str):
             await memory.remember("")
+
+
+def _harms(trials: Sequence[Trial]) -> Iterator[Harm]:
+    for (partition, effect, hurts), run in groupby(trials, key=lambda one: (one.partition, one.effect, one.hurts)):
+        if hurts:
+            alike = list(run)
+            yield Harm(partition, alike[0].nodes, alike[-1].nodes, effect, alike[0].before, alike[0].after)

@@ -53,6 +53,7 @@ class SinkReport:
         if failure.message != self.health.error and not self._sink.is_request:
             log.warning("a sink is failing", sink=self._sink.name, error=failure.message, trace_id=trace_id)
         self.health.set("failing", failure.message)
+        self.health.read_back = "unchecked"
         self.tell()
 
     def postponed(self, *, is_failing: bool) -> None:
@@ -71,7 +72,9 @@ class SinkReport:
         revision, self._read_back = snapshot.revision, plan.conditions
         if plan.writes and not self._sink.dry_run:
             self._remember_write(plan.cause or self._cause(snapshot, is_repair=is_repair))
-        self._board.name_switches(self._sink.name, self._sink.engine.switch_names(snapshot.topology))
+            self._board.last_writes[self._sink.name] = plan.writes
+        engine = self._sink.engine
+        self._board.note_names(self._sink.name, engine.switch_names(snapshot.topology), engine.block_nodes())
         self._note_writes(plan.writes, tuple(map(_shortened, described)), revision, trace_id, is_repair=is_repair)
         health, blind = self.health, [self.watch_failure.message] if self.watch_failure else []
         warnings, attention = (*blind, *plan.warnings)[:MAX_SHOWN], (*blind, *plan.attention)[:MAX_SHOWN]
@@ -81,7 +84,13 @@ class SinkReport:
         for note in set(plan.unchecked).difference(health.warnings):
             log.info(note, sink=self._sink.name)
         health.warnings, health.attention = (*warnings, *plan.unchecked), attention
-        health.change = plan.held or None
+        health.change, health.hurts = plan.held or None, self._sink.gate.harms[:MAX_SHOWN]
+        health.held_for = plan.cause if plan.held else ""
+        # The reconciler plans against what its watches show.
+        is_watched = engine.uses_kubernetes and not (blind or plan.pending)
+        is_compared = (plan.is_compared or is_watched) and not self._sink.dry_run
+        is_stale = any(one.kind == "scheduler-stale" for one in plan.conditions)
+        health.read_back = "stale" if is_stale else "same" if is_compared else "unchecked"
         if plan.pending:
             health.set("held" if plan.held else "pending", plan.pending)
         else:

@@ -163,7 +163,10 @@ def test_real_replies_are_as_described(server, tmp_path):
         ("/v1/accept", {"change": change}, 200),
         ("/v1/accept", {"change": change}, 409),
         *((target, None, 200) for target in ("/v1/history?node=a4", "/v1/snapshot?revision=1", "/v1/plan?sink=graph")),
-        *((target, None, 200) for target in ("/v1/problems", "/v1/problems.csv")),
+        *(
+            (target, None, 200)
+            for target in ("/v1/problems", "/v1/problems.csv", "/v1/sink?name=graph", "/v1/workload")
+        ),
         ("/v1/freeze", {"for": "1h"}, 200),
         ("/v1/rollback", {"revision": 1}, 200),
         ("/v1/status", None, 200),

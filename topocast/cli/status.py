@@ -7,6 +7,7 @@ import click
 from msgspec.structs import replace
 
 from pipeline.runtime.status import Health
+from pipeline.state.document import Freeze
 from pipeline.text import clock_time, counted, one_line, some
 from topocast.cli.remote import Remote
 from topocast.cli.server import json_option, server_options
@@ -16,6 +17,7 @@ from topocast.reports.status import Status
 from topocast.reports.terminal import EXIT_CHANGES, Line, print_json, print_lines, table
 
 _STYLES = {"ok": "", "failing": "red"}
+_READ_BACK = {"same": ", and so does slurmctld", "stale": ", but slurmctld does not", "unchecked": ""}
 
 
 @click.command("status")
@@ -49,6 +51,8 @@ def _frozen_lines(frozen: Frozen) -> Iterator[Line]:
         yield f"  A thaw will publish: {frozen.waiting.summary()} ({some(frozen.waiting.changes().nodes())})."
     if frozen.refused:
         yield f"  It has refused {counted(frozen.refused, 'request')}, which must be sent again after the thaw."
+    if frozen.refused_targets:
+        yield f"  Refused: writes to {one_line(some(frozen.refused_targets))}."
 
 
 def _lines(status: Status) -> Iterator[Line]:
@@ -57,8 +61,11 @@ def _lines(status: Status) -> Iterator[Line]:
     yield [(f"{counted(len(attention), 'thing')} {need} attention.", "red") if attention else ("All is well.", "green")]
     for entry in attention:
         yield ""
-        yield [(f"{one_line(entry.kind)}: ", "yellow"), (one_line(entry.message), "")]
-        yield from _frozen_lines(status.frozen) if status.frozen and entry.kind == "frozen" else ()
+        frozen = status.frozen if entry.kind == "frozen" else None
+        # The server's own words give the time in its zone, which may not be the reader's.
+        message = str(Freeze(frozen.since, frozen.until, frozen.why)) if frozen else entry.message
+        yield [(f"{one_line(entry.kind)}: ", "yellow"), (one_line(message), "")]
+        yield from _frozen_lines(frozen) if frozen else ()
         yield [(f"  since {clock_time(entry.since)}", "dim")]
         yield [("  next: ", "dim"), (one_line(entry.command), "cyan")]
     yield ""
@@ -70,6 +77,7 @@ def _lines(status: Status) -> Iterator[Line]:
     ]
     for name, sink in status.sinks.items():
         holds = f"holds revision {sink.revision}" if sink.revision else ""
+        holds += _READ_BACK[sink.read_back] if holds and sink.engine == "slurm" else ""
         parts.append(
             (
                 "sink",

@@ -23,6 +23,7 @@ from topocast.http import (
     rescan,
     status,
     topograph,
+    workload,
 )
 from topocast.http.bodies import BodyBudget, continue_later
 from topocast.http.common import SERVICE, SLOW_CLIENT_SECONDS
@@ -47,7 +48,7 @@ def build_app(service: Service) -> web.Application:
     app[status.REPLIES] = status.Replies()
     app[events.STREAMS] = set()
     app.on_shutdown.append(events.end_streams)
-    for module in (topograph, status, control, rescan, cabling, events, openapi, page, metrics):
+    for module in (topograph, status, workload, control, rescan, cabling, events, openapi, page, metrics):
         for one in module.routes:
             assert isinstance(one, web.RouteDef)
             app.add_routes([web.route(one.method, one.path, one.handler, expect_handler=continue_later, **one.kwargs)])

@@ -17,7 +17,7 @@ from topocast.reports.history import ChangeEvent, FreezeRequest, Frozen, Revisio
 from topocast.reports.node import NodeReport
 from topocast.reports.rescan import Rescanned
 from topocast.reports.snapshot import SnapshotDocument
-from topocast.reports.status import Accepted, AcceptRequest, SinkPlan, Status
+from topocast.reports.status import Accepted, AcceptRequest, SinkPlan, SinkWrites, Status, Workload
 
 _SHAPES = (
     Request,
@@ -28,6 +28,8 @@ _SHAPES = (
     NodeReport,
     ChangeEvent,
     SinkPlan,
+    SinkWrites,
+    Workload,
     Revisions,
     FreezeRequest,
     Frozen,
@@ -153,6 +155,15 @@ def _paths() -> dict[str, dict[str, Any]]:
             "All that a sink in a dry run would change",
             {200: _json("The changes.", SinkPlan), 404: "No such sink."},
             _parameter("sink", "The sink's name.", required=True),
+        ),
+        "/v1/sink": _get(
+            "A sink's past writes, what the last one changed, and any write that is held",
+            {200: _json("The writes.", SinkWrites), 404: "No such sink."},
+            _parameter("name", "The sink's name.", required=True),
+        ),
+        "/v1/workload": _get(
+            "Which nodes the scheduler has busy or out of service",
+            {200: _json("Its last answer, which all readers share.", Workload)},
         ),
         "/v1/history": _get(
             "The revisions that are kept",

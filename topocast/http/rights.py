@@ -28,9 +28,12 @@ ROUTES = {
     ("GET", "/v1/problems"): Right.READ,
     ("POST", "/v1/problems"): Right.READ,
     ("GET", "/v1/problems.csv"): Right.READ,
+    ("GET", "/v1/sink"): Right.READ,
     ("GET", "/v1/snapshot"): Right.READ,
     ("GET", "/v1/status"): Right.READ,
     ("*", "/v1/topology"): Right.READ,
+    # It asks the scheduler, but no more often for many readers than for one.
+    ("GET", "/v1/workload"): Right.READ,
     ("POST", "/v1/accept"): Right.WRITE,
     ("POST", "/v1/freeze"): Right.WRITE,
     ("*", "/v1/generate"): Right.WRITE,

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import anyio
@@ -12,9 +12,12 @@ from msgspec.structs import replace
 
 from pipeline.errors import Failure, InputError
 from pipeline.model.topology import Unplaced
+from pipeline.runtime.components import Change
 from pipeline.runtime.status import Board, Health
 from pipeline.state.document import CONFIG_FEED
 from pipeline.text import quoted
+from stages.sink import SinkActor
+from stages.sink.delivery import Sink
 from topocast import __version__
 from topocast.config.loading import Config
 from topocast.http.access import who_may_write
@@ -27,8 +30,10 @@ from topocast.http.rights import Right
 from topocast.reports.history import MAX_LISTED, ChangeEvent, Frozen
 from topocast.reports.node import report_on
 from topocast.reports.snapshot import ChangeList, Sight
-from topocast.reports.status import FeedStatus, HeldChange, SinkPlan, Status
+from topocast.reports.status import FeedStatus, HeldChange, SinkPlan, SinkWrites, Status
 from topocast.service.service import Service
+
+_MOST_CHANGES = 1_000
 
 
 class Replies:
@@ -130,6 +135,7 @@ def _status_of(service: Service, unplaced: Mapping[str, str], unhealthy: list[st
         passive=not service.config.settings.sinks,
         command_options=options,
         command_note=note,
+        named=board.named,
     )
 
 
@@ -142,18 +148,19 @@ async def _sight_of(request: web.Request) -> Sight:
         raise InputError("only the config's feed keeps earlier revisions", status=404)
     # Each reader would otherwise build a whole topology of its own, all at the same time.
     async with request.app[REPLIES].one_past_revision:
-        return Sight(await service.store.history.snapshot_at(revision, board.snapshot), names=board.switch_names)
+        past = await service.store.history.snapshot_at(revision, board.snapshot)
+    return Sight(past, names=board.switch_names, blocks=board.blocks)
 
 
 @routes.get("/v1/snapshot")
 async def snapshot(request: web.Request) -> web.Response:
     sight = await _sight_of(request)
-    topology = sight.topology
+    topology = sight.snapshot.topology
     body = await request.app[REPLIES].snapshot.get(
         topology,
         lambda: msgspec.json.encode(sight.document()),
         size=len(topology.nodes) + len(topology.unplaced),
-        detail=(sight.snapshot.revision, sight.verdict),
+        detail=(sight.snapshot.revision, sight.verdict, sight.names, sight.blocks),
     )
     return web.Response(body=body, content_type="application/json")
 
@@ -184,12 +191,31 @@ def _why_unwritten(board: Board, sink: str) -> str:
     return f"not written, as the sink is {health.state if health.state != 'ok' else 'still writing'}{holds}"
 
 
-@routes.get("/v1/plan")
-async def plan(request: web.Request) -> web.Response:
-    feed, name = running_feeds(request.app[SERVICE]).get(CONFIG_FEED), request.query.get("sink", "")
+def _sink_called(request: web.Request, name: str) -> SinkActor:
+    feed = running_feeds(request.app[SERVICE]).get(CONFIG_FEED)
     if not (actor := next((one for one in (feed.sinks if feed else ()) if one.sink.name == name), None)):
         raise InputError(f"there is no sink {quoted(name)}; /v1/status lists them", status=404)
+    return actor
+
+
+async def _described(request: web.Request, sink: Sink, changes: Sequence[Change]) -> list[str]:
     async with request.app[REPLIES].one_report:
-        if isinstance(changes := await actor.sink.describe(actor.report.unwritten), Failure):
-            raise changes.error()
-    return as_json(SinkPlan(name, changes))
+        if isinstance(lines := await sink.describe(changes), Failure):
+            raise lines.error()
+    return lines
+
+
+@routes.get("/v1/plan")
+async def plan(request: web.Request) -> web.Response:
+    actor = _sink_called(request, request.query.get("sink", ""))
+    return as_json(SinkPlan(actor.sink.name, await _described(request, actor.sink, actor.report.unwritten)))
+
+
+@routes.get("/v1/sink")
+async def sink_writes(request: web.Request) -> web.Response:
+    service, sink = request.app[SERVICE], _sink_called(request, request.query.get("name", "")).sink
+    last, held, hurts = service.board.last_writes.get(sink.name, ()), sink.gate.changes, sink.gate.harms
+    writes = [write for write in service.store.writes() if write.sink == sink.name]
+    last_lines = await _described(request, sink, last[:_MOST_CHANGES])
+    held_lines = await _described(request, sink, held[:_MOST_CHANGES])
+    return as_json(SinkWrites(sink.name, sink.target_names, writes, last_lines, len(last), held_lines, hurts))

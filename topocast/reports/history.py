@@ -75,7 +75,7 @@ class FreezeRequest(Params, frozen=True, forbid_unknown_fields=True):
     why: Annotated[str, Meta(max_length=500)] = ""
 
 
-class Frozen(Struct, frozen=True):
+class Frozen(Struct, frozen=True, rename="camel"):
     """Times are seconds since the epoch. `until` is null if it lasts until a thaw."""
 
     until: float | None
@@ -87,11 +87,21 @@ class Frozen(Struct, frozen=True):
     refused: int = 0
     # The revision of the rollback that a thaw would undo. Null if there is none.
     rollback: int | None = None
+    # What the last of the refused requests would have written.
+    refused_targets: Sequence[str] = ()
 
     @classmethod
     def of(cls, freeze: Freeze, waiting: Changes) -> "Frozen":
         listed = ChangeList.of(waiting, MAX_LISTED)
-        return cls(freeze.until, freeze.why, freeze.since, listed, freeze.refused, freeze.rollback or None)
+        return cls(
+            freeze.until,
+            freeze.why,
+            freeze.since,
+            listed,
+            freeze.refused,
+            freeze.rollback or None,
+            freeze.refused_targets,
+        )
 
 
 class Thawed(Struct, frozen=True, rename="camel"):

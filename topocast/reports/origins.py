@@ -87,5 +87,5 @@ async def look_at_config(config: Config, clients: Clients, *, with_names: bool =
     await store.load()
     outcome = await discover_once(blueprint, settings, Journal(store, CONFIG_FEED), board)
     for sink in sinks if with_names else ():
-        board.name_switches(sink.name, sink.engine.switch_names(board.topology))
+        board.note_names(sink.name, sink.engine.switch_names(board.topology), {})
     return Look(Sight.of(board), sinks, None if outcome.hold else outcome.failure)

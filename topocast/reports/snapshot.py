@@ -12,12 +12,16 @@ from msgspec.structs import replace
 from pipeline.errors import InputError
 from pipeline.formats.encoding import decode_text
 from pipeline.model.changes import Changes, Move
+from pipeline.model.hostlist import expand
 from pipeline.model.problems import Problem
 from pipeline.model.revision import Snapshot
 from pipeline.model.topology import MAX_TIERS, Node, Topology, Unplaced
 from pipeline.runtime.status import Board, State
 from pipeline.text import counted, one_line
+from stages.normalize.cabling.plans.model import PlanSummary
+from stages.normalize.cabling.problem_list import ProblemList
 from stages.normalize.cabling.rates import oversubscription
+from topocast.reports.racks import homes_of
 
 # People note above a saved file when and why they saved it.
 _OPENING = re.compile(r"\s*+(?:(?:#|//).*+\s*+)*+(?=\{)").match
@@ -115,6 +119,15 @@ class DomainSize(Struct, frozen=True):
     missing: int = 0
 
 
+class OtherSwitch(Struct, frozen=True, rename="camel"):
+    """A real switch that is on no node's path, with the nodes that are cabled to it."""
+
+    description: str
+    nodes: Sequence[str]
+    # Whether it is on another fabric than the compute fabric, such as one for storage.
+    other_fabric: bool
+
+
 class SnapshotDocument(Struct, frozen=True, kw_only=True, rename="camel"):
     """The topology. Revision 0 means that nothing is published yet. Times are seconds since the epoch."""
 
@@ -136,6 +149,12 @@ class SnapshotDocument(Struct, frozen=True, kw_only=True, rename="camel"):
     oversubscription: Mapping[str, float] = {}
     # Whether Slurm trees list the nodes that have no path, under `no-topology`.
     no_topology: bool = False
+    # By node, the rack that it belongs in, where that is not its domain: the rack has split, or the node has no domain.
+    homes: Mapping[str, str] = {}
+    # By domain, or by rack for nodes that have none, the blocks that hold its nodes in Slurm's file.
+    blocks: Mapping[str, Sequence[str]] = {}
+    other_switches: Mapping[str, OtherSwitch] = {}
+    plan: PlanSummary = PlanSummary()
 
     def topology(self) -> Topology:
         return Topology(
@@ -156,10 +175,13 @@ class Sight(Struct, frozen=True):
     verdict: Verdict = Verdict()
     # By ID, the operator's own names for switches, as the sinks have adopted them.
     names: Mapping[str, str] = {}
+    # The name and host list of each block that the sinks have written.
+    blocks: Sequence[tuple[str, str]] = ()
 
     @classmethod
     def of(cls, board: Board) -> "Sight":
-        return cls(board.snapshot or Snapshot(0, topology=board.unpublished), Verdict.of(board), board.switch_names)
+        snapshot = board.snapshot or Snapshot(0, topology=board.unpublished)
+        return cls(snapshot, Verdict.of(board), board.switch_names, board.blocks)
 
     @property
     def topology(self) -> Topology:
@@ -169,7 +191,7 @@ class Sight(Struct, frozen=True):
 
     def document(self) -> SnapshotDocument:
         snapshot, topology = self.snapshot, self.topology
-        described = topology.descriptions
+        described, homes = topology.descriptions, homes_of(topology)
         return SnapshotDocument(
             revision=snapshot.revision,
             published=snapshot.published or None,
@@ -189,7 +211,39 @@ class Sight(Struct, frozen=True):
             oversubscription=oversubscription(topology.cabled, topology.groups),
             changes=ChangeList.of(snapshot.changes),
             overridden={name: [one.name for one in fix.overrides] for name, fix in topology.corrections.items()},
+            homes=homes,
+            blocks=_blocks_by_domain(self.blocks, topology, homes),
+            other_switches=_other_switches(topology),
+            plan=topology.problems.found[1] if isinstance(topology.problems, ProblemList) else PlanSummary(),
         )
+
+
+def _blocks_by_domain(
+    blocks: Sequence[tuple[str, str]], topology: Topology, homes: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """A block goes with most of its nodes."""
+    found: dict[str, dict[str, None]] = {}
+    for block, hosts in blocks:
+        places = ((name, topology.nodes.get(name)) for name in expand(hosts))
+        votes = Counter(filter(None, ((node and node.domain) or homes.get(name) for name, node in places)))
+        for domain, _ in votes.most_common(1):
+            found.setdefault(domain, {})[block] = None
+    return {domain: list(names) for domain, names in found.items()}
+
+
+def _other_switches(topology: Topology) -> dict[str, OtherSwitch]:
+    on_paths = {switch for place in topology.places for switch in place.path}
+    on_paths.update(*(topology.groups.get(group, ()) for group in list(on_paths)))
+    return {
+        switch: OtherSwitch(
+            topology.descriptions.get(switch) or fabric.cabling.descriptions.get(switch, ""),
+            sorted({fabric.node_of[host] for host in fabric.cabling.hosts.get(switch, ()) if host in fabric.node_of}),
+            subnet in fabric.second,
+        )
+        for fabric in topology.cabled
+        for switch, subnet in sorted(fabric.subnet.items())
+        if switch not in on_paths and switch not in fabric.stand_ins
+    }
 
 
 def domain_sizes(sizes: Mapping[str, int]) -> dict[str, DomainSize]:

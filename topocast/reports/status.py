@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from pipeline.formats.params import Params
-from pipeline.runtime.status import DiscoveryHealth, Health, SinkHealth
+from pipeline.model.workload import Scheduler
+from pipeline.runtime.status import DiscoveryHealth, Harm, Health, SinkHealth
+from pipeline.state.document import Write
 from topocast.reports.attention import Attention
 from topocast.reports.history import ChangeEvent, Frozen
 from topocast.reports.snapshot import ChangeList
@@ -57,6 +59,8 @@ class Status(Struct, frozen=True, kw_only=True, rename="camel"):
     command_options: str = ""
     # Who can run the commands, and where. Empty for a local caller who may write.
     command_note: str = ""
+    # When the names that the sinks give to switches and blocks last changed. The snapshot has them.
+    named: float = 0.0
 
 
 class AcceptRequest(Params, frozen=True):
@@ -72,6 +76,34 @@ class Accepted(Struct, frozen=True):
     feed: str
     revision: int
     resend: bool = False
+
+
+class SinkWrites(Struct, frozen=True, rename="camel"):
+    """What a sink has written, and what it is kept from writing. Each change is a line or a diff."""
+
+    sink: str
+    targets: Sequence[str]
+    # Newest first.
+    writes: Sequence[Write]
+    # The first changes of its last write since the server started, and how many there were.
+    last_write: Sequence[str]
+    last_changes: int
+    held: Sequence[str]
+    hurts: Sequence[Harm]
+
+
+class Workload(Struct, frozen=True):
+    """What the scheduler said of the nodes at the time `at`, or the `error` that says why that is not known."""
+
+    at: float
+    scheduler: Scheduler | None = None
+    error: str | None = None
+    # The nodes that run a job.
+    busy: Sequence[str] = ()
+    # By the scheduler's reason, those that it has out of service.
+    unhealthy: Mapping[str, Sequence[str]] = {}
+    # By its reason, the others that a job cannot have now, such as the reserved ones.
+    withheld: Mapping[str, Sequence[str]] = {}
 
 
 class SinkPlan(Struct, frozen=True):

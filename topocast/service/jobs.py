@@ -101,7 +101,7 @@ class Jobs:
             outcomes = stack.enter_context(feed.outcomes.subscribe())
             # Before the sink has a listener, which it would count as another refused request.
             now = tick()
-            if sink.targets and (refusal := await self._feeds.freezer.refusal()):
+            if sink.targets and (refusal := await self._feeds.freezer.refusal(sink.target_names)):
                 self._answer(ticket, refusal, started=now, began=time.monotonic())
             actor = next((actor for actor in feed.sinks if actor.sink is sink), None)
             results = stack.enter_context(actor.results.subscribe()) if actor else None

@@ -32,7 +32,7 @@ from stages.sink.slurm.inputs import Site
 from stages.sink.slurm.loading import STAGED, Loading, Moves
 from stages.sink.slurm.memo import Start
 from stages.sink.slurm.params import BLOCK, FLAT, TREE, LayoutParams
-from stages.sink.slurm.previous import aliases_in
+from stages.sink.slurm.previous import Written, aliases_in
 from stages.sink.slurm.read_back import config_faults, shapes
 from stages.sink.slurm.render import Rendered, render
 from stages.sink.slurm.safe_write import Record
@@ -57,6 +57,8 @@ class SlurmParams(LayoutParams, frozen=True, kw_only=True):
 class _Planned(Struct):
     topology: Topology
     rendered: Rendered
+    # What the sink had written until then.
+    before: Mapping[str, Written]
     # Whether the file holds it.
     is_in_place: bool = False
 
@@ -95,7 +97,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         rendered, after = await self._render(topology, before, start, old)
         changes = await self._changes(path, old, start, rendered, before, after)
         is_rewritten = bool(changes) and isinstance(changes[0], Write)
-        self._planned = _Planned(topology, rendered, is_in_place=not is_rewritten)
+        self._planned = _Planned(topology, rendered, start.written, is_in_place=not is_rewritten)
         is_reconfiguring = changes and isinstance(changes[-1], Reconfigure)
         is_waiting = self._slurm.is_staged and self.context.is_request
         return Plan(
@@ -287,7 +289,8 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         conditions = [Condition("scheduler-config", subject, fault, PLAN) for subject, fault in faults]
         if planned.is_in_place:
             conditions += self._loading.stale(rendered.sections, path, reconfigures=self.params.reconfigure)
-        return replace(plan, conditions=conditions, unchecked=self._loading.unchecked())
+        is_compared = planned.is_in_place and slurm.held is not None
+        return replace(plan, conditions=conditions, unchecked=self._loading.unchecked(), is_compared=is_compared)
 
     async def watch(self, wake: Wake) -> None:
         async with anyio.create_task_group() as tasks:
@@ -320,6 +323,13 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         with suppress(TopocastError):
             return aliases_in(self._offline(topology).written)
         return {}
+
+    def block_nodes(self) -> Mapping[str, str]:
+        if not (self._is_unattended and (planned := self._planned)):
+            return {}
+        written = planned.rendered.written if planned.is_in_place or not planned.before else planned.before
+        units = (unit for one in written.values() for unit in (*one.retired, *one.section.blocks))
+        return {unit.name: unit.nodes for unit in units if unit.nodes}
 
     def explain(self, node: str, topology: Topology) -> str | None:
         if self._planned and self._planned.topology is topology:

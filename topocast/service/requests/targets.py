@@ -33,7 +33,7 @@ class RequestTarget:
         asked_at = anyio.current_time()
         async with self._lock:
             started, scan = outcome.run.started, outcome.scan
-            if refusal := await self._freezer.refusal():
+            if refusal := await self._freezer.refusal(sink.target_names):
                 return refusal
             if any(at > started and sink.shared_target(other) for other, at in self._writes.values()):
                 return Failure("another request has since written a newer topology to the same target", 409)
