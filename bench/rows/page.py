@@ -18,7 +18,8 @@ from tests.rig.browser import chromium
 # Gives the time at which the frame that first showed this revision had been painted.
 _PAINTED = """revision => new Promise((resolve) => {
   const look = () => {
-    const shown = document.querySelector(".leaf") && document.querySelector("#figures b")?.textContent;
+    const isDrawn = document.querySelector(".leaf") && document.querySelector(".rack");
+    const shown = isDrawn && document.querySelector("#figures b")?.textContent;
     if (shown === `${revision}`) setTimeout(() => resolve(Date.now() / 1000));
     else requestAnimationFrame(look);
   };
@@ -64,7 +65,7 @@ def _new_page(browser: Browser) -> Page:
 
 
 def _seconds_until_usable(browser: Browser, url: str) -> float:
-    """With an empty cache, until the picture is painted and a search has opened a node's path."""
+    """With an empty cache, until the racks and the picture are painted and a search has opened a node's path."""
     with _new_page(browser) as page:
         began = time.time()
         page.goto(url)

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import signal
+import time
 
 import yaml
 from playwright.sync_api import Error, expect
@@ -36,15 +37,30 @@ def run_as_shown(command):
     assert (program, done.returncode) == ("topocast", 0), done.stderr
 
 
-def test_the_demo_shows_a_move_a_bad_cable_and_a_rollback_without_a_reload(page, tmp_path):
+def test_the_demo_shows_a_move_growing_errors_a_split_rack_and_a_held_write_without_a_reload(page, tmp_path):
     demo = Server(tmp_path, {})
-    demo.start([TOPOCAST, "demo", "--port", str(demo.port), "--pause", "1"])
+    demo.start([TOPOCAST, "demo", "--port", str(demo.port), "--pause", "0.5"])
     try:
         page.goto(demo.url)
-        expect(page.locator(".leaf b")).to_have_text(["leaf1", "leaf2", "leaf3", "leaf4"])
-        expect(page.locator("#changes")).to_contain_text(re.compile("movedgpu07leaf: leaf1 → leaf2"))
-        expect(page.locator("#problems")).to_contain_text("gpu25 mlx5_0")
-        expect(page.locator("#changes")).to_contain_text(re.compile("roll", re.IGNORECASE))
+        # Each event passes quickly, and the story goes round, so the page itself notes what it has shown.
+        sights = ["leaf: leaf1 → leaf2", "is a rollback", "+3,999", "rack3split in 2", "67 to 72"]
+        page.evaluate(
+            """sights => {
+              window.missed = sights;
+              const look = () => (missed = missed.filter((words) => !document.body.textContent.includes(words)));
+              new MutationObserver(look).observe(document.body, {subtree: true, childList: true, characterData: true});
+            }""",
+            sights,
+        )
+        expect(page.locator("#racks")).to_contain_text(
+            "Which trays are busy is not known: this server has no scheduler"
+        )
+
+        def has_shown_all():
+            assert page.evaluate("missed") == []
+            return True
+
+        eventually(has_shown_all, timeout=120)
     finally:
         demo.stop()
 
@@ -136,12 +152,19 @@ def pause_in_a_second(page):
 def test_a_reader_behind_a_proxy_is_told_who_can_run_a_command_which_then_works(page, serve, tmp_path):
     save(tmp_path / "model.yaml", model("n[1-4]"))
     save(tmp_path / "read-token", TOKEN)
-    server = serve(model_config(GRAPH, http={"readTokenFile": "read-token"}))
-    eventually(lambda: server.call("/v1/freeze", {})[0] == 200)
+    server = serve(model_config(GRAPH, http={"readTokenFile": "read-token"}), {"TZ": "JST-9"})
+    eventually(lambda: server.call("/v1/freeze", {"for": "2h"})[0] == 200)
     page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.7"})
     page.goto(server.url)
     frozen = entry(page, "Writing is frozen")
     expect(frozen).to_contain_text(re.compile(r"Only root.*http.operatorUsers \(slurm\).*on the server's host"))
+    # The server is nine hours ahead of its readers.
+    until = time.strftime("%H:%M:%S", time.gmtime(server.status()["frozen"]["until"]))
+    expect(frozen).to_contain_text(until)
+    expect(page.locator("body")).not_to_contain_text("JST")
+    expect(page.locator("#zone")).to_contain_text("UTC")
+    said = topocast("status", "--server", server.url, env={"TZ": "UTC"}).stdout
+    assert f"{until} UTC" in said and "JST" not in said
     run_as_shown(frozen.locator("code"))
     expect(page.locator("#verdict h2")).to_have_text("All is well")
 
@@ -229,7 +252,14 @@ def test_the_history_names_the_level_that_changed_and_leads_to_every_revision(pa
     page.goto(f"{server.url}/#revision=1")
     run_as_shown(command)
     page.keyboard.press("Escape")
-    expect(entry(page, "Writing is frozen")).to_contain_text("topocast thaw")
+    request = {"engine": {"name": "slurm", "params": SLURM["params"]}}
+    assert server.generate(request)[0] == 409
+    said = (
+        "Revision 4 is a rollback, which a thaw will undo.*A thaw will publish: .*c9.*refused 1 request.*writes to file"
+    )
+    expect(entry(page, "Writing is frozen")).to_contain_text(re.compile(f"{said}.*topology.conf.*topocast thaw"))
+    assert re.search(said.replace("c9", ""), topocast("status", "--server", server.url).stdout, re.DOTALL)
+    audit(page, "frozen")
 
 
 def test_a_long_history_opens_page_by_page(page, serve, tmp_path):

@@ -64,7 +64,8 @@ def test_faults_are_counted_marked_and_listed_down_to_the_port(page, site):
     for mark in ("fault", "unseen", "unhealthy", "overridden"):
         expect(page.locator(f"#fabric path.{mark}")).to_have_count(2 if mark == "fault" else 1)
     expect(page.get_by_role("link", name="leaf-u3-r0 +3, 8 nodes, has a fault")).to_have_count(1)
-    expect(page.locator("#problems")).to_contain_text("gpu007 mlx5_1 port 1 ↔ leaf-u1-r1 port 7, 4xHDR")
+    expect(page.locator("#problems")).to_contain_text("found gpu007 mlx5_1 port 1 ↔ leaf-u1-r1 port 7, 4xHDR")
+    expect(page.locator("#problems")).to_contain_text("missing gpu012 mlx5_0 port 1 ↔ leaf-u2-r0 port 4")
     with page.expect_download() as download:
         follow(page, "#problems", "CSV")
     rows = csv.DictReader(download.value.path().read_text().splitlines())
@@ -123,6 +124,7 @@ def test_everything_has_an_address_that_reload_back_and_the_title_follow(page, s
     steps = [
         ("#problems", "slow-link", "Problem slow-link"),
         ("#detail", "gpu007", "gpu007"),
+        ("#detail", "nvl1", "Rack nvl1"),
         ("#detail", "nvl1", "Domain nvl1"),
         ("#detail", LEAF, f"Switch {LEAF}"),
         ("#figures", "revision", "History"),

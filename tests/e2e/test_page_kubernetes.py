@@ -27,6 +27,8 @@ def test_a_sink_in_dry_run_healthy_and_failing_and_then_a_failover(page, cluster
 
     leader.configure(CONFIG | {"sinks": [SINK]})
     expect(page.locator("#verdict")).to_contain_text("All is well1 sink holds revision 1")
+    expect(page.locator('[data-key="sink labels"]')).to_contain_text("The API server holds what was written")
+    expect(page.locator("#racks")).to_contain_text("Busy trays are as Kubernetes reported them")
     cluster.patch_node_status("n3", ready=False)
     expect(page.locator("#figures")).to_contain_text("1 unhealthy")
     lift = refuse_writes_to(cluster, "nodes", "n0")

@@ -39,11 +39,17 @@ def page_fixture(browser, request):
     opened = context.new_page()
     opened.on("pageerror", lambda error: mishaps.append(error.stack))
     opened.on("dialog", lambda dialog: (mishaps.append(dialog.message), dialog.dismiss()))
-    opened.on("console", lambda line: "Content Security Policy" in line.text and mishaps.append(line.text))
+    opened.on("console", lambda line: _is_mishap(line) and mishaps.append(line.text))
     opened.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "file:")) or mishaps.append(sent.url))
     yield opened
     context.close()
     assert mishaps == []
+
+
+def _is_mishap(line):
+    """The browser itself logs each failed request, and tests make a server refuse or go away on purpose."""
+    is_expected = line.text.startswith("Failed to load resource") and "status of 500" not in line.text
+    return line.type == "error" and not is_expected
 
 
 @contextmanager
@@ -90,3 +96,11 @@ def follow(page, within, name):
 
 def entry(page, heading):
     return page.locator(".attention > li", has=page.get_by_role("heading", name=heading))
+
+
+def press(page, link):
+    """Opens a link by keyboard, which must be able to reach it."""
+    link.focus()
+    expect(link).to_be_focused()
+    assert link.evaluate("e => e.tabIndex") == 0
+    page.keyboard.press("Enter")

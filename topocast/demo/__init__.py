@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from pipeline.clients import Clients
+from stages.discovery.registry import PROVIDERS
 from topocast.config.loading import load_config
 from topocast.config.settings import DEFAULT_PORT
 from topocast.demo.cluster import RACK_NODES, RACKS, Cluster
@@ -15,9 +16,12 @@ from topocast.http.server import serving
 
 
 async def run_demo(clients: Clients, *, host: str, port: int | None, pause: float, once: bool) -> None:
+    PROVIDERS.add("demo", "topocast.demo.provider:DemoProvider")
+    # The sinks would ask a real scontrol on this machine about the made-up cluster.
+    os.environ["PATH"] = os.devnull
     with tempfile.TemporaryDirectory(prefix="topocast-demo-", dir=_scratch_space()) as folder:
-        cluster = Cluster(Path(folder))
-        config = load_config(cluster.write_config(host, _usual_port(host) if port is None else port))
+        cluster = Cluster(Path(folder), host, _usual_port(host) if port is None else port)
+        config = load_config(cluster.write_config())
         async with serving(config, clients) as (service, url):
             narrator = Narrator(Path(folder), service, url)
             narrator.say(f"A made-up cluster: {len(RACKS)} GB200 NVL72 racks of {RACK_NODES} nodes.", "bold")

@@ -1,10 +1,10 @@
-"""Writes what `ibnetdiscover` would print for the demo's fabric."""
+"""Writes what `ibnetdiscover` and `ibqueryerrors` would print for the demo's fabric."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-FULL_RATE = "4xNDR"
+_RATE = "4xNDR"
 
 
 class Device(NamedTuple):
@@ -31,14 +31,13 @@ class Device(NamedTuple):
 class Cable(NamedTuple):
     one: tuple[Device, int]
     other: tuple[Device, int]
-    rate: str = FULL_RATE
 
 
 def capture_of(cables: Iterable[Cable]) -> str:
     ports: defaultdict[Device, dict[int, str]] = defaultdict(dict)
-    for one, other, rate in cables:
+    for one, other in cables:
         for (near, near_port), (far, far_port) in ((one, other), (other, one)):
-            far_end = f"{far.id}{far.port(far_port)}\t# {far.description} lid {far.number} {rate}"
+            far_end = f"{far.id}{far.port(far_port)}\t# {far.description} lid {far.number} {_RATE}"
             ports[near][near_port] = f"{near.port(near_port)}\t{far_end}\n"
     records = []
     for device in sorted(ports, key=lambda device: device.guid):
@@ -46,3 +45,16 @@ def capture_of(cables: Iterable[Cable]) -> str:
         lines = "".join(line for _, line in sorted(ports[device].items()))
         records.append(f"{kind} {device.id}\t# {device.description}\n{lines}")
     return "\n".join(records)
+
+
+def counters_of(cables: Iterable[Cable], symbol_errors: Mapping[str, int]) -> str:
+    """`symbol_errors` has, by node, what the switch at the other end of its cable has counted."""
+    cables = list(cables)
+    reports = [
+        f"Errors for 0x{switch.guid} {switch.description}\n"
+        f"   GUID 0x{switch.guid} port {port}: [SymbolErrorCounter == {symbol_errors[host.name]}]\n"
+        for (switch, port), (host, _) in cables
+        if host.name in symbol_errors
+    ]
+    devices = {device for cable in cables for device, _ in (cable.one, cable.other)}
+    return "".join(reports) + f"\n## Summary: {len(devices)} nodes checked, {len(reports)} bad nodes found\n"

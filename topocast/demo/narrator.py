@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from pipeline.model.changes import place_of
+from pipeline.model.hostlist import compress
+from pipeline.model.pools import grouped
 from pipeline.model.topology import Node
 from pipeline.text import counted
 from topocast.demo.cluster import OUTPUTS
@@ -42,9 +44,11 @@ class Narrator:
         is_new = board.revision != self._revision
         if board.snapshot and is_new:
             self.say(f"  revision {board.revision}: {board.snapshot.changes}")
-            for move in board.snapshot.changes.moved:
-                before, after = (self._place(node) for node in (move.before, move.after))
-                self.say(f"    {move.node}: {before} -> {after}")
+            moves = board.snapshot.changes.moved
+            for way, nodes in grouped(
+                (m.node, f"{self._place(m.before)} -> {self._place(m.after)}") for m in moves
+            ).items():
+                self.say(f"    {compress(nodes)}: {way}")
         else:
             self.say(f"  revision {board.revision} stays, and no sink writes")
         self._revision = board.revision

@@ -1,16 +1,18 @@
 """What befalls the demo's cluster, and what its operator does."""
 
-import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import anyio
 
-from topocast.demo.cluster import OUTPUTS, RACKS, Cluster
+from pipeline.model.hostlist import expand
+from topocast.config.loading import load_config
+from topocast.demo.cluster import RACKS, Cluster
 from topocast.demo.narrator import Narrator
 from topocast.service.service import Service
 
 _MOVING_NODE = "gpu07"
-_SLOW_NODE = "gpu25"
+_NOISY_NODE = "gpu25"
+_CUT_OFF = "gpu[49-54]"
 
 
 class Story:
@@ -18,7 +20,7 @@ class Story:
         self._cluster, self._service, self._narrator, self._pause = cluster, service, narrator, pause
 
     async def start(self) -> None:
-        self._narrator.say("\ntopocast starts. It discovers the cluster, and adopts a hand-kept tree file.", "bold")
+        self._narrator.say("\ntopocast starts. It discovers the cluster, and adopts two hand-kept Slurm files.", "bold")
         await self._settle(after_runs=0)
         self._narrator.tell()
 
@@ -32,28 +34,36 @@ class Story:
         cluster, before = self._cluster, self._service.board.revision
         await self.move_a_node()
 
-        await self._announce(f"{_SLOW_NODE}'s cable goes bad, and its link drops to half its width.")
-        cluster.slow.add(_SLOW_NODE)
-        await self._rescan()
-
-        await self._announce(f"The operator undoes the move of {_MOVING_NODE}: topocast rollback {before}")
-        await self._service.control.roll_back(before)
+        await self._announce(f"The operator undoes the move: topocast rollback {before}")
+        try:
+            await self._service.control.roll_back(before)
+        finally:
+            # A rollback that a stop has cut short fails, which is no error of the demo.
+            await anyio.lowlevel.checkpoint()
         self._narrator.tell()
 
-        await self._announce(f"{_MOVING_NODE} is put back and the cable is replaced. Then: topocast thaw")
-        cluster.racks, cluster.slow = dict(cluster.home), set()
+        await self._announce(f"{_MOVING_NODE} is put back. Then: topocast thaw")
+        cluster.racks = dict(cluster.home)
         await self._rescan(then_thaw=True)
 
-        await self._announce(f"The graph sink loses its folder, and {_MOVING_NODE} is moved to rack 3.")
-        graph_folder = (cluster.folder / OUTPUTS["graph"]).parent
-        shutil.rmtree(graph_folder)
-        cluster.racks[_MOVING_NODE] = 3
+        await self._announce(f"{_NOISY_NODE}'s cable starts to garble packets.")
+        cluster.errors[_NOISY_NODE] = 212
         await self._rescan()
 
-        await self._announce(f"The folder is back, and so is {_MOVING_NODE}.")
-        graph_folder.mkdir()
-        cluster.racks = dict(cluster.home)
+        await self._announce("A switch tray fails in rack 3, and its NVLink domain splits. The cable gets worse.")
+        cluster.errors[_NOISY_NODE] += 3_999
+        cluster.cut_off = set(expand(_CUT_OFF))
         await self._rescan()
+
+        await self._announce("The switch tray and the cable are replaced.")
+        cluster.errors, cluster.cut_off = {}, set()
+        await self._rescan()
+
+        await self._announce("Somebody sets blockSizes: [16] in the config, though a rack has 18 nodes.")
+        await self._reload(block_sizes=[16])
+
+        await self._announce("The setting is taken out again.")
+        await self._reload()
 
         await self._announce("A bad scan misses the nodes of two whole racks.")
         await self._rescan(seen=RACKS[:2])
@@ -74,6 +84,13 @@ class Story:
             await self._settle(after_runs=runs)
         self._narrator.tell()
 
+    async def _reload(self, block_sizes: Sequence[int] = ()) -> None:
+        runs = self._service.board.discovery.runs
+        async with self._service.control.turn:
+            self._service.reconfigure(load_config(self._cluster.write_config(block_sizes)))
+        await self._settle(after_runs=runs)
+        self._narrator.tell()
+
     async def _settle(self, *, after_runs: int) -> None:
         """Wait for a further discovery, and for every sink to have acted on it."""
         board = self._service.board
@@ -85,7 +102,7 @@ class Story:
         board = self._service.board
         return all(
             sink.revision == board.revision
-            or (sink.state == "failing" and (sink.updated or 0) >= (board.discovery.updated or 0))
+            or (sink.state in ("failing", "held") and (sink.updated or 0) >= (board.discovery.updated or 0))
             # Someone may freeze the demo from outside, and its sinks then wait.
             or self._service.control.freezer.freeze
             for sink in board.sinks.values()

@@ -12,7 +12,7 @@ export function address() {
   return { kind, value, at, pictured: kind === "revision" ? revisionIn(value) : at };
 }
 
-const TIMELESS = new Set(["revision", "history", "plan", "held"]);
+const TIMELESS = new Set(["revision", "history", "plan", "held", "sink"]);
 let known = {};
 
 // Unless `at` says otherwise, a link stays in the revision that is pictured. Null is the present.

@@ -5,17 +5,17 @@ import { element, grouped, having, keyed } from "./dom.js";
 import { matchingNodes } from "./matching.js";
 import { command, facts, lengthOf, moreButton, muted, nodeLink, part, progress, rows, some, title } from "./parts.js";
 import { urlOf } from "./server.js";
-import { age, clock, clockAndAge, naturally, number, timeZone } from "./words.js";
+import { age, clock, clockAndAge, naturally, number } from "./words.js";
 
 const RECENT = 5;
 const NAMED = 6;
 const HISTORY_PAGE = 50;
 
-const domainOf = (place) => [place.domain, place.subDomain].filter(Boolean).join(" / ");
+const domainOf = (place, model) => [place.domain && model.domainLabel(place.domain), place.subDomain].filter(Boolean).join(" / ");
 
 function placeText(place, model) {
   const path = place.path.map((id) => model.labelOf(id)).join(" / ");
-  return [path, place.domain && `domain ${domainOf(place)}`].filter(Boolean).join(", ") || "no place";
+  return [path, place.domain && `domain ${domainOf(place, model)}`].filter(Boolean).join(", ") || "no place";
 }
 
 // Only the levels that differ.
@@ -28,9 +28,11 @@ function moveText({ from, to }, model) {
   const labels = told((id) => model.labelOf(id));
   // A switch that was replaced has a new ID, and may well have the old name.
   const switches = labels[0] === labels[1] ? told((id) => id) : labels;
+  const blocks = [from, to].map(({ domain, subDomain }) => (domain ? !subDomain && model.blocks.get(domain)?.[0] : "none"));
+  const domains = blocks.every(Boolean) && blocks[0] !== blocks[1] ? blocks : [from, to].map((place) => domainOf(place, model) || "none");
   return [
     old.length + fresh.length && `${tier ? `tier ${tier}` : "leaf"}: ${switches.join(" → ")}`,
-    domainOf(from) !== domainOf(to) && `domain: ${domainOf(from) || "none"} → ${domainOf(to) || "none"}`,
+    domains[0] !== domains[1] && `domain: ${domains.join(" → ")}`,
   ].filter(Boolean).join("\n");
 }
 
@@ -49,7 +51,7 @@ function lines({ added, removed, moved }, places, model, node) {
 const line = (tag, { key, verb, text }, names) =>
   keyed(key, element(`${tag}.line`, element(`span.verb.${verb}`, verb), element("div", element("div.names", names), text && muted(text))));
 
-// A few of the nodes. `whole` is the address of them all.
+// A few of the nodes. `whole` is the address of them all, if they have one.
 export function briefly(changes, places, model, whole, node) {
   // Where new nodes went would crowd out the rest, unless one node is asked about.
   const told = node ? places : Object.fromEntries(Object.entries(places).filter(([name]) => changes.removed.includes(name)));
@@ -57,7 +59,7 @@ export function briefly(changes, places, model, whole, node) {
   const rest = changes.counts.added + changes.counts.removed + changes.counts.moved - shown.flatMap((one) => one.names).length;
   return [
     shown.map((one) => line("div", one, one.names.map(nodeLink))),
-    rest > 0 && element("p.rest", linkTo(whole, `and ${number(rest)} more`)),
+    rest > 0 && element("p.rest", whole ? linkTo(whole, `and ${number(rest)} more`) : `and ${number(rest)} more`),
   ];
 }
 
@@ -65,8 +67,8 @@ const wholly = (key, changes, places, model) =>
   rows(key, lines(changes, places, model), 50, (one) => line("li", one, some(`${key} ${one.key}`, one.names, 36, nodeLink)));
 
 const namesIn = ({ added, removed, moved }) => [...added, ...removed, ...moved.map((move) => move.node)];
-const withoutFolders = (text) => text.replace(/(^|\s)\/\S*\//g, "$1");
-const summary = ({ counts }) =>
+export const withoutFolders = (text) => text.replace(/(^|\s)\/\S*\//g, "$1");
+export const summary = ({ counts }) =>
   Object.entries(counts).filter(([, count]) => count).map(([verb, count]) => `${number(count)} ${verb}`).join(", ") || "no node moved";
 
 function revisionRow({ revision, published, cause, changes, places = {} }, model, node) {
@@ -123,7 +125,7 @@ export function historyDetail(view, text) {
     title: node ? `History of ${node}` : "History",
     body: [
       having({ ...box, placeholder: box["aria-label"] }, element("input")),
-      muted(`The newest revision comes first. Times are in ${timeZone()}.`),
+      muted("The newest revision comes first."),
       candidates.length > 1
         ? part("Choose a node", element("div.names", some(`choice ${text}`, candidates, 72, (name) => link("history", name))))
         : historyOf(view, node),

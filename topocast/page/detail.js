@@ -8,13 +8,16 @@ import { muted, progress } from "./parts.js";
 import { planDetail, stageDetail } from "./pipeline.js";
 import { domainDetail, nodeDetail, switchDetail } from "./places.js";
 import { problemDetail, problemsDetail } from "./problems.js";
+import { rackDetail } from "./racks.js";
 import { find, searchDetail } from "./search.js";
+import { sinkDetail } from "./sinks.js";
 
 // Each gives a `title` and a `body`, and may give a `note`, and the nodes to show on the picture as `found` or `chosen`.
 const DETAILS = new Map(Object.entries({
   node: nodeDetail,
   switch: switchDetail,
   domain: domainDetail,
+  rack: rackDetail,
   nodes: nodesDetail,
   problem: problemDetail,
   problems: problemsDetail,
@@ -22,6 +25,7 @@ const DETAILS = new Map(Object.entries({
   history: historyDetail,
   held: heldDetail,
   plan: planDetail,
+  sink: sinkDetail,
   stage: stageDetail,
   search: (view, text) => {
     const { only } = find(view, text.trim());
@@ -29,7 +33,7 @@ const DETAILS = new Map(Object.entries({
   },
 }));
 // These need no snapshot, or fetch their own.
-const INDEPENDENT = new Set(["revision", "history", "held", "plan", "stage"]);
+const INDEPENDENT = new Set(["revision", "history", "held", "plan", "sink", "stage"]);
 
 export function detailOf(view) {
   const { kind, value } = view.address;

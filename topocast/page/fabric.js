@@ -168,7 +168,7 @@ export class Picture {
     const [name, leaf] = [this.#nodeAt(event), this.#leaves.get(event.target.closest(".leaf")?.dataset.key)];
     this.#tip.hidden = !leaf || event.pointerType === "touch";
     if (this.#tip.hidden) return;
-    const facts = [leaf.label, name && this.#model.nodes.get(name).domain].filter(Boolean);
+    const facts = [leaf.label, name && this.#model.domainLabel(this.#model.nodes.get(name).domain)].filter(Boolean);
     this.#tip.replaceChildren(element("b", name), element("span", facts.join(" · ")));
     this.#tip.style.left = `${Math.min(event.clientX + 14, innerWidth - this.#tip.offsetWidth - 8)}px`;
     this.#tip.style.top = `${event.clientY + 16}px`;

@@ -10,10 +10,11 @@ import * as overview from "./overview.js";
 import { lengthen } from "./parts.js";
 import { pipelinePanel } from "./pipeline.js";
 import { problemsPanel } from "./problems.js";
+import { racksPanel, workloadOf } from "./racks.js";
 import { find } from "./search.js";
 import { Server, urlOf } from "./server.js";
 import { headline, staleNotice, verdictPanel } from "./verdict.js";
-import { refreshAges } from "./words.js";
+import { refreshAges, timeZone } from "./words.js";
 
 const NOTHING = new Model({ revision: 0, nodes: {}, domains: {}, problems: [], changes: { moved: [] }, discovery: {} });
 const [search, panel] = [byId("search"), byId("detail")];
@@ -26,13 +27,14 @@ function look() {
   const [{ status }, here] = [server, address()];
   const feed = status.feeds[status.shown] ?? status;
   // Problems and reasons can change with any discovery, also one that makes no new revision.
-  const version = [feed.revision, feed.discovery.updated];
+  const version = [feed.revision, feed.discovery.updated, status.named];
   const isPast = Boolean(here.pictured) && here.pictured !== feed.revision && status.shown === "config";
   const parse = (snapshot) => new Model(snapshot);
   const present = server.reply(urlOf("snapshot", { feed: status.shown }), version, { parse });
   const snapshot = isPast ? server.reply(urlOf("snapshot", { revision: here.pictured }), null, { parse }) : present;
   const seen = { server, status, address: here, version, isPast, snapshot, model: snapshot.data ?? present.data ?? NOTHING };
-  return { ...seen, marks: overview.marksOf(seen) };
+  const workload = workloadOf(seen);
+  return { ...seen, workload, marks: overview.marksOf(seen, workload) };
 }
 
 function draw() {
@@ -53,10 +55,11 @@ function draw() {
     key: isLoaded && overview.key(view),
     "picture-note": overview.pictureNote(view),
     problems: isLoaded && problemsPanel(view),
-    domains: isLoaded && overview.domainsPanel(view),
+    racks: isLoaded && racksPanel(view),
     unplaced: isLoaded && overview.unplacedPanel(view),
     changes: recentChanges(view),
     pipeline: pipelinePanel(view),
+    zone: `All times are in your browser's zone, ${timeZone()}.`,
   };
   for (const [id, content] of Object.entries(panels)) fill(byId(id), content);
   showDetail(detail, view);
@@ -90,12 +93,13 @@ function navigated() {
 }
 
 function openRest(button) {
-  const [list, isRows] = button.previousElementSibling?.matches("ul") ? [button.previousElementSibling, true] : [button.parentNode, false];
-  const shown = list.children.length - (isRows ? 0 : 1);
+  const [list, isRows] = button.previousElementSibling?.matches("ul, table") ? [button.previousElementSibling, true] : [button.parentNode, false];
+  const entries = (list.tBodies?.[0] ?? list).children;
+  const shown = entries.length - (isRows ? 0 : 1);
   lengthen(button.dataset);
   draw();
   // The keyboard goes on from the first entry that is new.
-  const first = list.children[shown];
+  const first = entries[shown];
   (first?.matches("a") ? first : first?.querySelector("a"))?.focus({ preventScroll: true });
 }
 

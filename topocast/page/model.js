@@ -29,7 +29,12 @@ export class Model {
     this.groupOf = new Map([...this.groups].flatMap(([group, members]) => members.map((member) => [member, group])));
     this.descriptions = mapOf(snapshot.descriptions);
     this.uses = grouped(this.descriptions.values(), (text) => text);
+    this.others = mapOf(snapshot.otherSwitches);
+    this.blocks = mapOf(snapshot.blocks);
+    this.homes = mapOf(snapshot.homes);
     this.#buildTree();
+    this.#buildRacks();
+    this.#indexRealSwitches();
     this.#indexProblems();
   }
 
@@ -52,9 +57,35 @@ export class Model {
     // Some providers know domains and no switches. Each domain then has a box of its own.
     if (pathless.length) {
       const domains = [...grouped(pathless, (name) => this.nodes.get(name).domain)];
-      const below = new Map(domains.map(([id, hosts]) => [id, { ...branch(id), isDomain: true, label: id ?? "No domain", hosts }]));
+      const below = new Map(domains.map(([id, hosts]) => [id, { ...branch(id), isDomain: true, label: id ? this.domainLabel(id) : "No domain", hosts }]));
       this.root.below.set(null, { ...branch(null), label: "On no known switch", below, total: pathless.length });
     }
+  }
+
+  // A rack has its trays in `pieces`: one for each domain, and null for the trays that are in none.
+  #buildRacks() {
+    const racked = [...this.nodes.keys(), ...this.unplaced.keys()].filter((name) => this.rackOf(name));
+    const racks = [...grouped(racked, (name) => this.rackOf(name))].map(([id, trays]) => {
+      const pieces = grouped(trays.sort(naturally), (name) => this.nodes.get(name)?.domain ?? null);
+      const domains = [...pieces.keys()].filter(Boolean);
+      const blocks = [...new Set([id, ...domains].flatMap((domain) => this.blocks.get(domain) ?? []))];
+      const { nodes = 0, missing = 0 } = this.domains.get(domains[0]) ?? {};
+      // A number that topocast gave to a new piece says less than the name that the rack had.
+      const label = blocks.find((name) => !/^block\d+$/.test(name)) ?? blocks.toSorted(naturally)[0] ?? id;
+      const title = /^rack/i.test(label) ? label : `Rack ${label}`;
+      return { id, label, title, trays, pieces, domains, blocks, size: Math.max(nodes + missing, trays.length) };
+    });
+    this.racks = new Map(racks.sort((a, b) => naturally(a.label, b.label)).map((rack) => [rack.id, rack]));
+  }
+
+  // A real switch is known in an address by its own name, or else by its GUID. Its ID may be that of its whole group.
+  #indexRealSwitches() {
+    const described = [...this.descriptions, ...[...this.others].map(([id, { description }]) => [id, description])];
+    this.realNames = new Map(described.filter(([, text]) => text).map(([id, text]) => [id, shortened(text)]));
+    const uses = grouped(this.realNames.values(), (name) => name);
+    const address = (id, name = this.realNames.get(id)) => (uses.get(name)?.length === 1 && !this.switches.has(name) ? name : id.replace(/^S-/, "0x"));
+    this.addresses = new Map([...this.groupOf.keys(), ...this.others.keys()].map((id) => [id, address(id)]));
+    this.realAt = new Map([...this.addresses].map(([id, name]) => [name, id]));
   }
 
   // A problem's key comes from what it is about, so its address stays good while others come and go.
@@ -81,6 +112,21 @@ export class Model {
     return [id, this.groupOf.get(id)].find((one) => this.switches.has(one));
   }
 
+  // Where a link to this switch leads, if it has a page.
+  addressOf(id) {
+    return this.switchOf(id) || this.others.has(id) ? this.addresses.get(id) ?? id : undefined;
+  }
+
+  rackOf(node) {
+    return this.homes.get(node) ?? this.nodes.get(node)?.domain;
+  }
+
+  // A domain's ID is a UUID or the like, so it comes after the name that Slurm's file has for it.
+  domainLabel(domain) {
+    const blocks = (this.blocks.get(domain) ?? []).filter((name) => name !== domain);
+    return blocks.length ? `${blocks[0]}${blocks.length > 1 ? ` +${blocks.length - 1}` : ""} (${domain})` : domain;
+  }
+
   nodesWhere(test) {
     const names = [];
     for (const [name, node] of this.nodes) if (test(node)) names.push(name);
@@ -94,6 +140,7 @@ export class Model {
   // What people call a switch, or the first of a group. A factory description that many switches share names none.
   labelOf(id) {
     if (this.switchNames.has(id)) return this.switchNames.get(id);
+    if (this.others.has(id)) return this.addresses.get(id);
     const members = this.groups.get(id) ?? [id];
     const own = members.map((member) => this.descriptions.get(member)).filter((text) => this.uses.get(text)?.length === 1);
     return (own.map(shortened).sort(naturally)[0] ?? id) + (members.length > 1 ? ` +${members.length - 1}` : "");

@@ -1,18 +1,18 @@
-// The counts in the header, the picture's marks and key, and the lists of domains and of nodes.
+// The counts in the header, the picture's marks and key, and the lists of nodes.
 
 import { href, link, linkTo } from "./address.js";
 import { element, grouped, keyed } from "./dom.js";
 import { lostIn } from "./model.js";
-import { muted, nodeLinks, progress, rows, some, swatch, title } from "./parts.js";
+import { muted, nodeLinks, progress, rows, swatch, title } from "./parts.js";
 import { clock, counted, number } from "./words.js";
 
 // The nodes that the picture marks, by the class of the mark.
-export function marksOf({ model, status, isPast }) {
+export function marksOf({ model, status, isPast }, workload) {
   const { changes, discovery } = model.snapshot;
   return {
     overridden: [...model.overridden.keys()],
     unseen: model.unseen,
-    unhealthy: isPast || status.shown !== "config" ? [] : status.unhealthy,
+    unhealthy: isPast || status.shown !== "config" ? [] : [...new Set([...status.unhealthy, ...workload.unhealthy.keys()])].filter((name) => model.nodes.has(name)),
     lost: lostIn(discovery.wouldChange),
     fault: [...model.faultyNodes],
     moved: changes.moved.map((move) => move.node),
@@ -50,18 +50,6 @@ export function pictureNote({ model, address, isPast, snapshot }) {
   const { revision, published } = model.snapshot;
   return isPast && element("p.notice.degraded", "This is the picture as of ", link("revision", revision, `revision ${revision}`),
     published && [", published ", clock(published)], ". ", present);
-}
-
-export function domainsPanel({ model }) {
-  const domains = [...model.domains].sort(([, a], [, b]) => (b.missing > 0) - (a.missing > 0));
-  const short = domains.filter(([, size]) => size.missing).length;
-  const chip = ([name, { nodes, missing }]) =>
-    keyed(name, link("domain", name, swatch(model.colourOf(name)), name, " ",
-      element(missing ? "span.short" : "span.muted", missing ? `${nodes} of ${nodes + missing}` : `${nodes}`)));
-  return domains.length > 0 && [
-    title("NVLink domains", counted(domains.length, "domain"), short && `, ${number(short)} undersized`),
-    element("div.chips", some("domains", domains, 24, chip)),
-  ];
 }
 
 const byReason = (key, names, reasonOf, first) =>

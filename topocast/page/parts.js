@@ -40,6 +40,24 @@ export const facts = (...pairs) =>
   element("dl", pairs.filter(([, ...value]) => value.flat(Infinity).some(Boolean)).map(([label, ...value]) =>
     keyed(label, element("div", element("dt", label), element("dd", value)))));
 
+// Each row is a list of cells. `key` names the table, so that it stays open.
+export function table(key, heads, items, first, cells) {
+  const [shown, more] = some(key, items, first, (item) => element("tr", cells(item).map((cell) => element("td", cell))));
+  const head = element("thead", element("tr", heads.map((text) => element("th", text))));
+  return items.length > 0 && keyed(key, element("div", element("table", head, element("tbody", shown)), more));
+}
+
+// Lines of one colour that follow each other share an element, since a diff can have many thousands.
+export function coloured(text) {
+  const runs = [];
+  for (const line of text.replaceAll("\n\n", "\n").split("\n")) {
+    const tone = /^(---|\+\+\+|@@) /.test(line) ? "muted" : { "+": "added", "-": "removed", "~": "moved" }[line[0]] ?? "same";
+    if (runs.at(-1)?.tone === tone) runs.at(-1).lines.push(line);
+    else runs.push({ tone, lines: [line] });
+  }
+  return element("pre", runs.map(({ tone, lines }) => element(`span.${tone}`, `${lines.join("\n")}\n`)));
+}
+
 // `commandNote` says who can run it, and where.
 export function command(text, { commandNote }) {
   // Each word is a box of its own, so that no line ends in the middle of an option.

@@ -2,8 +2,9 @@
 
 import { link } from "./address.js";
 import { element, keyed } from "./dom.js";
-import { muted, progress, some, state, title } from "./parts.js";
+import { coloured, muted, progress, some, state, title } from "./parts.js";
 import { urlOf } from "./server.js";
+import { holding, sinkError } from "./sinks.js";
 import { age, clockAndAge, counted } from "./words.js";
 
 export function stagesOf(status) {
@@ -35,6 +36,7 @@ function sinkNotes(name, sink, revision) {
   const isBehind = !sink.dryRun && sink.revision > 0 && sink.revision < revision;
   return [
     isBehind && muted(`Its target holds revision ${sink.revision} of ${revision}.`),
+    !sink.dryRun && sink.readBack !== "unchecked" && element(sink.readBack === "stale" ? "p.error.degraded" : "p.muted", holding(sink)),
     sink.dryRun && element("p.dry", "Dry run: ", planLink(name, sink), "."),
     [...new Set([...sink.attention, ...sink.warnings])].map((text) =>
       element(sink.attention.includes(text) ? "p.error.degraded" : "p.muted", text)),
@@ -47,10 +49,10 @@ function stageRow({ key, kind, name, health }, status) {
   const worked = isFailing && kind !== "source" && health.lastSuccess;
   return keyed(key, element(
     "li",
-    element("div.stage", element("span.muted", kind), element("b", name), state(health.state), health.updated ? age(health.updated) : element("span")),
+    element("div.stage", element("span.muted", kind), element("b", kind === "sink" ? link("sink", name) : name), state(health.state), health.updated ? age(health.updated) : element("span")),
     health.state === "held" && health.change && kind !== "sink"
       ? element("p", link("held", health.change, `Change ${health.change}`), " waits to be accepted.")
-      : health.error && element(`p.error.${health.state}`, health.error.replaceAll("--server URL", () => status.commandOptions)),
+      : health.error && element(`p.error.${health.state}`, kind === "sink" ? sinkError(health, status) : health.error.replaceAll("--server URL", () => status.commandOptions)),
     isFailing && health.since && muted("It has been failing since ", clockAndAge(health.since), ".", worked && [" It last worked ", age(worked), "."]),
     kind === "sink" && sinkNotes(name, health, status.revision),
   ));
@@ -64,17 +66,6 @@ export const pipelinePanel = ({ status }) => [
 export function stageDetail({ status }, key) {
   const stage = stagesOf(status).find((one) => one.key === key);
   return { title: key, body: stage ? element("ul.rows", stageRow(stage, status)) : muted("The pipeline has no such stage now.") };
-}
-
-// Lines of one colour that follow each other share an element, since a diff can have many thousands.
-function coloured(text) {
-  const runs = [];
-  for (const line of text.replaceAll("\n\n", "\n").split("\n")) {
-    const tone = /^(---|\+\+\+|@@) /.test(line) ? "muted" : { "+": "added", "-": "removed", "~": "moved" }[line[0]] ?? "same";
-    if (runs.at(-1)?.tone === tone) runs.at(-1).lines.push(line);
-    else runs.push({ tone, lines: [line] });
-  }
-  return element("pre", runs.map(({ tone, lines }) => element(`span.${tone}`, `${lines.join("\n")}\n`)));
 }
 
 export function planDetail({ server, status }, name) {

@@ -5,17 +5,18 @@ import { historyOf } from "./changes.js";
 import { element, grouped, keyed } from "./dom.js";
 import { lostIn } from "./model.js";
 import { facts, muted, nodeLinks, part, progress, rows, some } from "./parts.js";
-import { portText, problemRow } from "./problems.js";
+import { portText, problemRows } from "./problems.js";
 import { urlOf } from "./server.js";
 import { clockAndAge, counted, naturally } from "./words.js";
 
-const switchLink = (model, id) => keyed(id, link("switch", id, model.labelOf(id)));
-const domainLink = (name) => keyed(name, link("domain", name));
-const problemsWhere = (key, model, test) => part("Problems", rows(`problems ${key}`, [...model.problems.values()].filter(test), 5, problemRow));
+export const switchLink = (model, id) => keyed(id, link("switch", id, model.labelOf(id)));
+const domainLink = (model, name) => keyed(name, link("domain", name, model.domainLabel(name)));
+const rackLink = (model, id) => id && link("rack", id, model.racks.get(id).label);
+export const problemsWhere = (key, model, test) => part("Problems", problemRows(`problems ${key}`, [...model.problems.values()].filter(test), 5, model));
 const ratioText = (ratio) => ratio && `${ratio} to 1`;
 
 export function nodeDetail(view, name) {
-  const { server, status, model, isPast, address, marks } = view;
+  const { server, status, model, isPast, address } = view;
   const sinks = Object.values(status.sinks).map((sink) => [sink.state, sink.revision, sink.changes]);
   const url = urlOf("node", { name, feed: status.shown, revision: isPast && address.pictured });
   const reply = server.reply(url, isPast || [view.version, sinks]);
@@ -25,13 +26,13 @@ export function nodeDetail(view, name) {
     chosen: name,
     body: [
       progress(reply),
-      reply.data && nodeReport(reply.data, model, marks),
+      reply.data && nodeReport(reply.data, view),
       (reply.data || reply.failure?.code === 404) && part("History", historyOf(view, name, 5)),
     ],
   };
 }
 
-function nodeReport(report, model, marks) {
+function nodeReport(report, { model, marks, workload }) {
   const { name, discovered, discovery } = report;
   const notice = (...words) => element("p.notice.degraded", words);
   const hosts = (list) => list && link("search", list);
@@ -40,12 +41,17 @@ function nodeReport(report, model, marks) {
   return [
     report.reason && notice(`It is unplaced: ${report.reason}`),
     report.unseenSince && notice("It has been unseen since ", clockAndAge(report.unseenSince), ", so this is its last known place."),
-    marks.unhealthy.includes(name) && notice("It is unhealthy: the scheduler has it down, drained, cordoned or not ready."),
+    marks.unhealthy.includes(name) && notice(`It is unhealthy: the scheduler has it ${workload.unhealthy.get(name) ?? "down, drained, cordoned or not ready"}.`),
     lostIn(discovery.wouldChange).length && notice("It would be lost by the ", link("held", discovery.change, "held change"), "."),
     ["failing", "degraded"].includes(discovery.state) && notice(`Discovery is ${discovery.state}: ${discovery.error}`),
     problemsWhere(name, model, ({ message }) => messages.has(message)),
     part("Path, closest switch first", report.tiers.length && facts(...report.tiers.map((hop, tier) => [`tier ${tier}`, hopFacts(hop, model)]))),
-    facts(["domain", report.domain && domainLink(report.domain)], ["sub-domain", report.subDomain]),
+    facts(
+      ["rack", rackLink(model, model.rackOf(name))],
+      ["domain", report.domain && link("domain", report.domain)],
+      ["sub-domain", report.subDomain],
+      ["scheduler", workload.busy.has(name) ? "busy" : workload.withheld.get(name)],
+    ),
     part("Cables", report.cables.length ? cableTable(report, model) : report.tiers.length && muted("No cables are on record for it.")),
     part("Details", facts(
       ["same leaf", hosts(report.sameLeaf)],
@@ -77,7 +83,7 @@ function hopFacts({ id, nodes, switches }, model) {
 function cableTable({ cables, tiers }, model) {
   const home = new Set(tiers[0]?.switches.map(({ id }) => id));
   const row = ({ id, description, adapter, hostPort, port, rate, problems }) => {
-    const [name, group] = [description ?? id, model.switchOf(id)];
+    const [name, group] = [description ?? id, model.addressOf(id)];
     const remarks = [...problems, home.size && !home.has(id) && "outside its leaf group"].filter(Boolean);
     return element(
       problems.length ? "tr.bad" : "tr",
@@ -91,7 +97,9 @@ function cableTable({ cables, tiers }, model) {
 }
 
 export function switchDetail({ model }, asked) {
-  const id = model.switchOf(asked);
+  const member = model.realAt.get(asked) ?? asked;
+  if (model.others.has(member)) return otherSwitchDetail(model, member);
+  const id = model.switchOf(member);
   if (id === undefined) return { title: `Switch ${asked}`, body: muted("No node of this revision is below such a switch.") };
   const { parent, below } = model.switches.get(id);
   const nodes = model.nodesWhere(({ path }) => path.includes(id));
@@ -99,24 +107,42 @@ export function switchDetail({ model }, asked) {
   const children = [...below.keys()].sort((a, b) => naturally(model.labelOf(a), model.labelOf(b)));
   const real = (model.groups.get(id) ?? []).map((member) => [model.descriptions.get(member) ?? member, member]).sort(([a], [b]) => naturally(a, b));
   const faulty = new Set(model.faults.flatMap((problem) => problem.switches));
-  const realRow = ([name, member]) =>
-    keyed(member, element("li", name, faulty.has(member) && [" ", element("span.tag.fault", "fault")], name !== member && muted(member)));
+  const realRow = ([name, one]) =>
+    keyed(one, element("li", name, faulty.has(one) && [" ", element("span.tag.fault", "fault")], name !== one && muted(one)));
+  const [isAsked, called] = [asked !== id, model.realNames.get(member) ?? asked];
+  const role = real.length > 1 ? `is one of ${real.length} real switches that act as this one.` : "is this switch.";
   return {
     title: `Switch ${model.labelOf(id)}`,
     note: counted(nodes.length, "node"),
     found: nodes,
     body: [
+      isAsked && (real.length > 1 || called !== model.labelOf(id)) && element("p.notice.pending", element("b", called), called !== member && ` (${member})`, ` ${role}`),
       facts(
         ["ID", id],
         ["tier", `${model.nodes.get(nodes[0]).path.indexOf(id)}`],
         ["above it", parent.id !== null && switchLink(model, parent.id)],
         ["below it", children.length && element("div.names", some(`below ${id}`, children, 24, (child) => switchLink(model, child)))],
-        ["domains", domains.length && element("div.names", some(`domains of ${id}`, domains, 12, domainLink))],
+        ["domains", domains.length && element("div.names", some(`domains of ${id}`, domains, 12, (name) => domainLink(model, name)))],
         ["oversubscription", ratioText(model.oversubscription.get(id)) ?? (parent.id !== null && "not known")],
       ),
       problemsWhere(`switch ${id}`, model, ({ groups }) => groups.includes(id)),
       part("Real switches", rows(`real ${id}`, real, 16, realRow)),
       part("Nodes", nodeLinks(`nodes of switch ${id}`, nodes)),
+    ],
+  };
+}
+
+function otherSwitchDetail(model, id) {
+  const { description, nodes, otherFabric } = model.others.get(id);
+  return {
+    title: `Switch ${model.labelOf(id)}`,
+    note: otherFabric ? "on a second fabric" : "on no node's path",
+    found: nodes,
+    body: [
+      element("p.notice.pending", otherFabric ? "It is not on the compute fabric, so no scheduler is told of it." : "No node is placed below it, so no scheduler is told of it."),
+      facts(["ID", id], ["description", description]),
+      problemsWhere(`switch ${id}`, model, ({ switches }) => switches.includes(id)),
+      part("Nodes that are cabled to it", nodeLinks(`nodes of switch ${id}`, nodes)),
     ],
   };
 }
@@ -134,7 +160,11 @@ export function domainDetail({ model }, name) {
     found: nodes,
     body: [
       size.missing > 0 && element("p.notice.degraded", `It has ${counted(size.missing, "node")} fewer than the usual ${size.nodes + size.missing}.`),
-      facts(["leaves", leaves.length && element("div.names", some(`leaves of ${name}`, leaves, 24, (id) => switchLink(model, id)))]),
+      facts(
+        ["rack", rackLink(model, model.rackOf(nodes[0]))],
+        ["Slurm blocks", model.blocks.get(name)?.join(", ")],
+        ["leaves", leaves.length && element("div.names", some(`leaves of ${name}`, leaves, 24, (id) => switchLink(model, id)))],
+      ),
       problemsWhere(`domain ${name}`, model, (problem) => problem.nodes.some((node) => members.has(node))),
       parts.map(([sub, names]) => part(sub ? `Sub-domain ${sub}` : "Nodes", nodeLinks(`nodes of domain ${name} ${sub}`, names))),
     ],

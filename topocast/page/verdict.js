@@ -1,10 +1,12 @@
 // The first thing on the page: whether anything needs a person, and whether the page itself can be believed.
 
-import { href, linkTo } from "./address.js";
-import { briefly } from "./changes.js";
+import { href, link, linkTo } from "./address.js";
+import { briefly, summary } from "./changes.js";
 import { element, having, keyed } from "./dom.js";
 import { command, muted } from "./parts.js";
 import { planLink } from "./pipeline.js";
+import { racksOf } from "./problems.js";
+import { harmTable } from "./sinks.js";
 import { clock, clockAndAge, counted } from "./words.js";
 
 // For each kind: its heading, and where all that it concerns is listed.
@@ -33,6 +35,13 @@ const KINDS = new Map(Object.entries({
   "state-failing": ["The state or the history is failing"],
   "status-failing": ["The status ConfigMap is failing"],
 }));
+// The faults that are not about cables, by their kind.
+const FAULTS = new Map(Object.entries({
+  "no-nvlink": "Trays have no NVLink domain",
+  "nvlink-unhealthy": "NVLink is unhealthy",
+  "split-domain": "A rack has split",
+  "link-errors": "A link's errors are growing",
+}));
 const isFailure = ({ kind }) => /-(failing|failed|refused|fault)$/.test(kind);
 
 function heldChange({ change, changes }, { status, model }) {
@@ -41,15 +50,50 @@ function heldChange({ change, changes }, { status, model }) {
   return [briefly(changes, {}, model, whole), element("p", linkTo(whole, "See the whole change"), next)];
 }
 
-function entryRow(entry, view) {
-  const [heading, more, ...target] = KINDS.get(entry.kind) ?? [entry.kind];
-  const held = entry.kind === "held" && view.status.held.find(({ change }) => change === entry.subject);
+function heldWrite(name, sink) {
+  return [
+    element("p", `Sink ${name} has a write for ${sink.heldFor}, which would hurt these jobs.`),
+    harmTable(`verdict ${name}`, sink.hurts, 3),
+    element("p", link("sink", name, "See the write"), ". Undo what has caused it, or accept it:"),
+  ];
+}
+
+// The server's own sentence has the time in the server's zone.
+function freeze({ until, why, waiting, refused, refusedTargets, rollback }, { model }) {
+  const isWaiting = Object.values(waiting.counts).some(Boolean);
+  return [
+    element("p", "Nothing is written until ", until ? clock(until) : "it is thawed", why ? `: ${why}` : "."),
+    rollback && element("p", link("revision", rollback, `Revision ${rollback}`), " is a rollback, which a thaw will undo."),
+    isWaiting ? [element("p", `A thaw will publish: ${summary(waiting)}.`), briefly(waiting, {}, model)] : muted("No change waits for the thaw."),
+    refused > 0 && element("p", `It has refused ${counted(refused, "request")}, which must be sent again after the thaw.`),
+    refusedTargets.length > 0 && muted(`Refused: writes to ${refusedTargets.join(", ")}.`),
+  ];
+}
+
+// The heading of an entry, and what it says.
+function told(entry, view) {
+  const [{ status }, { kind, subject, message }] = [view, entry];
+  const [heading, more, ...target] = KINDS.get(kind) ?? [kind];
+  const sink = Object.hasOwn(status.sinks, subject) && status.sinks[subject];
+  if (kind === "frozen" && status.frozen) return [heading, freeze(status.frozen, view)];
+  if (kind === "held" && sink?.change) return ["A write is held", heldWrite(subject, sink)];
+  const held = kind === "held" && status.held.find(({ change }) => change === subject);
+  return [
+    (kind === "cabling-fault" && FAULTS.get(subject)) || heading,
+    element("p", message, more && !message.endsWith(".") && ".", more && [" ", linkTo(href(target[0], target[1], null), more)]),
+    kind === "cabling-fault" && racksOf(subject, view.model.faults.filter((one) => one.kind === subject), view.model),
+    held && heldChange(held, view),
+  ];
+}
+
+// All faults lead to one command, which comes after the last.
+function entryRow(entry, next, view) {
+  const [heading, ...body] = told(entry, view);
   return keyed(`${entry.kind} ${entry.subject}`, element(
     `li.${isFailure(entry) ? "failing" : "degraded"}`,
     element("div.title", element("h3", heading), element("p", "since ", clockAndAge(entry.since))),
-    element("p", entry.message, more && !entry.message.endsWith(".") && ".", more && [" ", linkTo(href(target[0], target[1], null), more)]),
-    held && heldChange(held, view),
-    entry.command && command(entry.command, view.status),
+    body,
+    entry.command && !(entry.kind === "cabling-fault" && next?.kind === entry.kind) && command(entry.command, view.status),
   ));
 }
 
@@ -89,7 +133,7 @@ export function verdictPanel(view) {
     element("h2", having({ role: "status" }, element("span", server.failure ? "The present state is not known" : words))),
     server.failure && muted("The last verdict, at ", clock(status.time), `, was: ${words.toLowerCase()}.`),
     status.attention.length
-      ? element("ul.attention", status.attention.map((entry) => entryRow(entry, view)))
+      ? element("ul.attention", status.attention.map((entry, at, all) => entryRow(entry, all[at + 1], view)))
       : writing.length > 0 && !server.failure && muted(progress),
     sinks.filter(([, sink]) => sink.dryRun).map(([name, sink]) => muted(`Sink ${name} is a dry run and writes nothing: `, planLink(name, sink), ".")),
     status.passive && nextStep(status),
