@@ -28,7 +28,7 @@ _PAINTED = """revision => new Promise((resolve) => {
 
 
 async def measure(size: Size, folder: Path) -> list[Figure]:
-    nodes, path = 2 * size.traced_nodes, folder / "model.yaml"
+    nodes, path = size.traced_nodes, folder / "model.yaml"
     path.write_text("".join(workloads.model(nodes)))
     config = {
         "requestAggregationDelay": "100ms",

@@ -14,7 +14,7 @@ from pipeline.clients import Clients, slurm_workload
 from pipeline.clients.slurm import has_scontrol
 from pipeline.errors import Failure
 from pipeline.model.topology import Topology
-from pipeline.model.workload import BUSY, NodeState, Scheduler
+from pipeline.model.workload import BUSY, SHORT, NodeState, Scheduler
 from pipeline.state.document import CONFIG_FEED
 from pipeline.supervision import attempt, compute
 from topocast.http.boards import running_feeds
@@ -85,7 +85,7 @@ async def _workload(scheduler: Scheduler, service: Service) -> Workload:
     if scheduler == "slurm":
         states = await slurm_workload.node_states()
     else:
-        from pipeline.clients.kubernetes.workload import SHORT, node_states
+        from pipeline.clients.kubernetes.workload import node_states
 
         # Kubernetes would still give such a Node a job, but its tray is broken.
         found = await node_states(service.clients)
