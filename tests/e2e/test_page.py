@@ -364,5 +364,6 @@ def test_ten_thousand_nodes_by_keyboard_and_an_update_that_disturbs_nothing(page
     save(tmp_path / "model.yaml", model(*hosts[:-1]))
     expect(page.locator(".leaf")).to_have_count(499)
     assert page.evaluate(place) == before
+    expect(page.locator("#racks")).to_contain_text(re.compile("499 racks9,980 healthy.*and 491 more"))
     page.keyboard.press("Escape")
     audit(page, "large")

@@ -137,6 +137,7 @@ def test_each_rack_keeps_its_name_and_tells_its_trays_apart_without_colour(page,
     expect(page.locator(".rack h3")).to_have_text([*RACKS])
     expect(rack(page, "aspen").locator("li")).to_have_text(["1 healthy", "2 busy", "2 sick", "1 unseen"])
     expect(page.locator("#racks")).to_contain_text("Busy trays are as Slurm reported them")
+    expect(page.locator(".legend")).to_have_text("4 racks, 4 in trouble11 healthy2 busy10 sick1 unseen")
     looks = page.locator(".legend .tray").evaluate_all(
         """all => all.map(e => [getComputedStyle(e).backgroundImage != 'none', getComputedStyle(e).borderStyle,
                                 getComputedStyle(e, '::before').content].join())"""
@@ -144,7 +145,7 @@ def test_each_rack_keeps_its_name_and_tells_its_trays_apart_without_colour(page,
     assert len(set(looks)) == 4
     expect(rack(page, "birch")).to_contain_text(re.compile("split in 2.*uuid-2.1.*uuid-2.2"))
     expect(rack(page, "birch").locator(".piece")).to_have_count(2)
-    expect(rack(page, "cedar")).to_contain_text("no domain6 sickuuid-3.1")
+    expect(rack(page, "cedar")).to_contain_text("no domain6 sickgpu013 to gpu018uuid-3.1")
     expect(rack(page, "damson")).to_contain_text("1 in no domain5 healthy1 sick")
     page.locator("#racks").evaluate("e => e.scrollIntoView()")
     audit(page, "racks")

@@ -9,7 +9,7 @@ import { age, counted, naturally, number } from "./words.js";
 
 const STATES = ["healthy", "busy", "sick", "unseen"];
 const SCHEDULERS = { slurm: "Slurm", kubernetes: "Kubernetes" };
-const RACKS_SHOWN = 12;
+const RACKS_SHOWN = 8;
 // A cloud's domain may have thousands of nodes. The counts beside a cabinet are always whole.
 const TRAYS_DRAWN = 72;
 const ASK_SECONDS = 8;
@@ -80,6 +80,7 @@ function card(rack, judged) {
     element("h3", rack.label),
     tags(rack).map((tag) => element("p", tag)),
     counts(rack, judged),
+    element("p", rack.trays[0], rack.trays.length > 1 && ` to ${rack.trays.at(-1)}`),
     ids.slice(0, 2).map((id) => muted(id)),
   ));
   made.className = isBroken(rack) ? "rack faulty" : "rack";
@@ -89,15 +90,17 @@ function card(rack, judged) {
 export function racksPanel(view) {
   const [racks, judged] = [[...view.model.racks.values()], judge(view)];
   if (!racks.length) return false;
-  const hasTrouble = (name) => ["sick", "unseen"].includes(judged(name).state);
-  const urgency = new Map(racks.map((rack) => [rack, isBroken(rack) ? 3 : rack.trays.some(hasTrouble) ? 2 : Number(rack.trays.length < rack.size)]));
+  const byState = grouped(racks.flatMap(({ trays }) => trays), (name) => judged(name).state);
+  const ailing = new Set(["sick", "unseen"].flatMap((state) => byState.get(state) ?? []).map((name) => view.model.rackOf(name)));
+  const urgency = new Map(racks.map((rack) => [rack, isBroken(rack) ? 3 : ailing.has(rack.id) ? 2 : Number(rack.trays.length < rack.size)]));
+  const tally = (state) => (state === "busy" && (!view.workload.at || view.workload.error) ? state : `${number(byState.get(state)?.length ?? 0)} ${state}`);
   // Racks keep their places while all of them fit. Otherwise none that is in trouble may be out of sight.
   if (racks.length > RACKS_SHOWN) racks.sort((a, b) => urgency.get(b) - urgency.get(a));
   const troubled = racks.filter((rack) => urgency.get(rack) > 1).length;
   const [cards, more] = some("racks", racks, RACKS_SHOWN, (rack) => card(rack, judged));
   const total = `${counted(racks.length, "rack")}${troubled ? `, ${number(troubled)} in trouble` : ""}`;
   return [
-    title("Racks", element("span.legend", element("span", total), STATES.map((state) => element("span", mark(state), state)))),
+    title("Racks", element("span.legend", element("span", total), STATES.map((state) => element("span", mark(state), tally(state))))),
     element("ul.racks", cards),
     more,
     workloadNote(view.workload),
