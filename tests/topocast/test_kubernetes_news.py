@@ -2,16 +2,17 @@
 
 import yaml
 
-from pipeline.clients.kubernetes.nodes import KubeNode
+from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.model.changes import compare
 from pipeline.model.revision import Snapshot
 from pipeline.model.roster import Roster
 from pipeline.model.topology import Topology, Unplaced
 from pipeline.runtime.status import Board
-from tests.support.kube import open_clients_fixture, wired  # noqa: F401
+from tests.support.kube import open_clients_fixture, running, until, wired  # noqa: F401
 from topocast.reports.attention import Attention
 from topocast.service import kubernetes_news
 from topocast.service.kubernetes_events import Event, Subject, record
+from topocast.service.kubernetes_gangs import MAX_NODES_ASKED, GangWatch
 from topocast.service.kubernetes_news import MAX_NODES_AT_ONCE, News
 from topocast.service.kubernetes_status import status_text
 
@@ -67,3 +68,20 @@ async def test_a_flood_of_faults_hides_no_hold_and_what_lasts_is_told_again(monk
     monkeypatch.setattr(kubernetes_news, "REPEAT_SECONDS", 0)
     assert [event.reason for event in news.of_attention(SUBJECT, attention)] == ["Held"]
     assert [event.reason for _ in range(2) for event in news.of_attention(SUBJECT, [])] == ["Healthy"]
+
+
+async def test_a_split_of_many_nodes_is_told_from_one_list_and_a_node_that_went_splits_nothing(cluster, clients):
+    names = [f"n{n}" for n in range(2 * MAX_NODES_ASKED + 2)]
+    cluster.create_nodes({name: {} for name in names})
+    gpu = {"containers": [{"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}}]}
+    for job, hosts in {"far": ("n0", "n1"), "bereft": ("n0", "gone")}.items():
+        for host in hosts:
+            cluster.create_pod(f"{job}-{host}", host, labels={"job-name": job}, spec=gpu)
+    await (await node_cache(clients)).filled()
+    board = Board()
+    publish(board, wired(**dict.fromkeys([*names, "gone"], "leaf")))
+    watch = GangWatch(clients, board)
+    publish(board, wired(**{name: f"half{number % 2}" for number, name in enumerate(names)}))
+    async with running(watch.run):
+        await until(lambda: events(cluster, "far-n0") and events(cluster, "far-n1"))
+    assert (events(cluster, "bereft-n0"), len(cluster.audit(resource="pods"))) == ({}, 1)
