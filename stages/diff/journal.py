@@ -52,8 +52,10 @@ class Journal:
             )
             return None
         fresh = await compute(partial(self._next, topology, cause, trace_id), size=len(topology.nodes))
-        if self.freezer.freeze and (not previous or previous.revision != fresh.revision):
-            self.waiting = fresh.changes
+        is_new, freeze = not previous or previous.revision != fresh.revision, self.freezer.freeze
+        # A rollback that is whole must not come to wait for a provider, which would then fill in today's values.
+        if freeze and (is_new or freeze.rollback == fresh.revision):
+            self.waiting = fresh.changes if is_new else Changes()
             standing = previous and replace(previous, topology=with_evidence(previous.topology, topology))
             return await self._commit(ledger, standing)
         self.waiting = Changes()
