@@ -25,7 +25,7 @@ blockSizes cleanup clusterDefault configUpdateMode description errorMessage excl
 generateResponseCode groups ibnetdiscoverFileName includeDevices includeSwitches interfaceRegex interfaces
 labelsFrom levels lldpFileName minReconfigureInterval missingNodes modelFileName name namespace nodeNameMap nodes
 nvlinkMachineTypes onMissingLabel padTiers partition path pins plugin podSelector.matchExpressions.key
-podSelector.matchExpressions.operator podSelector.matchExpressions.values podSelector.matchLabels preset railID
+podSelector.matchExpressions.operator podSelector.matchExpressions.values podSelector.matchLabels pool preset railID
 reconfigure requireReady root scanTimeout serviceAccountKeysSecret slurmVersion stableBlocks testcaseName timeout
 topology topologyConfigPath topologyConfigmapName topologyResponseCode trimTiers useDynamicNodes
 workloadIdentityFederation

@@ -7,8 +7,7 @@ from pipeline.clients.kubernetes.names import label_value
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import NODES
 from pipeline.conditions import Condition
-from pipeline.errors import InputError
-from pipeline.mappings import Inputs, missing, only
+from pipeline.mappings import Inputs, missing, only, without
 from pipeline.model.facet import FABRIC, FACETS, FacetName
 from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
@@ -67,8 +66,6 @@ class LabelsEngine(Engine[LabelsParams, Write]):
 
     def check_facets(self, offered: Collection[FacetName]) -> None:
         self._offered = FACETS if self.context.is_request else offered
-        if self.keys.health and FABRIC not in offered:
-            raise InputError("healthLabel: no provider finds the fabric, so no cable is checked; add one that does")
 
     async def labelling(self, topology: Topology) -> Labelling:
         """The labels that a scheduler will find, for the sinks that describe them."""
@@ -234,16 +231,15 @@ class LabelsEngine(Engine[LabelsParams, Write]):
         is_placed: bool,
     ) -> NodePatch | None:
         """`others` select the Node too. A key that passes to one of them stays in our mark until that one takes it."""
-        ownership, facet_of = self._ownership, self.keys.facet_of
+        ownership = self._ownership
         marked = ownership.marked_keys(node)
         theirs = {key for one in others for key in one._written}.difference(self._written if matches else ())
         inherited, released = self._inheritance(node, others) if matches else ([], {})
         own = {*marked, *inherited} - theirs
         stale = own | (self._outdated_defaults(node, wanted) - theirs) if is_placed else own
         if unknown:
-            stale = {key for key in stale if facet_of(key) not in unknown}
-            wanted = {key: value for key, value in wanted.items() if facet_of(key) not in unknown}
-            wanted |= only(node.labels, [key for key in own if facet_of(key) in unknown])
+            waiting = {key for key in (*stale, *wanted) if self._is_awaited(key, wanted, unknown)}
+            stale, wanted = stale - waiting, {**without(wanted, waiting), **only(node.labels, own & waiting)}
         labels = dict.fromkeys(stale) | wanted
         passing = theirs.intersection(marked).difference(*(one._ownership.marked_keys(node) for one in others))
         keys = sorted(passing.union(wanted))
@@ -252,6 +248,10 @@ class LabelsEngine(Engine[LabelsParams, Write]):
         if is_marked and not differences(node.labels, labels):
             return None
         return node_patch(node, labels=labels, annotations=released | ownership.mark_edits(node, keys))
+
+    def _is_awaited(self, key: str, wanted: Mapping[str, str], unknown: Collection[FacetName]) -> bool:
+        """Either facet can show a fault, so it takes both to call a node sound."""
+        return wanted.get(key) != "faulty" if key == self.keys.health else self.keys.facet_of(key) in unknown
 
     def _outdated_defaults(self, node: KubeNode, wanted: Collection[str]) -> set[str]:
         keys = (key for key in node.labels if key not in wanted and is_default_key(key) and key != self.keys.source)

@@ -80,7 +80,7 @@ class Keys(Struct, frozen=True):
         return (*self.tiers, self.domain, *filter(None, (sub_domain, self.health)))
 
     def facet_of(self, key: str) -> FacetName:
-        return FABRIC if key in self.tiers or key == self.health or key.startswith(TIER_PREFIX) else DOMAINS
+        return FABRIC if key in self.tiers or key.startswith(TIER_PREFIX) else DOMAINS
 
     def labels(self, place: Place, *, with_domain: bool = True) -> dict[str, str]:
         labels = dict(zip(self.tiers, place.path, strict=False))

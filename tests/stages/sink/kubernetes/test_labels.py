@@ -180,9 +180,10 @@ async def test_the_health_label_follows_faults_although_no_place_changes(cluster
     assert await health(sound) == {"a": "ok", "b": "ok"}
     assert await health(replace(sound, problems=problems)) == faulty
     assert (await health(unanswered("fabric", sound)))["a"] == "faulty"
+    assert (await health(unanswered("domains", sound)))["a"] == "faulty"
     assert await health(sound) == {"a": "ok", "b": "ok"}
-    with pytest.raises(InputError, match="no provider finds the fabric"):
-        sink.engine.check_facets(["domains"])
+    sink.engine.check_facets(["domains"])
+    assert (await health(replace(sound, problems=[Problem("no-nvlink", "", ("b",))])))["b"] == "faulty"
 
 
 async def test_a_legacy_mark_is_adopted_with_no_write_and_only_on_selected_nodes(cluster, clients):
