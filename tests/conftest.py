@@ -1,11 +1,9 @@
-import inspect
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.rig.provision import NO_OUTSIDE_FILES, OUTSIDE_FILES
 from tests.support.site import sitecustomize
 
 pytest_plugins = ["tests.support.fixtures", "tests.rig.fixtures"]
@@ -37,24 +35,11 @@ _OUTSIDE = (
 
 def pytest_collection_modifyitems(items):
     items.sort(key=_turn)
-    if not OUTSIDE_FILES.exists():
-        # Skipped before any fixture runs, so that a machine without these files neither waits nor fails for them.
-        for item in filter(_reads_outside_files, items):
-            item.add_marker(pytest.mark.skip(NO_OUTSIDE_FILES))
 
 
 def _turn(item):
     name = item.nodeid.removeprefix("tests/")
     return next((turn for turn, start in enumerate(_SLOWEST) if name.startswith(start)), len(_SLOWEST))
-
-
-def _reads_outside_files(item):
-    fixtures = (definitions[-1].func for definitions in item._fixtureinfo.name2fixturedefs.values())
-    return any(_calls_outside_file(inspect.unwrap(function).__code__) for function in (item.function, *fixtures))
-
-
-def _calls_outside_file(code):
-    return "outside_file" in code.co_names or any(map(_calls_outside_file, filter(inspect.iscode, code.co_consts)))
 
 
 @pytest.fixture(autouse=True)

@@ -23,6 +23,7 @@ from bench.programs import Server, serving, until
 from bench.sizes import Size
 from tests.rig.kubernetes import Cluster
 from tests.rig.provision import outside_file
+from tests.support.schedulers import USER_CRDS
 
 CONCURRENCY = 16
 TIMER = 0.1
@@ -37,7 +38,7 @@ def _real_cluster(nodes: int, crds: tuple[str, ...] = ()) -> Iterator[Any]:
     except pytest.skip.Exception as lacking:
         raise Skipped(str(lacking)) from None
     with cluster:
-        cluster.apply(*files)
+        cluster.apply(*files, *(USER_CRDS if crds else ()))
         cluster.create_nodes([made.node(number) for number in range(nodes)])
         yield cluster
 

@@ -12,8 +12,9 @@ import pytest
 ORIGINAL_ENVIRONMENT = dict(os.environ)
 CACHE = Path(os.environ.get("TOPOCAST_RIG") or Path.home() / ".cache" / "topocast-rig")
 # Other people's files: CRDs in crds/, real captures in fabrics/public/.
-OUTSIDE_FILES = Path(os.environ.get("TOPOCAST_TEST_FILES") or Path(__file__).parents[3] / "shared")
-NO_OUTSIDE_FILES = "it reads files that are not part of this project: see CONTRIBUTING.md for TOPOCAST_TEST_FILES"
+_OUTSIDE_FILES = os.environ.get("TOPOCAST_TEST_FILES")
+# The CRDs' names, and the few of their rules that topocast relies on.
+_STAND_INS = Path(__file__).parents[1] / "data" / "stand-ins"
 
 
 def unavailable(what, how):
@@ -22,7 +23,7 @@ def unavailable(what, how):
 
 
 def outside_file(name):
-    path = OUTSIDE_FILES / name
+    path = Path(_OUTSIDE_FILES or _STAND_INS) / name
     if not path.exists():
         pytest.skip(f"{name} is not part of this project: see CONTRIBUTING.md for TOPOCAST_TEST_FILES")
     return path
