@@ -47,13 +47,19 @@ class Trial(Struct, frozen=True):
     hurts: bool = False
 
 
+def runs(trials: Iterable[Trial]) -> Iterator[tuple[Trial, int]]:
+    """The smallest job of each range of sizes that fare alike, and the largest size."""
+    for _, run in groupby(trials, key=lambda one: (one.partition, one.effect, one.hurts)):
+        alike = list(run)
+        yield alike[0], alike[-1].nodes
+
+
 def effects(trials: Iterable[Trial]) -> Iterator[tuple[str, bool]]:
-    """A sentence for each range of sizes that fare alike, and whether they are hurt."""
-    for (partition, effect, hurts), run in groupby(trials, key=lambda one: (one.partition, one.effect, one.hurts)):
-        sizes = [one.nodes for one in run]
-        span = f"{sizes[0]:,} to {sizes[-1]:,} nodes" if len(sizes) > 1 else counted(sizes[0], "node")
-        if effect:
-            yield f"{partition}: jobs of {span} {effect}", hurts
+    """A sentence for each such range, and whether its jobs are hurt."""
+    for first, most in runs(trials):
+        span = f"{first.nodes:,} to {most:,} nodes" if most > first.nodes else counted(most, "node")
+        if first.effect:
+            yield f"{first.partition}: jobs of {span} {first.effect}", first.hurts
 
 
 class Pending(Struct, frozen=True):

@@ -1,13 +1,12 @@
 """Holds a write that would hurt jobs and that no change of hardware has caused, until an operator accepts it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
-from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.model.workload import Trial, effects
+from pipeline.model.workload import Trial, effects, runs
 from pipeline.runtime.components import Change, EngineContext, Plan
 from pipeline.runtime.status import Harm
 from pipeline.supervision import in_thread
@@ -32,7 +31,7 @@ class Gate:
         if not harms or context.memory.part(_ACCEPTED).recall(str) == change:
             self.held, self.changes, self.harms = "", (), ()
             return plan
-        self.held, self.changes, self.harms = change, plan.writes, [*_harms(trials)]
+        self.held, self.changes, self.harms = change, plan.writes, _harms(trials)
         told = "; ".join(harms[:_MOST_TOLD]) + ("; and more" if len(harms) > _MOST_TOLD else "")
         again = ", and send the request again" if context.is_request else ""
         message = (
@@ -50,8 +49,6 @@ class Gate:
             await memory.remember("")
 
 
-def _harms(trials: Sequence[Trial]) -> Iterator[Harm]:
-    for (partition, effect, hurts), run in groupby(trials, key=lambda one: (one.partition, one.effect, one.hurts)):
-        if hurts:
-            alike = list(run)
-            yield Harm(partition, alike[0].nodes, alike[-1].nodes, effect, alike[0].before, alike[0].after)
+def _harms(trials: Sequence[Trial]) -> list[Harm]:
+    hurt = ((first, most) for first, most in runs(trials) if first.hurts)
+    return [Harm(first.partition, first.nodes, most, first.effect, first.before, first.after) for first, most in hurt]
