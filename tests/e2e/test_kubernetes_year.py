@@ -12,8 +12,6 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from tests.rig.fixtures import SCHEDULER_CRDS
-from tests.rig.provision import OUTSIDE_FILES
 from tests.support.kube import DOMAIN, HOSTNAME, tier
 from tests.support.kube_site import CPU, GB200, H100, PRODUCT, STARTUP_TAINT, Site, pool
 from tests.support.program import eventually
@@ -26,7 +24,6 @@ TIERS = {"domain": "accelerator-domain", "leaf": "fabric-tier-0"}
 # Either takes over half of a Node, so a Node holds one pod of each level's gang.
 REQUESTS = {"domain": {"cpu": "40"}, "leaf": {"memory": "300Gi"}}
 PODS = "/api/v1/namespaces/default/pods"
-CRDS = tuple(filter(os.path.exists, (OUTSIDE_FILES / f"crds/{name}.yaml" for name in SCHEDULER_CRDS)))
 PATIENCE = 120
 POOLS = [
     {"name": "gb", "nodeSelector": {PRODUCT: GB200}, "domainSize": 18},
@@ -53,13 +50,13 @@ class Year:
         self.servers = [serve(self._config(), name=name) for name in ("first", "second")]
 
     def _config(self):
-        sinks = [{"name": "volcano", "engine": "volcano"}] if CRDS else []
+        sinks = [{"name": "volcano", "engine": "volcano"}]
         for part, limit in SPLITS[self.split_by].items():
             params = {"startupTaint": STARTUP_TAINT} | limit
             sinks.append({"name": self.sink_name + part, "engine": "k8s", "params": params})
             params = {"name": f"fabric{part}", "labelsFrom": self.sink_name + part}
             params |= limit if self.split_by == "pool" else {}
-            sinks += [{"name": one + part, "engine": one, "params": params} for one in ("kueue", "kai") if CRDS]
+            sinks += [{"name": one + part, "engine": one, "params": params} for one in ("kueue", "kai")]
         return {
             "providers": [{"name": "infiniband-file", "params": {"path": str(self.site.scan)}}, {"name": "dra"}],
             "guard": {"settle": self.settle} if self.settle else {},
@@ -257,10 +254,9 @@ def judge_hypernodes(site):
 
 def judge_objects(site):
     labels = judge_labels(site)
-    if CRDS:
-        judge_topologies(site, labels, KUEUE)
-        judge_topologies(site, labels, KAI)
-        judge_hypernodes(site)
+    judge_topologies(site, labels, KUEUE)
+    judge_topologies(site, labels, KAI)
+    judge_hypernodes(site)
     return True
 
 
@@ -303,10 +299,8 @@ def schedule(chance):
 
 
 @pytest.mark.timeout(600 + 30 * EVENTS)
-def test_a_year_in_a_mixed_clusters_life(running_cluster, tmp_path, serve, monkeypatch):
-    cluster, chance = running_cluster, random.Random(SEED)
-    cluster.reset(CRDS)
-    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+def test_a_year_in_a_mixed_clusters_life(cluster, scheduler_crds, tmp_path, serve):
+    chance = random.Random(SEED)
     cluster.start_scheduler()
     site = Site(cluster, tmp_path)
     site.add(pool(GB200) | pool(H100))
