@@ -105,6 +105,8 @@ class Board:
         self.named = 0.0
         # By sink, its last write in this process.
         self.last_writes: dict[str, Sequence[Change]] = {}
+        # By sink, the revision that its state and error are about.
+        self.tried: dict[str, int] = {}
         self.snapshot: Snapshot | None = None
         # What the last discovery saw, kept only while nothing is published: its reasons say why.
         self.unpublished = Topology()

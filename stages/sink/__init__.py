@@ -97,6 +97,7 @@ class SinkActor:
         described = await sink.describe(result.writes[:MAX_SHOWN]) if isinstance(result, Plan) and is_described else []
         if isinstance(described, Failure):
             result, described = described, []
+        report.tried(revision)
         if isinstance(result, Failure):
             self._failed()
             report.failed(result, trace.trace_id)

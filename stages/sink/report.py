@@ -48,6 +48,9 @@ class SinkReport:
                 health.behind_since = health.behind_since or (snapshot.published if health.revision else time.time())
         self.tell()
 
+    def tried(self, revision: int) -> None:
+        self._board.tried[self._sink.name] = revision
+
     def failed(self, failure: Failure, trace_id: str) -> None:
         # A request's failure is logged with its answer.
         if failure.message != self.health.error and not self._sink.is_request:

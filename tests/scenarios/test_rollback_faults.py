@@ -66,6 +66,21 @@ async def test_a_rollback_keeps_the_overrides(site, is_newer):
     assert set(view.attention) == {"frozen"}
 
 
+async def test_a_rollback_is_not_answered_with_the_failure_of_an_earlier_write(site):
+    async def mend():
+        await anyio.sleep(32)
+        site.target.error = None
+
+    await two_revisions(site)
+    # This write outlasts the freeze's wait for it, and fails once the rollback is published.
+    site.target.takes, site.target.error = 30, outage()
+    await site.rescan(findings(BAD | {"n1": "leaf1"}))
+    site.target.takes = 5
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(mend)
+        assert (await site.rollback(1)).json["unwritten"] == {}
+
+
 @pytest.mark.parametrize("is_writing", [True, False], ids=["behind another write", "during its own write"])
 async def test_a_reload_during_a_rollback_still_gets_it_written(site, is_writing):
     await two_revisions(site)

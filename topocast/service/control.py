@@ -123,9 +123,10 @@ class Control:
 
     def _is_writing(self, snapshot: Snapshot) -> bool:
         """Whether a sink has yet to write it, to fail, or to say what it waits for."""
+        revision, tried = snapshot.revision, self._board.tried
         return any(
-            health.revision < snapshot.revision and not (health.error and (health.updated or 0) >= snapshot.published)
-            for health in self._board.sinks.values()
+            health.revision < revision and not (health.error and tried.get(name, 0) >= revision)
+            for name, health in self._board.sinks.items()
         )
 
     def _seconds_left(self) -> float | None:
