@@ -103,7 +103,8 @@ class Sink(Struct, frozen=True):
             plan = replace(plan, changes=())
         elif plan.changes and not plan.wait and not self.dry_run:
             write = partial(engine.apply, plan.changes)
-            if refusal := await (apply or _unhindered)(write):
+            # What an engine only notes for itself leaves the target right, so no freeze stands in its way.
+            if refusal := await (apply if apply and plan.writes else _unhindered)(write):
                 plan = replace(plan, changes=(), pending=refusal)
             else:
                 await self.gate.close(engine.context)

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from tests.support.cabled import Cabled
-from tests.support.scripted import findings
+from tests.support.scripted import Overwrite, findings
 
 NAMES = [f"n{number}" for number in range(8)]
 LEAVES = {name: f"leaf{index // 4}" for index, name in enumerate(NAMES)}
@@ -97,3 +97,13 @@ async def test_status_says_that_a_thaw_would_undo_a_rollback(site):
     await site.rollback(1)
     [move] = (await site.look()).frozen["waiting"]["moved"]
     assert (move["node"], move["from"]["path"][0], move["to"]["path"][0]) == ("n0", "leaf0", "leaf1")
+
+
+async def test_what_an_engine_only_notes_for_itself_is_no_write_that_a_freeze_stops(site, monkeypatch):
+    await site.start(findings({"n0": "leaf0"}))
+    await site.freeze()
+    monkeypatch.setattr(Overwrite, "is_write", False)
+    site.target.places = {}
+    site.target.wake()
+    await anyio.sleep(1)
+    assert set((await site.look()).attention) == {"frozen"}
