@@ -7,6 +7,15 @@ from msgspec import Struct
 # A number on InfiniBand, an interface's name on Ethernet, and `None` if it is not known.
 Port = int | str | None
 Severity = Literal["fault", "note"]
+# A plugin may add others.
+KINDS = (
+    *("slow-link", "link-errors", "swapped-rails", "doubled-rail", "miscabled", "missing-rail", "missing-leaf"),
+    *("missing-uplink", "thin-uplink", "miscabled-uplink", "unnamed-adapter", "node-on-spine", "second-fabric-only"),
+    *("ambiguous-name", "separate-fabrics", "missing-switch", "missing-cable", "flapping-link"),
+    *("no-nvlink", "split-domain", "nvlink-unhealthy", "short-domain"),
+    *("plan-wrong", "plan-missing", "plan-extra", "bad-plan", "counters-unread"),
+    *("conflicting-path", "listed-twice", "bad-record", "unused-option", "unused-override"),
+)
 
 
 class End(Struct, frozen=True, gc=False, omit_defaults=True):

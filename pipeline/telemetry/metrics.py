@@ -24,7 +24,7 @@ class Metric:
         labels: Sequence[str] = (),
         buckets: Sequence[float] | None = None,
     ) -> None:
-        self._kind, self._arguments = kind, (name, documentation, labels)
+        self.kind, self.declared = kind, (name, documentation, labels)
         self._options = {"buckets": buckets} if buckets else {}
         self._family: Any = None
         self._series: dict[tuple[str, ...], Any] = {}
@@ -38,9 +38,9 @@ class Metric:
                 return
             import prometheus_client
 
-            self._family = self._family or getattr(prometheus_client, self._kind)(*self._arguments, **self._options)
+            self._family = self._family or getattr(prometheus_client, self.kind)(*self.declared, **self._options)
             self._series[labels] = self._family.labels(*labels) if labels else self._family
-        method = {"Counter": "inc", "Gauge": "set"}.get(self._kind, "observe")
+        method = {"Counter": "inc", "Gauge": "set"}.get(self.kind, "observe")
         getattr(self._series[labels], method)(value)
 
     def clear(self) -> None:

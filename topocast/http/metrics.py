@@ -36,7 +36,7 @@ routes = web.RouteTableDef()
 @routes.route("*", "/metrics")
 async def exposition(request: web.Request) -> web.Response:
     service = request.app[SERVICE]
-    body = generate_latest(REGISTRY) + generate_latest(_BoardCollector(service, await domain_metrics(service)))
+    body = generate_latest(REGISTRY) + generate_latest(BoardCollector(service, await domain_metrics(service)))
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 
@@ -64,7 +64,7 @@ def _gauge(name: str, documentation: str, labels: list[str], values: Mapping[tup
     return family
 
 
-class _BoardCollector(Collector):
+class BoardCollector(Collector):
     def __init__(self, service: Service, domains: Iterable[Metric]) -> None:
         self._service, self._domains = service, domains
 
