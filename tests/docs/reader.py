@@ -4,7 +4,10 @@ import os
 import re
 import shlex
 import socket
+import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 
 import yaml
 
@@ -37,8 +40,11 @@ class Reader:
         self.config_path = folder / "etc/topocast/config.yaml"
         # Replaced in commands, their output and configs.
         self.replacements = {"/etc/": f"{folder}/etc/", "49021": str(self.port), "scripts/topocast": "topocast"}
+        self.replacements |= {place: f"{folder}{place}" for place in ("/var/lib/topocast", "/srv/ansible")}
         # No pod runs in a test's cluster, so Helm would wait for its hook for ever.
-        self.replacements |= {f"helm {verb} ": f"helm {verb} --no-hooks " for verb in ("install", "upgrade")}
+        self.replacements |= {
+            f"helm {verb} ": f"helm {verb} --no-hooks " for verb in ("install", "upgrade", "uninstall")
+        }
         self._daemons = []
         # Still false after a test that was skipped.
         self.has_begun = False
@@ -80,7 +86,11 @@ class Reader:
         printed = ""
         while self.waiting and not (until and until in self.waiting[0][0]):
             command, expected = self.waiting.pop(0)
-            printed += self.type(command, expected)
+            if expected and "topocast status" in command:
+                # A reader asks again until the server has caught up.
+                printed += eventually(partial(self.type, command, expected), timeout=120, interval=0.5)
+            else:
+                printed += self.type(command, expected)
         return printed
 
     def type(self, command, expected=None):
@@ -93,7 +103,17 @@ class Reader:
         """The next command, for one that does not end by itself."""
         return self.localised(self.waiting.pop(0)[0].split("  #")[0])
 
-    def close(self):
-        for daemon in self._daemons:
+    @property
+    def log(self):
+        return self._daemons[-1].log_path.read_text()
+
+    def stop(self):
+        """Stop all that was started."""
+        while self._daemons:
+            daemon = self._daemons.pop()
+            # As systemd or a kubelet would, so that it gives its lease up.
+            daemon.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                daemon.process.wait(30)
             daemon.stop()
             print(daemon.log_path.read_text()[-4000:])

@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 from tests.rig.slurm import NEWEST, OLD, Slurmctld
-from tests.support.manual import configs
 from tests.support.models import model, model_config
 from tests.support.program import ROOT, eventually, save
 from tests.support.slurm import ConfiguredSink, rack
@@ -18,9 +17,8 @@ pytestmark = pytest.mark.timeout(1200)
 LIVE = {"plugin": "topology/block", "reconfigure": True, "minReconfigureInterval": "0s", "slurmVersion": ""}
 
 
-@pytest.mark.parametrize("source", ["docs/quickstart-slurm.md", "config/examples/slurm.yaml"])
-def test_the_quick_start_over_a_hand_kept_file(tmp_path, fake_command, serve, source):
-    text = configs(ROOT / source)[0] if source.endswith(".md") else (ROOT / source).read_text()
+def test_the_example_config_over_a_hand_kept_file(tmp_path, fake_command, serve):
+    text = (ROOT / "config/examples/slurm.yaml").read_text()
     with Site(tmp_path, fake_command, "tree", racks=1) as site:
         members = site.slurm.members()
         server = serve(yaml.safe_load(text.replace("/etc/slurm", str(site.path.parent))))

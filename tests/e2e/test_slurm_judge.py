@@ -9,7 +9,7 @@ import yaml
 from tests.rig.slurm import OLD, Slurmctld
 from tests.support.components import make_sink
 from tests.support.hosts import expand
-from tests.support.manual import configs
+from tests.support.manual import blocks
 from tests.support.models import model
 from tests.support.program import DATA, ROOT, eventually, save, topocast
 from tests.support.slurm import ConfiguredSink, fake_scontrol, rack, topology, units  # noqa: F401
@@ -104,7 +104,7 @@ async def test_slurms_own_settings_that_defeat_the_topology_are_named_with_their
 
 
 def test_the_manuals_topology_yaml_example_is_green_only_once_partitions_use_it(tmp_path, fake_command, serve):
-    example = next(text for text in configs(ROOT / "docs/engines/slurm.md") if "topologies" in text)
+    example = next(text for text in blocks(ROOT / "docs/runbook-slurm.md", "yaml") if "topologies" in text)
     entries = yaml.safe_load(example)["sinks"][0]["params"]["topologies"]
     with Site(tmp_path, fake_command, "partitions", racks=2) as site:
         config = site.config(sources=[])

@@ -45,8 +45,8 @@ def run_command(command, expected, folder, path=Path(TOPOCAST).parent):
     pattern = "".join(
         r"(?:.*\n)*" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n" for line in lines
     )
-    # `check` exits with 3 when it finds a fault, and the page then shows that fault.
-    is_good = done.returncode == 0 or (done.returncode == 3 and "topocast check" in command)
+    # These exit with 3 when they find something, and the page then shows what.
+    is_good = done.returncode == 0 or (done.returncode == 3 and re.search("topocast (check|status)", command))
     output = done.stdout if done.stdout.endswith("\n") or not done.stdout else done.stdout + "\n"
     assert is_good and re.fullmatch(pattern, output), f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout

@@ -1,4 +1,4 @@
-# Topograph's values work too, in their 0.5 spellings as well. docs/helm.md lists them.
+# Topograph's values work too, in their 0.5 spellings as well. docs/migrating.md lists them.
 
 # Where the wiring is learnt. `test` is a made-up cluster, so that the defaults install anywhere.
 provider:
