@@ -11,6 +11,7 @@ NAMES = [f"n{number}" for number in range(8)]
 GOOD = {name: f"leaf{index // 4}" for index, name in enumerate(NAMES)}
 BAD = GOOD | {"n0": "leaf1"}
 RACKS = {name: f"rack{index // 4}" for index, name in enumerate(NAMES)}
+SEVEN = {name: rack for name, rack in RACKS.items() if name != "n7"}
 
 
 async def two_revisions(site, **settings):
@@ -51,6 +52,34 @@ async def test_a_rollback_to_a_time_when_the_domains_were_not_known_removes_none
     await site.rescan(Findings(domains=Domains(RACKS)), of="labels")
     await site.rollback(1)
     assert (site.target.leaves, site.target.domains) == (GOOD, RACKS)
+
+
+async def start_with_a_tray_in_no_domain(site):
+    site.providers["labels"].answer = Findings(domains=Domains(SEVEN, answered=NAMES))
+    await site.start(
+        findings(GOOD), slurm=NAMES, providers=[provider("scripted", "fabric"), provider("labels", "domains")]
+    )
+
+
+async def test_a_revision_that_a_late_provider_has_confirmed_is_rolled_back_to_whole(site):
+    await start_with_a_tray_in_no_domain(site)
+    site.providers["scripted"].answer, site.providers["labels"].takes = findings(BAD), 20
+    await site.reload(pageSize=7, wait=30)
+    confirmed, site.providers["labels"].takes = (await site.look()).revision, 0
+    await site.rescan(Findings(domains=Domains(RACKS)), of="labels")
+    assert site.target.domains == RACKS
+    await site.rollback(confirmed)
+    assert (site.target.leaves, site.target.domains) == (BAD, SEVEN)
+
+
+async def test_a_late_provider_adds_nothing_to_a_rollback_that_was_whole(site):
+    await start_with_a_tray_in_no_domain(site)
+    await site.rescan(findings(BAD))
+    await site.rescan(findings(GOOD))
+    await site.rollback(1)
+    site.providers["labels"].answer, site.providers["labels"].takes = Findings(domains=Domains(RACKS)), 20
+    await site.reload(pageSize=7, wait=30)
+    assert (site.target.leaves, site.target.domains) == (GOOD, SEVEN)
 
 
 @pytest.mark.parametrize("is_newer", [False, True], ids=["set before the revision", "set since"])

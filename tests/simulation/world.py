@@ -55,6 +55,8 @@ class World:
         self.waiting_since, self.scan_ended = None, 0
         self.max_delay = 0
         self.labels_fault = None
+        # Whether a start or a reload has had to do without that provider.
+        self.labels_were_late = False
         # For each node that has been replaced, the moment in the history at which that last happened.
         self.machines = {}
         self.is_frozen = False
@@ -84,7 +86,16 @@ class World:
                 self.violations.append(f"no discovery by {due} for the trigger at {self.waiting_since}")
 
     def is_rollback(self, places):
-        return core_of(places) in self.rollbacks
+        return any(self.holds(places, wanted) for wanted in self.rollbacks)
+
+    def holds(self, places, wanted):
+        """A revision from before the provider of domains answered does not say that a node has none."""
+        if not (self.labels_were_late and isinstance(places, dict)):
+            return core_of(places) == wanted
+        return all(
+            found == wanted[name] or (found and (found[0], None) == wanted[name])
+            for name, found in core_of(places).items()
+        )
 
     def check_good(self, target, places):
         """Every fact was once true, absences too, and none is older than what the target was given before."""
