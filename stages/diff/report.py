@@ -147,7 +147,11 @@ def _log_revision(snapshot: Snapshot, old: Topology) -> None:
         moved=[str(move) for move in changes.moved[:MAX_LOGGED]] or None,
         trace_id=trace_id,
     )
-    newly_unplaced = sorted(topology.unplaced.keys() - old.unplaced.keys())
+    # Where the scheduler tells which nodes have GPUs, nobody expects the others on the fabric.
+    with_gpus = topology.roster.with_gpus if topology.roster else ()
+    newly_unplaced = sorted(
+        name for name in topology.unplaced.keys() - old.unplaced.keys() if name in with_gpus or not with_gpus
+    )
     for name in newly_unplaced[:MAX_LOGGED]:
         log.warning("a node is unplaced", node=name, reason=topology.unplaced[name].reason, trace_id=trace_id)
     if len(newly_unplaced) > MAX_LOGGED:
