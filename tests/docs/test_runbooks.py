@@ -1,11 +1,14 @@
 """Follows each runbook from its first command to its last, on a mixed cluster with the real slurmctld or API server."""
 
+import re
+
 import pytest
 import yaml
 
 from tests.rig.helm import Release, helm
 from tests.rig.kubelet import Answer
 from tests.rig.kubernetes import node
+from tests.rig.provision import outside_file
 from tests.support.fabrics import Layout, switch_id
 from tests.support.hosts import expand
 from tests.support.manual import blocks
@@ -63,8 +66,10 @@ def test_slurm(reader, fake_command):
         eventually(lambda: "hgx1n8" in site.slurm.members("fabric")["ib-hgx1"])
         eventually(lambda: "hgx1n[1-8]" in (ansible / "topology.yaml").read_text())
 
-        assert "would write: slurm" not in reader.run(until="topocast status")
+        server.settled()
+        assert "would write: slurm" not in reader.run(until="cp -a")
         reader.stop()
+        reader.run(until="topocast status")
         server = reader.serve()
         reader.run(until="sed -i")
         assert server.settled()["attention"] == []
@@ -131,12 +136,20 @@ def test_kubernetes(reader, cluster, kubectl):
     server = reader.serve(f"{as_pod} serve")
     reader.run(until="kubectl -n topograph scale")
     assert cluster.all_labels() == before
+    assert "a node is unplaced" not in reader.log
 
     reader.run(until="kubectl label")
     mount_config()
     reader.run(until="topocast rescan")
     changed = {name: labels.get(f"{TIER}0") for name, labels in cluster.all_labels().items() if labels != before[name]}
     assert changed == {"dgx4": switch_id("leaf3"), "cpu1": None, "cpu2": None}
+
+    for crd in ("kueue.x-k8s.io_topologies", "kai.scheduler_topologies", "topology.volcano.sh_hypernodes"):
+        cluster.apply(outside_file(f"crds/{crd}.yaml"))
+    config = yaml.safe_load(reader.config_path.read_text())
+    config["sinks"] += map(yaml.safe_load, re.findall(r"`(\{engine: .*?\})` \|", reader.page.read_text()))
+    done = topocast("plan", "-c", reader.save("more.yaml", yaml.safe_dump(config)), env=in_pod | cluster.env)
+    assert done.stdout.count("fabric-gb200") >= 2 and "3 sinks would write" in done.stdout, done
 
     site.recable("dgx4", "leaf4")
     reader.run(until="topocast status")
