@@ -19,7 +19,7 @@ COUNTS = {
     "history": [4],
     "check": [0, 20800, 20800],
     "growth": [0],
-    "placement": [1, 0, 1, 0, 0, 0, 2, 0, 1, 0],
+    "placement": [1, 0, 1, 0, 0, 0, 2, 0, 1, 0, 2, 0, 1, 0],
     "capture": [0],
     "model": [0, 0],
     "startup": [0, 0],
