@@ -6,6 +6,7 @@ import ssl
 import time
 from base64 import b64decode, b64encode
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,7 +16,7 @@ import anyio
 from msgspec import Struct
 
 from pipeline.clients.http.transport import proxy_for
-from pipeline.clients.kubernetes.kubeconfig import Context, logged_in, read_context
+from pipeline.clients.kubernetes.kubeconfig import Context, read_context
 from pipeline.errors import UpstreamError
 from pipeline.secrets import protect
 from pipeline.text import one_line
@@ -54,10 +55,7 @@ async def load_credentials() -> Credentials:
     paths = os.environ.get("KUBECONFIG", "").strip() or "~/.kube/config"
     try:
         with anyio.fail_after(LOAD_SECONDS):
-            context = await anyio.to_thread.run_sync(
-                _pod_context if is_pod else lambda: read_context(paths), abandon_on_cancel=True
-            )
-            return await anyio.to_thread.run_sync(_credentials, await logged_in(context), abandon_on_cancel=True)
+            return await anyio.to_thread.run_sync(_credentials, await _context(is_pod, paths), abandon_on_cancel=True)
     except UpstreamError:
         raise
     # The file is not checked against a schema, so a malformed one can raise anything.
@@ -66,14 +64,17 @@ async def load_credentials() -> Credentials:
         raise UpstreamError(f"cannot use {source}: {_without_contents(error)}") from None
 
 
-def _pod_context() -> Context:
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Context(
-        file.read_text() if (file := SERVICE_ACCOUNT / "namespace").exists() else "",
-        {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")},
-        {"tokenFile": str(SERVICE_ACCOUNT / "token")},
-    )
+async def _context(is_pod: bool, paths: str) -> Context:
+    if not is_pod:
+        context = await anyio.to_thread.run_sync(read_context, paths, abandon_on_cancel=True)
+        # Importing kubernetes-asyncio takes a quarter of a second, and a file that holds its secret needs no login.
+        if not (context.user.get("exec") or context.user.get("auth-provider")):
+            return context
+    # In a thread, so that a server answers its probes meanwhile.
+    await anyio.to_thread.run_sync(import_module, "kubernetes_asyncio")
+    from pipeline.clients.kubernetes.login import logged_in, pod_context
+
+    return await (anyio.to_thread.run_sync(pod_context, SERVICE_ACCOUNT) if is_pod else logged_in(context))
 
 
 def _credentials(context: Context) -> Credentials:

@@ -145,8 +145,8 @@ async def test_the_first_kubeconfig_chooses_the_context_and_namespace(tmp_path, 
         (with_user({"client-certificate-data": "hunter22", "client-key-data": "hunter22"}), "damaged"),
         (with_user({"client-certificate": "absent.crt"}), "does not exist.*absent.crt"),
         (with_user({"exec": {"apiVersion": "v1", "command": "no-such-login"}}), "no-such-login"),
-        (with_user({"exec": {"apiVersion": "v1", "command": "false"}}), "false ended with exit code 1"),
-        (with_user({"exec": {"apiVersion": "v1", "command": "echo", "args": ["hunter22"]}}), "no ExecCredential"),
+        (with_user({"exec": {"apiVersion": "v1", "command": "false"}}), "process returned 1"),
+        (with_user({"exec": {"apiVersion": "v1", "command": "echo", "args": ["hunter22"]}}), "failed to decode"),
     ],
 )
 async def test_a_bad_kubeconfig_is_explained_without_its_secrets(tmp_path, monkeypatch, text, expected):
