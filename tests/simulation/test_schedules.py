@@ -33,7 +33,7 @@ from tests.support.driver import BACKEND_OPTIONS, open_site
 
 ONLY_SEED = os.environ.get("TOPOCAST_SEED")
 # Later schedules that have found a fault.
-TELLING = [752, 2577]
+TELLING = [752, 2577, 2891, 9706]
 SEEDS = [int(ONLY_SEED)] if ONLY_SEED else sorted({*range(int(os.environ.get("TOPOCAST_SCHEDULES", "100"))), *TELLING})
 BATCH = 50
 RESCAN, MAX_DELAY, DISCOVERY_TIMEOUT, SINK_TIMEOUT = 120, 20, 60, 40

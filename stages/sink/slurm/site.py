@@ -58,6 +58,8 @@ async def faults_in_folder(path: Path, params: LayoutParams) -> list[str]:
         conf = path.with_name("slurm.conf")
         settings = await read_includes(await read_file(conf, _MAX_SLURM_CONF_BYTES), conf)
         chosen = re.findall(r"(?im)^[ \t]*TopologyPlugin[ \t]*=[ \t]*(?:topology/)?(\w+)", settings.decode())
-        if chosen and f"topology/{chosen[-1].lower()}" != params.plugin:
+        if not chosen:
+            return [f"slurm.conf has no TopologyPlugin, so Slurm ignores {path}; add TopologyPlugin={params.plugin}"]
+        if f"topology/{chosen[-1].lower()}" != params.plugin:
             return [f"slurm.conf has TopologyPlugin=topology/{one_line(chosen[-1])}; this file needs {params.plugin}"]
     return []

@@ -1,5 +1,6 @@
 """`startupTaint`, on the real API server."""
 
+import json
 import time
 
 import pytest
@@ -14,6 +15,8 @@ from tests.rig.kubernetes import node
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, deliver, refuse_writes_to, seen, tier, unanswered, wired
 from tests.support.program import eventually
+from topocast.cli.origin import Origin
+from topocast.cli.scheduling import load_site
 
 KEY = "example.com/no-topology"
 OURS = {"key": KEY, "effect": "NoSchedule"}
@@ -166,3 +169,15 @@ def test_a_server_lets_a_new_node_in_tells_of_one_that_waits_and_takes_no_taint_
 def test_bad_taints(taint, expected):
     with pytest.raises(InputError, match=expected):
         make_sink("k8s", {"startupTaint": taint})
+
+
+async def test_capacity_learns_the_taint_however_its_key_is_spelt(cluster, clients, tmp_path):
+    (tmp_path / "topology.conf").write_text("SwitchName=leaf Nodes=n[1-2]\n")
+    config = {
+        "provider": {"name": "topology-file", "params": {"path": "topology.conf"}},
+        "sinks": [{"engine": "k8s", "params": {"startuptaint": KEY}}],
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    create(cluster, "n1", "n2")
+    site = await load_site(Origin(None, tmp_path / "config.yaml", None, None, {}), None, clients)
+    assert site.startup_taints == [KEY]

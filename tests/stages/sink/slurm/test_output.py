@@ -169,6 +169,8 @@ async def test_neighbouring_files_that_defeat_ours_need_attention(tmp_path):
         plan = await sink.deliver(topology(rack("n1", "leaf")))
         return [one.message for one in plan.conditions if one.kind == "scheduler-config"]
 
+    (tmp_path / "slurm.conf").write_text("#TopologyPlugin=topology/tree\n")
+    assert "add TopologyPlugin=topology/tree" in (await faults())[0]
     (tmp_path / "slurm.conf").write_text("#TopologyPlugin=topology/block\nTopologyPlugin=topology/tree\n")
     assert not await faults()
     (tmp_path / "slurm.conf").write_text("topologyplugin=topology/block\n")
