@@ -112,7 +112,7 @@ def options(*_: object) -> list[Row]:
                 choices = ", ".join(getattr(option.type, "choices", ()))
                 spelling = " ".join(filter(None, (max(option.opts, key=len), option.metavar))).replace("|", "\\|")
                 text = f"One of {choices}. {option.help}" if choices else option.help
-                if type(option.default) in (str, int, float) and "Default" not in text:
+                if type(option.default) in (str, int, float) and option.default != "" and "Default" not in text:
                     text += f" Default: {option.default}"
                 users[spelling, text.removesuffix(".")].append(name)
     shared_first = sorted(users.items(), key=lambda row: len(row[1]) < _SHARED_BY)
