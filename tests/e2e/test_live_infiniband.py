@@ -146,7 +146,7 @@ def test_a_narrow_link_and_crossed_cables_show_in_a_server_and_clear_when_mended
             ("swapped-rails", ["gpu006"]),
         ]
         host, leaf = {"device": "gpu003", "adapter": "mlx5_1", "port": 1}, {"device": "gpu-leaf-u1-r1", "adapter": None}
-        assert slow["cables"] == [{"ends": [host, leaf | {"port": 3}], "rate": "1xSDR"}]
+        assert slow["cables"] == [{"ends": [host, leaf | {"port": 3}], "rate": "1xSDR", "state": "found"}]
         assert [[end["adapter"] or end["device"], end["port"]] for one in crossed["cables"] for end in one["ends"]] == [
             *(["mlx5_0", 1], ["gpu-leaf-u2-r1", 1], ["mlx5_1", 1], ["gpu-leaf-u2-r0", 4])
         ]
