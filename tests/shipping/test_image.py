@@ -54,5 +54,5 @@ def test_the_image_builds_and_runs_the_demo_as_its_own_user(buildah, tmp_path):
     inside("python", "-c", "import aiobotocore, google.auth, nebius")
     assert "BUILD VERSION" in inside("sh", "-c", "ibnetdiscover --version 2>&1")
     assert inside("lldpctl", "-v")
-    assert list(root.glob("opt/topocast/lib/*/site-packages/topocast/__pycache__/wiring.*.pyc"))
+    assert list(root.glob("opt/topocast/lib/*/site-packages/topocast/__pycache__/plugin.*.pyc"))
     print(run("du", "-sm", base_root(), root))
