@@ -13,6 +13,7 @@ from pipeline.state.document import Freeze
 from pipeline.text import counted, one_line, some
 
 MAX_FAULT_KINDS = 20
+AWAITS_THAW = "nothing is published yet, and writing is frozen; run topocast thaw"
 
 
 def conditions_of(board: Board, unseen_loss: Hold | None, freeze: Freeze | None) -> Iterator[Condition]:
@@ -22,7 +23,8 @@ def conditions_of(board: Board, unseen_loss: Hold | None, freeze: Freeze | None)
         effect = f" Accepting it would publish: {hold.changes}." if hold.changes else ""
         message = f"change {hold.id} is held: {hold.cause}.{effect}"
         yield Condition("held", hold.id, message, THAW if freeze else Command(f"accept {hold.id}"), hold.since)
-    if discovery.state == "failing":
+    # The freeze has an entry of its own.
+    if discovery.state == "failing" and not (freeze and discovery.error == AWAITS_THAW):
         yield Condition("discovery-failing", "", str(discovery.error), PLAN)
     elif discovery.state == "degraded":
         yield Condition("discovery-degraded", "", str(discovery.error), PLAN)

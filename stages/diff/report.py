@@ -9,6 +9,7 @@ from pipeline.runtime.status import STARTING, Board, Health
 from pipeline.state.document import Freeze
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.tracing import Span
+from stages.diff.conditions import AWAITS_THAW
 from stages.diff.ledger import Ledger
 
 MAX_LOGGED = 20
@@ -41,7 +42,7 @@ def _why_not_published(ledger: Ledger, snapshot: Snapshot | None, freeze: Freeze
     if snapshot:
         return None
     if freeze and ledger.topology.nodes:
-        return Failure(f"nothing is published yet, and {freeze}", 409)
+        return Failure(AWAITS_THAW, 409)
     return next(filter(None, (one.if_empty for one in ledger.latest.values())), Failure("there are no nodes to place"))
 
 

@@ -153,7 +153,8 @@ def test_a_reader_behind_a_proxy_is_told_who_can_run_a_command_which_then_works(
     save(tmp_path / "model.yaml", model("n[1-4]"))
     save(tmp_path / "read-token", TOKEN)
     server = serve(model_config(GRAPH, http={"readTokenFile": "read-token"}), {"TZ": "JST-9"})
-    eventually(lambda: server.call("/v1/freeze", {"for": "2h"})[0] == 200)
+    server.settled()
+    assert server.call("/v1/freeze", {"for": "2h"})[0] == 200
     page.set_extra_http_headers({"X-Forwarded-For": "192.0.2.7"})
     page.goto(server.url)
     frozen = entry(page, "Writing is frozen")

@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from tests.support.cabled import Cabled
+from tests.support.driver import sink
 from tests.support.scripted import Overwrite, findings
 
 NAMES = [f"n{number}" for number in range(8)]
@@ -107,3 +108,15 @@ async def test_what_an_engine_only_notes_for_itself_is_no_write_that_a_freeze_st
     site.target.wake()
     await anyio.sleep(1)
     assert set((await site.look()).attention) == {"frozen"}
+
+
+async def test_a_freeze_before_the_first_revision_is_no_failure_of_discovery(site):
+    await site.start(findings({}), sinks=[sink()])
+    await site.freeze("2h")
+    view = await site.rescan(findings(LEAVES))
+    assert (view.revision, "discovery-failing" in view.attention) == (0, False)
+    assert view.error == "nothing is published yet, and writing is frozen; run topocast thaw"
+    await site.thaw()
+    await anyio.sleep(30)
+    view = await site.look()
+    assert (view.revision, view.attention) == (1, {})
