@@ -10,10 +10,10 @@ from pipeline.model.revision import Hold
 from pipeline.model.topology import Topology
 from pipeline.runtime.status import Board
 from pipeline.state.document import Freeze
+from pipeline.state.freeze import AWAITS_THAW
 from pipeline.text import counted, one_line, some
 
 MAX_FAULT_KINDS = 20
-AWAITS_THAW = "nothing is published yet, and writing is frozen; run topocast thaw"
 
 
 def conditions_of(board: Board, unseen_loss: Hold | None, freeze: Freeze | None) -> Iterator[Condition]:

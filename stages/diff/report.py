@@ -7,9 +7,9 @@ from pipeline.model.topology import Topology
 from pipeline.runtime.messages import Outcome, Reading, Scan
 from pipeline.runtime.status import STARTING, Board, Health
 from pipeline.state.document import Freeze
+from pipeline.state.freeze import AWAITS_THAW
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.tracing import Span
-from stages.diff.conditions import AWAITS_THAW
 from stages.diff.ledger import Ledger
 
 MAX_LOGGED = 20
