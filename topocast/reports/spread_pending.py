@@ -39,9 +39,8 @@ def _wait(topology: Topology, gang: Gang) -> Wait | None:
     if (room := sum(one.now for one in gang.rooms.values())) < gang.pods:
         has = f"only {room:,} that it could use {'is' if room == 1 else 'are'} free"
         has = has if _pods_per_node(gang) == 1 else f"the Nodes that it could use have room for {room:,}"
-        meant = (name for name, one in gang.rooms.items() if one.obstacle not in (NOT_SELECTED, NO_GPUS))
         shortage = f"{_NOT_WHY}. The job needs {_amount(gang, gang.pods, 'more ' * _has_begun(gang))}, and {has}"
-        detail = f". {unmet.shortage()}" if unmet and unmet.members else f"{_obstacles(_reasons(gang), meant)}."
+        detail = f". {unmet.shortage()}" if unmet and unmet.members else f"{_obstacles(_reasons(gang), _meant(gang))}."
         return Wait(shortage + detail)
     return Wait(" ".join([_WHY, unmet.shortage(), *unmet.ways_out()]), is_topology=True) if unmet else None
 
@@ -52,7 +51,7 @@ class _Groups:
     def __init__(self, topology: Topology, gang: Gang, demand: Demand) -> None:
         self._topology, self._gang, self._demand = topology, gang, demand
         self._reasons = {**_reasons(gang), **demand.left_out}
-        self._meant = [name for name, room in gang.rooms.items() if room.obstacle not in (NOT_SELECTED, NO_GPUS)]
+        self._meant = _meant(gang)
         groups: dict[str, list[str]] = {}
         for name in filter(demand.groups.__contains__, gang.rooms):
             groups.setdefault(demand.groups[name], []).append(name)
@@ -172,6 +171,11 @@ def _has_begun(gang: Gang) -> bool:
 
 def _amount(gang: Gang, pods: int, more: str = "") -> str:
     return counted(pods, f"{more}Node") if _pods_per_node(gang) == 1 else f"room for {counted(pods, f'{more}pod')}"
+
+
+def _meant(gang: Gang) -> list[str]:
+    """The Nodes that its pods are meant for, whether or not they have room."""
+    return [name for name, room in gang.rooms.items() if room.obstacle not in (NOT_SELECTED, NO_GPUS)]
 
 
 def _reasons(gang: Gang) -> dict[str, str]:

@@ -1,12 +1,10 @@
 """Engine `kai`: the Topologies for the KAI Scheduler."""
 
 from pipeline.clients.kubernetes.objects import KubeObject
-from pipeline.clients.kubernetes.resources import Resource
+from pipeline.clients.kubernetes.resources import KAI_POD_GROUPS
 from pipeline.runtime.components import EngineContext
 from stages.sink.kubernetes.scheduler_objects import SchedulerObjects
 from stages.sink.kubernetes.topology_engine import TopologyEngine, TopologyParams
-
-POD_GROUPS = Resource("scheduling.run.ai/v2alpha2", "podgroups", "PodGroup")
 
 
 class KaiEngine(TopologyEngine):
@@ -16,7 +14,7 @@ class KaiEngine(TopologyEngine):
 
     def __init__(self, params: TopologyParams, context: EngineContext) -> None:
         super().__init__(params, context)
-        self._pod_groups = SchedulerObjects(context.clients, [POD_GROUPS])
+        self._pod_groups = SchedulerObjects(context.clients, [KAI_POD_GROUPS])
 
     async def is_unused(self, found: KubeObject) -> bool:
         # Whoever gave a level an alias has jobs that use it.

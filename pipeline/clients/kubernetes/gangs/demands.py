@@ -10,7 +10,7 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.gangs.pods import HOSTNAME, Pod, Selector
 from pipeline.clients.kubernetes.gangs.rooms import Cluster, Flavor
-from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
+from pipeline.clients.kubernetes.resources import KAI_POD_GROUPS, KubeError, Resource, Stored
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.clients.kubernetes.usage import listed
 from pipeline.model.workload import Demand
@@ -22,7 +22,6 @@ KUEUE, KAI = "kueue.x-k8s.io/", "kai.scheduler/"
 QUEUE_LABEL = f"{KUEUE}queue-name"
 JOBS = Resource("batch/v1", "jobs", "Job")
 _KAI_GROUP, _VOLCANO_GROUP = "pod-group-name", "scheduling.k8s.io/group-name"
-_KAI_GROUPS = Resource("scheduling.run.ai/v2alpha2", "podgroups", "PodGroup")
 _KAI_TOPOLOGIES = Resource("kai.scheduler/v1alpha1", "topologies", "Topology")
 _VOLCANO_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups", "PodGroup")
 _HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "hypernodes", "HyperNode")
@@ -178,7 +177,7 @@ class Asking:
         is_kais = _KAI_GROUP in metadata.annotations or "kai" in self._pod.spec.scheduler_name
         notes = ((await self._job()).metadata.annotations if is_kais else {}) | metadata.annotations
         asked = _Constraint(notes.get(f"{KAI}topology", ""), notes.get(f"{KAI}topology-required-placement", ""))
-        if found := await self._find(_KAI_GROUPS.within(metadata.namespace), notes.get(_KAI_GROUP, "")):
+        if found := await self._find(KAI_POD_GROUPS.within(metadata.namespace), notes.get(_KAI_GROUP, "")):
             group = _spec(found, _PodGroup)
             asked, self.min_member = group.topology_constraint, group.min_member
         segments = notes.get(f"{KAI}segment-topology-required-placement", "")
