@@ -1,7 +1,6 @@
 """Stage 6: keep one target equal to the newest snapshot. Each sink plans, applies and retries alone."""
 
 import math
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from pipeline.runtime.messages import Outcome, SinkResult
 from pipeline.runtime.status import Board
 from pipeline.state.freeze import Freezer
 from pipeline.supervision import JOB_ATTEMPTS, backoff, keep_running
+from pipeline.telemetry.tracing import SpanRef
 from stages.sink.delivery import MAX_SHOWN, Sink
 from stages.sink.report import SinkReport
 
@@ -43,6 +43,8 @@ class SinkActor:
         self._rest_until = 0.0
         self._failures = 0
         self._input_changed = self._target_changed = False
+        # The plan whose writes have begun in this look.
+        self._begun: Plan[Any] | None = None
         self._fights = 0
         self._last_repair: tuple[float, frozenset[str]] = (-math.inf, frozenset())
 
@@ -89,14 +91,13 @@ class SinkActor:
         is_drift = self._target_changed and not self._input_changed and not self._failures
         is_repair, was_frozen = is_drift and revision == report.health.revision, bool(self._freezer.freeze)
         self._input_changed = self._target_changed = report.is_stopped = False
-        apply = partial(self._unless_frozen, revision)
-        result = await sink.deliver(
-            snapshot.topology, trace if traced else None, confirmed=snapshot.confirmed, apply=apply
-        )
-        is_described = isinstance(result, Plan) and (sink.dry_run or (is_repair and not sink.postpones(result)))
-        described = await sink.describe(result.writes[:MAX_SHOWN]) if isinstance(result, Plan) and is_described else []
-        if isinstance(described, Failure):
-            result, described = described, []
+        try:
+            result, described = await self._deliver(snapshot, trace if traced else None, is_repair=is_repair)
+        except anyio.get_cancelled_exc_class():
+            # The target may have changed, and whoever looks next finds nothing to write and so nothing to tell.
+            if self._begun:
+                report.interrupted(self._begun, snapshot, trace.trace_id, is_repair=is_repair)
+            raise
         report.tried(revision)
         if isinstance(result, Failure):
             self._failed()
@@ -110,11 +111,23 @@ class SinkActor:
             report.succeeded(result, described, snapshot, trace.trace_id, is_repair=is_repair)
         await self._tell_requests(outcome, result, is_refused=(traced and was_frozen) or report.is_stopped)
 
-    async def _unless_frozen(self, revision: int, write: Callable[[], Awaitable[None]]) -> str:
+    async def _deliver(
+        self, snapshot: Snapshot, trace: SpanRef | None, *, is_repair: bool
+    ) -> tuple[Plan[Any] | Failure, list[str]]:
+        """The result, and the first of its writes in words if they are to be shown."""
+        sink, apply, self._begun = self.sink, partial(self._unless_frozen, snapshot.revision), None
+        result = await sink.deliver(snapshot.topology, trace, confirmed=snapshot.confirmed, apply=apply)
+        if isinstance(result, Failure) or not (sink.dry_run or (is_repair and not sink.postpones(result))):
+            return result, []
+        described = await sink.describe(result.writes[:MAX_SHOWN])
+        return (described, []) if isinstance(described, Failure) else (result, described)
+
+    async def _unless_frozen(self, revision: int, plan: Plan[Any]) -> str:
         if self._freezer.allows(self.sink.name, revision):
+            self._begun = plan
             # Each write to Kubernetes stands alone. A file's write and its reconfigure must both happen.
             with self._freezer.writing(can_stop=self.sink.engine.uses_kubernetes):
-                await write()
+                await self.sink.engine.apply(plan.changes)
                 return ""
         self.report.is_stopped = True
         return str(self._freezer.freeze or "writing was frozen")

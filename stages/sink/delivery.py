@@ -22,7 +22,7 @@ _UNCONFIRMED = "waiting for a discovery to confirm the saved topology"
 
 
 # Makes a plan's writes. Returns why it did not, or nothing.
-Apply = Callable[[Callable[[], Awaitable[None]]], Awaitable[str]]
+Apply = Callable[[Plan[Any]], Awaitable[str]]
 
 
 class Sink(Struct, frozen=True):
@@ -102,15 +102,13 @@ class Sink(Struct, frozen=True):
         if plan.held and not self.dry_run:
             plan = replace(plan, changes=())
         elif plan.changes and not plan.wait and not self.dry_run:
-            write = partial(engine.apply, plan.changes)
             # What an engine only notes for itself leaves the target right, so no freeze stands in its way.
-            if refusal := await (apply if apply and plan.writes else _unhindered)(write):
+            if refusal := await (apply if apply and plan.writes else self._unhindered)(plan):
                 plan = replace(plan, changes=(), pending=refusal)
             else:
                 await self.gate.close(engine.context)
         return await engine.read_back(plan)
 
-
-async def _unhindered(write: Callable[[], Awaitable[None]]) -> str:
-    await write()
-    return ""
+    async def _unhindered(self, plan: Plan[Any]) -> str:
+        await self.engine.apply(plan.changes)
+        return ""

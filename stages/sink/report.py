@@ -1,7 +1,7 @@
 """Tells how a sink fares: on the status board, in its conditions and in the log."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -69,6 +69,13 @@ class SinkReport:
         self.health.contested = Contest(target, earlier.since if earlier else now, now + seconds)
         log.warning("another writer keeps changing a sink's target", sink=self._sink.name, target=target)
 
+    def interrupted(self, plan: Plan[Any], snapshot: Snapshot, trace_id: str, *, is_repair: bool) -> None:
+        """A stop or a reload came between the start of a write and the end of its read-back."""
+        cause = plan.cause or self._cause(snapshot, is_repair=is_repair)
+        self._remember_write(f"interrupted: {cause}")
+        log.info("a sink was interrupted as it wrote", sink=self._sink.name, cause=cause, trace_id=trace_id)
+        self._log_new(plan.warnings[:MAX_SHOWN], trace_id)
+
     def succeeded(
         self, plan: Plan[Any], described: Sequence[str], snapshot: Snapshot, trace_id: str, *, is_repair: bool
     ) -> None:
@@ -81,9 +88,7 @@ class SinkReport:
         self._note_writes(plan.writes, tuple(map(_shortened, described)), revision, trace_id, is_repair=is_repair)
         health, blind = self.health, [self.watch_failure.message] if self.watch_failure else []
         warnings, attention = (*blind, *plan.warnings)[:MAX_SHOWN], (*blind, *plan.attention)[:MAX_SHOWN]
-        for warning in dict.fromkeys((*warnings, *attention)):
-            if warning not in (*health.warnings, *health.attention):
-                log.warning(warning, sink=self._sink.name if log.is_serving else None, trace_id=trace_id)
+        self._log_new((*warnings, *attention), trace_id)
         for note in set(plan.unchecked).difference(health.warnings):
             log.info(note, sink=self._sink.name)
         health.warnings, health.attention = (*warnings, *plan.unchecked), attention
@@ -100,6 +105,11 @@ class SinkReport:
             health.revision, health.behind_since = revision, time.time() if revision < self._wanted else None
             health.set("ok")
         self.tell()
+
+    def _log_new(self, warnings: Iterable[str], trace_id: str) -> None:
+        for warning in dict.fromkeys(warnings):
+            if warning not in (*self.health.warnings, *self.health.attention):
+                log.warning(warning, sink=self._sink.name if log.is_serving else None, trace_id=trace_id)
 
     def _cause(self, snapshot: Snapshot, *, is_repair: bool) -> str:
         if self._sink.is_request:

@@ -25,9 +25,9 @@ def test_every_sink_follows_a_change_and_an_edited_file_is_put_back(serve, tmp_p
     good = (tmp_path / "tree.conf").read_text()
     assert "SwitchName=leaf2 Nodes=n[4-8]\n" in good
     assert '"id":"i-n4","network_layers":["leaf2","spine"]' in (tmp_path / "graph.json").read_text()
-    (tmp_path / "tree.conf").write_text("edited")
-    eventually(lambda: (tmp_path / "tree.conf").read_text() == good)
-    assert server.status()["discovery"]["runs"] == runs
+    save(tmp_path / "tree.conf", "edited")
+    eventually(lambda: "a sink repaired someone else's edit" in server.log)
+    assert ((tmp_path / "tree.conf").read_text(), server.status()["discovery"]["runs"]) == (good, runs)
     assert server.stop() == 0
     (warning,) = (line for line in map(json.loads, server.log.splitlines()) if line["level"] != "info")
     assert warning["event"].startswith("the topology is written again, as the existing file cannot be read")

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from tests.support.driver import sink
-from tests.support.scripted import Overwrite, findings
+from tests.support.scripted import Overwrite, Recorder, findings
 from topocast.plugin import TopocastError
 
 ONE = findings({"n1": "a"})
@@ -64,3 +64,19 @@ async def test_a_change_that_cannot_describe_itself_fails_only_its_sink(site, mo
     await site.start(ONE, sinks=[sink(dryRun=True)], wait=10)
     view = await site.look()
     assert (view.state, "ZeroDivisionError" in view.sinks["main"]["error"]) == ("ok", True)
+
+
+@pytest.mark.parametrize("ending", ["restart", "reload"])
+async def test_a_write_that_a_stop_or_a_reload_cuts_into_is_in_the_history(site, monkeypatch, ending):
+    async def slow_read_back(self, plan):
+        await anyio.sleep(60 * bool(plan.changes))
+        return plan
+
+    await site.start(ONE)
+    monkeypatch.setattr(Recorder, "read_back", slow_read_back)
+    await site.rescan(findings({"n1": "b"}))
+    assert site.target.leaves == {"n1": "b"}
+    await getattr(site, ending)(wait=30, history={"keep": "1h"})
+    causes = [write["cause"] for write in (await site.get("/v1/history")).json["writes"]]
+    assert causes == ["interrupted: revision 2: changed", "revision 1: the pipeline started"]
+    assert ((await site.look()).attention, len(site.target.writes)) == ({}, 2)
