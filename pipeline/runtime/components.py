@@ -228,6 +228,10 @@ class Engine(Component[P], ABC, Generic[P, C]):
         """By name, the host list of each block that the target has, or had until all of its nodes left."""
         return {}
 
+    def startup_taints(self) -> Sequence[str]:
+        """The keys of the taints that it takes off new Nodes. No job tolerates them."""
+        return ()
+
     def targets(self) -> Sequence[Target]:
         """What it writes. An engine with no target only returns text."""
         return ()

@@ -152,7 +152,7 @@ class Outcome(Struct, frozen=True):
     # Why a request cannot be answered from the snapshot: every provider failed, or a change is held.
     failure: Failure | None = None
     hold: Hold | None = None
-    # Whether the hold is that failure.
+    # Whether that failure is only a wait for a person: the hold, or a freeze before the first revision.
     is_held: bool = False
     # Why part of the topology was carried forward.
     degraded: str = ""

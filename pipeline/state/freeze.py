@@ -17,8 +17,6 @@ from pipeline.text import one_line
 _DRAIN_SECONDS = 20.0
 _TARGETS_KEPT = 10
 
-AWAITS_THAW = "nothing is published yet, and writing is frozen; run topocast thaw"
-
 
 class Freezer:
     def __init__(self, store: StateStore | None = None) -> None:

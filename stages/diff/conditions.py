@@ -10,7 +10,6 @@ from pipeline.model.revision import Hold
 from pipeline.model.topology import Topology
 from pipeline.runtime.status import Board
 from pipeline.state.document import Freeze
-from pipeline.state.freeze import AWAITS_THAW
 from pipeline.text import counted, one_line, some
 
 MAX_FAULT_KINDS = 20
@@ -23,8 +22,7 @@ def conditions_of(board: Board, unseen_loss: Hold | None, freeze: Freeze | None)
         effect = f" Accepting it would publish: {hold.changes}." if hold.changes else ""
         message = f"change {hold.id} is held: {hold.cause}.{effect}"
         yield Condition("held", hold.id, message, THAW if freeze else Command(f"accept {hold.id}"), hold.since)
-    # The freeze has an entry of its own.
-    if discovery.state == "failing" and not (freeze and discovery.error == AWAITS_THAW):
+    if discovery.state == "failing":
         yield Condition("discovery-failing", "", str(discovery.error), PLAN)
     elif discovery.state == "degraded":
         yield Condition("discovery-degraded", "", str(discovery.error), PLAN)

@@ -7,7 +7,6 @@ from pipeline.model.topology import Topology
 from pipeline.runtime.messages import Outcome, Reading, Scan
 from pipeline.runtime.status import STARTING, Board, Health
 from pipeline.state.document import Freeze
-from pipeline.state.freeze import AWAITS_THAW
 from pipeline.telemetry.logs import log
 from pipeline.telemetry.tracing import Span
 from stages.diff.ledger import Ledger
@@ -27,22 +26,24 @@ def outcome_of(scan: Scan[Reading], ledger: Ledger, snapshot: Snapshot | None, f
         if (one := reading.failure)
     ]
     has_failed = len(failures) == providers or bool(failures and not (snapshot and snapshot.confirmed))
-    failure = Failure.joined(failures) if has_failed else _why_not_published(ledger, snapshot, freeze)
+    held = None if has_failed else _why_waiting(ledger, snapshot, freeze)
+    failure = Failure.joined(failures) if has_failed else held or (None if snapshot else _why_empty(ledger))
     degraded = "; ".join(attributed(name, gaps) for name in ledger.latest if (gaps := _gaps(name, ledger)))
     # A cloud that can place none of the nodes has still answered a request for text.
     from_cloud = seen.no_topology and not any(one.from_file for one in scan.answers.values())
     all_unplaced = seen if from_cloud and seen.unplaced and not seen.nodes else None
-    is_held = ledger.hold is not None and not has_failed
-    return Outcome(scan.run, snapshot, failure, ledger.hold, is_held, degraded, all_unplaced, scan)
+    return Outcome(scan.run, snapshot, failure, ledger.hold, held is not None, degraded, all_unplaced, scan)
 
 
-def _why_not_published(ledger: Ledger, snapshot: Snapshot | None, freeze: Freeze | None) -> Failure | None:
+def _why_waiting(ledger: Ledger, snapshot: Snapshot | None, freeze: Freeze | None) -> Failure | None:
     if ledger.hold:
         return _why_held(ledger.hold, freeze)
-    if snapshot:
-        return None
-    if freeze and ledger.topology.nodes:
-        return Failure(AWAITS_THAW, 409)
+    if freeze and ledger.topology.nodes and not snapshot:
+        return Failure("nothing is published yet, and writing is frozen; run topocast thaw", 409)
+    return None
+
+
+def _why_empty(ledger: Ledger) -> Failure:
     return next(filter(None, (one.if_empty for one in ledger.latest.values())), Failure("there are no nodes to place"))
 
 

@@ -114,7 +114,7 @@ async def test_a_freeze_before_the_first_revision_is_no_failure_of_discovery(sit
     await site.start(findings({}), sinks=[sink()])
     await site.freeze("2h")
     view = await site.rescan(findings(LEAVES))
-    assert (view.revision, "discovery-failing" in view.attention) == (0, False)
+    assert (view.revision, view.state, view.hold, [*view.attention]) == (0, "held", None, ["frozen"])
     assert view.error == "nothing is published yet, and writing is frozen; run topocast thaw"
     await site.thaw()
     await anyio.sleep(30)

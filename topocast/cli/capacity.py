@@ -80,8 +80,7 @@ async def _survey(
         else:
             from pipeline.clients.kubernetes import workload
 
-            racks = {name: node.domain or node.path[:1] for name, node in site.topology.nodes.items()}
-            states = await workload.node_states(clients, part, racks, site.startup_taints)
+            states = await workload.node_states(clients, site.topology, site.startup_taints, part)
         topology = in_scheduler_names(site.topology, {name: state.host for name, state in states.items()})
         whose = f"the nodes of {part or SCHEDULER_NAMES[scheduler]}"
         require_common_nodes(topology, list(states), whose)

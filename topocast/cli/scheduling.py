@@ -71,8 +71,7 @@ async def load_site(origin: Origin, scheduler: Scheduler | None, clients: Client
         if origin.argument is None:
             config = prepared_config(origin.config_path)
             look, configured = await look_at_config(config, clients), _configured(config.settings)
-            params = [pair for sink in config.settings.sinks for pair in sink.params.items()]
-            taints = [value for key, value in params if key.lower() == "startuptaint" and value]
+            taints = [taint for sink in look.sinks for taint in sink.engine.startup_taints()]
         else:
             look = await origin.look(clients)
         topology, error = look.sight.topology, look.sight.verdict.error

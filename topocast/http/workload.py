@@ -87,8 +87,10 @@ async def _workload(scheduler: Scheduler, service: Service) -> Workload:
     else:
         from pipeline.clients.kubernetes.workload import node_states
 
+        sinks = feed.blueprint.sinks if (feed := running_feeds(service).get(CONFIG_FEED)) else ()
+        taints = [taint for sink in sinks for taint in sink.engine.startup_taints()]
+        found = await node_states(service.clients, service.board.topology, taints)
         # Kubernetes would still give such a Node a job, but its tray is broken.
-        found = await node_states(service.clients)
         states = {name: NodeState(False, SHORT) if state.obstacle == SHORT else state for name, state in found.items()}
     return await compute(partial(_sorted_out, scheduler, states, service.board.topology), size=len(states))
 

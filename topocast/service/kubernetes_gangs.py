@@ -12,6 +12,7 @@ from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.gangs.pods import Pod
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import PODS, KubeError
+from pipeline.clients.kubernetes.schedulers import GROUP_ANNOTATIONS
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.clients.kubernetes.usage import listed
 from pipeline.conditions import Condition
@@ -30,8 +31,6 @@ MAX_NODES_ASKED = 40
 _RETRY_SECONDS = 10.0
 _KINDS = ("domain", "leaf")
 _RUNNING = "status.phase=Running"
-# Volcano's and KAI's.
-_GROUP_ANNOTATIONS = ("scheduling.k8s.io/group-name", "pod-group-name")
 
 
 class GangWatch:
@@ -159,7 +158,7 @@ def _gang_of(pod: Pod) -> str:
     """Empty for a pod that runs alone, such as a DaemonSet's or a replica of a service."""
     metadata, terms = pod.metadata, pod.spec.affinity.pod_affinity.required
     owners = {owner.kind for owner in metadata.owner_references or ()}
-    if group := next(filter(None, map(metadata.annotations.get, _GROUP_ANNOTATIONS)), ""):
+    if group := next(filter(None, map(metadata.annotations.get, GROUP_ANNOTATIONS)), ""):
         return group
     if term := next((term for term in terms if term.matches(pod, metadata.namespace)), None):
         return repr(term.label_selector)

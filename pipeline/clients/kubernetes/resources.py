@@ -48,7 +48,6 @@ def _segment(name: str) -> str:
 
 NODES = Resource("v1", "nodes", "Node")
 PODS = Resource("v1", "pods", "Pod")
-KAI_POD_GROUPS = Resource("scheduling.run.ai/v2alpha2", "podgroups", "PodGroup")
 CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap")
 
 

@@ -1,7 +1,7 @@
 """Nodes, pods and resource claims, with only the fields that say who has a GPU. Those left out cost next to nothing."""
 
 import re
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from functools import cache
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from pipeline.text import quoted
 R = TypeVar("R", bound=Stored)
 
 BOUND_PODS = Scope(PODS, fields="spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
+PRESENT_LABEL = "nvidia.com/gpu.present"
 _CLAIMS = Resource("resource.k8s.io/v1", "resourceclaims", "ResourceClaim")
 # Whole GPUs of any vendor, and shares of them.
 _GPU = re.compile(r".*/(?:v?gpu|mig-).*|gpu\..*/.*|habana\.ai/gaudi|aws\.amazon\.com/neuron.*|google\.com/tpu")
@@ -146,6 +147,11 @@ class _Claim(Stored, frozen=True):
 @cache
 def is_gpu(resource: str) -> bool:
     return bool(_GPU.match(resource))
+
+
+def has_gpus(capacity: Iterable[str], product: str, is_present: str) -> bool:
+    """`product` and `is_present` are the GPU Operator's labels, which a Node has even while it offers no GPU."""
+    return bool(product) or is_present == "true" or any(map(is_gpu, capacity))
 
 
 def gpus(amounts: Mapping[str, str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Which Nodes a GPU job could have whole, and which jobs have the others. Each kind of object is listed once."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import cache
 
 import anyio
@@ -10,9 +10,19 @@ from msgspec import Struct, field
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.resources import NODES, KubeError, Resource, Stored
 from pipeline.clients.kubernetes.stream import Scope
-from pipeline.clients.kubernetes.usage import BOUND_PODS, NodeUsage, PodUsage, is_gpu, listed, with_claimed_gpus
+from pipeline.clients.kubernetes.usage import (
+    BOUND_PODS,
+    PRESENT_LABEL,
+    NodeUsage,
+    PodUsage,
+    has_gpus,
+    is_gpu,
+    listed,
+    with_claimed_gpus,
+)
 from pipeline.errors import InputError, sole_error
 from pipeline.model.pools import PRODUCT_LABEL
+from pipeline.model.topology import Topology
 from pipeline.model.workload import BUSY, NO_GPUS, SHORT, Job, NodeState
 from pipeline.text import quoted
 
@@ -32,7 +42,7 @@ _PASSING_TAINTS = (
 
 
 class _Labels(Struct, frozen=True, gc=False):
-    gpu_present: str = field(name="nvidia.com/gpu.present", default="")
+    gpu_present: str = field(name=PRESENT_LABEL, default="")
     gpu_count: str = field(name="nvidia.com/gpu.count", default="")
     product: str = field(name=PRODUCT_LABEL, default="")
     instance_type: str = field(name="node.kubernetes.io/instance-type", default="")
@@ -95,7 +105,7 @@ def _gpus(labels: _Labels, cpus: str, amounts: tuple[tuple[str, str, str], ...])
     is_below_label = [*offered] == ["nvidia.com/gpu"] and labels.gpu_count.isdecimal() and count < int(labels.gpu_count)
     return _Gpus(
         (labels.product, labels.instance_type, cpus),
-        bool(amounts or labels.product) or labels.gpu_present == "true",
+        has_gpus((name for name, _, _ in amounts), labels.product, labels.gpu_present),
         bool(amounts),
         tuple(offered),
         count,
@@ -104,12 +114,8 @@ def _gpus(labels: _Labels, cpus: str, amounts: tuple[tuple[str, str, str], ...])
 
 
 async def node_states(
-    clients: Clients,
-    selector: str | None = None,
-    racks: Mapping[str, Hashable] | None = None,
-    startup_taints: Collection[str] = (),
+    clients: Clients, topology: Topology, startup_taints: Collection[str], selector: str | None = None
 ) -> dict[str, NodeState]:
-    """`racks` has each node's narrowest group in the topology."""
     machines: list[_Machine] = []
 
     async def list_nodes() -> None:
@@ -124,7 +130,7 @@ async def node_states(
     if selector and not machines:
         raise InputError(f"no Node matches {quoted(selector)}")
     with_gpus = [one for one in machines if one.gpus.are_present] or machines
-    short = _short(with_gpus, racks or {}) | await _offering_none(clients, with_gpus)
+    short = _short(with_gpus, topology) | await _offering_none(clients, with_gpus)
     tainted = _tainted(with_gpus, (*_PASSING_TAINTS, *startup_taints))
     obstacles = dict.fromkeys((one.name for one in machines), NO_GPUS)
     obstacles |= {one.name: tainted.get(one.name) or (SHORT if one.name in short else "") for one in with_gpus}
@@ -146,11 +152,12 @@ def _tainted(machines: Sequence[_Machine], passing: tuple[str, ...]) -> dict[str
     }
 
 
-def _short(machines: Sequence[_Machine], racks: Mapping[str, Hashable]) -> set[str]:
+def _short(machines: Sequence[_Machine], topology: Topology) -> set[str]:
     """A GPU that falls off the bus leaves the Node's capacity too, so only the rest of its rack shows the loss."""
     peers: dict[Hashable, list[_Machine]] = {}
     for one in machines:
-        peers.setdefault((one.gpus.build, one.gpus.kinds, racks.get(one.name)), []).append(one)
+        rack = node.domain or node.path[:1] if (node := topology.nodes.get(one.name)) else None
+        peers.setdefault((one.gpus.build, one.gpus.kinds, rack), []).append(one)
     short = {one.name for one in machines if one.gpus.is_short}
     for alike in peers.values():
         counts = Counter(one.gpus.offered for one in alike)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from pipeline.model.host_names import family_of
 from pipeline.model.hostlist import compress
-from pipeline.model.pools import Pool, grouped, is_rack_scale
+from pipeline.model.pools import Pool, grouped
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.text import counted, one_line, quoted, some
@@ -43,10 +43,7 @@ def _hosts(names: Collection[str]) -> str:
 class _PoolCheck:
     def __init__(self, topology: Topology, racks: Racks, homes: Mapping[str, str], pool: Pool) -> None:
         self._topology, self._racks, self._homes, self._pool = topology, racks, homes, pool
-        by_gpu = topology.roster.by_gpu if topology.roster else {}
-        self._is_certain = bool(pool.domain_size) or any(
-            is_rack_scale(kind) and (pool.nodes is nodes or pool.nodes <= nodes) for kind, nodes in by_gpu.items()
-        )
+        self._is_certain = bool(topology.has_domains(pool))
         self._nodes = pool.nodes if self._is_certain or not racks.nominal else pool.nodes - racks.nominal
         self._members = {domain: names for domain, names in racks.members.items() if names[0] in self._nodes}
         # A node that is down keeps its place, and so still counts for the size of its domain.

@@ -1,7 +1,7 @@
 """Engine `kai`: the Topologies for the KAI Scheduler."""
 
 from pipeline.clients.kubernetes.objects import KubeObject
-from pipeline.clients.kubernetes.resources import KAI_POD_GROUPS
+from pipeline.clients.kubernetes.schedulers import KAI_POD_GROUPS, KAI_TOPOLOGIES
 from pipeline.runtime.components import EngineContext
 from stages.sink.kubernetes.scheduler_objects import SchedulerObjects
 from stages.sink.kubernetes.topology_engine import TopologyEngine, TopologyParams
@@ -9,7 +9,7 @@ from stages.sink.kubernetes.topology_engine import TopologyEngine, TopologyParam
 
 class KaiEngine(TopologyEngine):
     scheduler = "KAI"
-    api_versions = ("kai.scheduler/v1alpha1",)
+    versions = (KAI_TOPOLOGIES,)
     users = "the workloads"
 
     def __init__(self, params: TopologyParams, context: EngineContext) -> None:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.objects import KubeObject
-from pipeline.clients.kubernetes.resources import Resource
+from pipeline.clients.kubernetes.schedulers import CLUSTER_QUEUES, FLAVORS, KUEUE_TOPOLOGIES
 from pipeline.conditions import Condition
 from pipeline.errors import TopocastError
 from pipeline.runtime.components import EngineContext, Plan, Wake
@@ -14,9 +14,6 @@ from stages.sink.kubernetes.scheduler_objects import SchedulerObjects
 from stages.sink.kubernetes.topology_engine import TopologyEngine, TopologyParams, levels_of
 from stages.sink.kubernetes.writes import Write
 
-_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
-FLAVORS = [Resource(version, "resourceflavors", "ResourceFlavor") for version in _VERSIONS]
-QUEUES = [Resource(version, "clusterqueues", "ClusterQueue") for version in _VERSIONS]
 # New Nodes lack every level until another sink has labelled them.
 _LABELLING_SECONDS = 10.0
 _UNCHECKED = "it is not checked how Kueue uses the Topology"
@@ -24,13 +21,13 @@ _UNCHECKED = "it is not checked how Kueue uses the Topology"
 
 class KueueEngine(TopologyEngine):
     scheduler = "Kueue"
-    api_versions = (*_VERSIONS, "kueue.x-k8s.io/v1alpha1")
+    versions = KUEUE_TOPOLOGIES
     users = "the ResourceFlavors"
 
     def __init__(self, params: TopologyParams, context: EngineContext) -> None:
         super().__init__(params, context)
         self._flavors = SchedulerObjects(context.clients, FLAVORS)
-        self._queues = SchedulerObjects(context.clients, QUEUES)
+        self._queues = SchedulerObjects(context.clients, CLUSTER_QUEUES)
         self._census = Census(())
         self._has_flavors = anyio.Event()
 

@@ -9,25 +9,20 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.clients.kubernetes.resources import CONFIG_MAPS, NODES, KubeError, Metadata, Resource, Stored
+from pipeline.clients.kubernetes.schedulers import HYPERNODES, KAI_TOPOLOGIES, KUEUE_TOPOLOGIES
 from pipeline.clients.kubernetes.stream import ObjectStream, Scope
 from pipeline.model.inventory import broker_mark
 from pipeline.model.roster import machine_of
 from pipeline.state.store import Memory, StateStore
 from pipeline.text import counted
-from stages.sink.kubernetes.kai import KaiEngine
-from stages.sink.kubernetes.kueue import KueueEngine
 from stages.sink.kubernetes.marks import ADOPTED, INSTALLATION_LABEL, SINK_LABEL, Marks, adopted_memory, sink_in
 from stages.sink.kubernetes.nfd import FEATURES, GROUPS
 from stages.sink.kubernetes.node_patch import node_patch
 from stages.sink.kubernetes.slinky.dynamic import SPEC_ANNOTATION
 from stages.sink.kubernetes.topology_engine import POOL_ANNOTATION
-from stages.sink.kubernetes.volcano import HYPERNODES
 from stages.sink.kubernetes.writes import Write
 
-TOPOLOGIES = {
-    name: [Resource(version, "topologies", "Topology") for version in engine.api_versions]
-    for name, engine in (("kueue", KueueEngine), ("kai", KaiEngine))
-}
+TOPOLOGIES = {"kueue": KUEUE_TOPOLOGIES, "kai": [KAI_TOPOLOGIES]}
 # Each kind in the versions that may be served, the newest first.
 _KINDS = [[FEATURES], [GROUPS], [HYPERNODES], *TOPOLOGIES.values(), [CONFIG_MAPS]]
 _MARK_LABELS = (SINK_LABEL, INSTALLATION_LABEL)

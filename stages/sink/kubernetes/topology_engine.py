@@ -72,7 +72,7 @@ class TopologyEngine(Engine[TopologyParams, Write]):
     uses_kubernetes = True
     scheduler: ClassVar[str]
     # The newest first.
-    api_versions: ClassVar[tuple[str, ...]]
+    versions: ClassVar[Sequence[Resource]]
     # What must be pointed at another Topology before this one can go.
     users: ClassVar[str]
 
@@ -289,8 +289,7 @@ class TopologyEngine(Engine[TopologyParams, Write]):
     async def _read(self) -> tuple[Objects, Mapping[str, KubeObject]]:
         async with self._finding:
             if not self._served:
-                versions = [Resource(version, "topologies", "Topology") for version in self.api_versions]
-                self._served = Objects(self.context, await served_resource(self.context.clients, versions))
+                self._served = Objects(self.context, await served_resource(self.context.clients, self.versions))
             objects = self._served
         try:
             return objects, await objects.live()

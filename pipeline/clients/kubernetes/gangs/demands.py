@@ -10,7 +10,20 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
 from pipeline.clients.kubernetes.gangs.pods import HOSTNAME, Pod, Selector
 from pipeline.clients.kubernetes.gangs.rooms import Cluster, Flavor
-from pipeline.clients.kubernetes.resources import KAI_POD_GROUPS, KubeError, Resource, Stored
+from pipeline.clients.kubernetes.resources import KubeError, Resource, Stored
+from pipeline.clients.kubernetes.schedulers import (
+    CLUSTER_QUEUES,
+    FLAVORS,
+    GROUP_ANNOTATIONS,
+    HYPERNODES,
+    KAI_GROUP,
+    KAI_POD_GROUPS,
+    KAI_TOPOLOGIES,
+    KUEUE_TOPOLOGIES,
+    LOCAL_QUEUES,
+    VOLCANO_GROUP,
+    VOLCANO_POD_GROUPS,
+)
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.clients.kubernetes.usage import listed
 from pipeline.model.workload import Demand
@@ -21,10 +34,6 @@ T = TypeVar("T")
 KUEUE, KAI = "kueue.x-k8s.io/", "kai.scheduler/"
 QUEUE_LABEL = f"{KUEUE}queue-name"
 JOBS = Resource("batch/v1", "jobs", "Job")
-_KAI_GROUP, _VOLCANO_GROUP = "pod-group-name", "scheduling.k8s.io/group-name"
-_KAI_TOPOLOGIES = Resource("kai.scheduler/v1alpha1", "topologies", "Topology")
-_VOLCANO_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups", "PodGroup")
-_HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "hypernodes", "HyperNode")
 
 
 class _Object(Stored, frozen=True):
@@ -104,7 +113,7 @@ def asks(pod: Pod) -> dict[str, str]:
     """The annotations that the pods of one set have in common."""
     prefixes = (f"{KUEUE}podset-", f"{KAI}topology", f"{KAI}segment-", "volcano.sh/network-topology-")
     found = pod.metadata.annotations.items()
-    return {key: text for key, text in found if key.startswith(prefixes) or key in (_KAI_GROUP, _VOLCANO_GROUP)}
+    return {key: text for key, text in found if key.startswith(prefixes) or key in GROUP_ANNOTATIONS}
 
 
 class Asking:
@@ -150,7 +159,7 @@ class Asking:
             return
         flavors, usable = await self._queues_flavors(), []
         for flavor in flavors:
-            topology = await self._of_kueue("topologies", flavor.topology_name, _Topology)
+            topology = await self._of_kueue(KUEUE_TOPOLOGIES, flavor.topology_name, _Topology)
             if all(key in topology.keys for key, _ in wanted):
                 self.flavors.append(flavor)
                 usable.append(topology.keys)
@@ -161,23 +170,23 @@ class Asking:
     async def _queues_flavors(self) -> list[Flavor]:
         metadata = self._pod.metadata
         name = metadata.labels.get(QUEUE_LABEL) or (await self._job()).metadata.labels.get(QUEUE_LABEL, "")
-        local = await self._of_kueue("localqueues", name, _Queue, metadata.namespace)
-        queue = await self._of_kueue("clusterqueues", local.cluster_queue, _Queue)
+        local = await self._of_kueue(LOCAL_QUEUES, name, _Queue, metadata.namespace)
+        queue = await self._of_kueue(CLUSTER_QUEUES, local.cluster_queue, _Queue)
         names = [one.name for group in queue.resource_groups for one in group.flavors]
-        return [await self._of_kueue("resourceflavors", name, Flavor) for name in names]
+        return [await self._of_kueue(FLAVORS, name, Flavor) for name in names]
 
-    async def _of_kueue(self, plural: str, name: str, shape: type[T], namespace: str = "") -> T:
-        for version in ("v1beta2", "v1beta1", "v1alpha1"):
-            if found := await self._find(Resource(KUEUE + version, plural, "", namespace), name):
+    async def _of_kueue(self, versions: Sequence[Resource], name: str, shape: type[T], namespace: str = "") -> T:
+        for resource in versions:
+            if found := await self._find(resource.within(namespace), name):
                 return _spec(found, shape)
         return shape()
 
     async def _kai(self) -> None:
         metadata = self._pod.metadata
-        is_kais = _KAI_GROUP in metadata.annotations or "kai" in self._pod.spec.scheduler_name
+        is_kais = KAI_GROUP in metadata.annotations or "kai" in self._pod.spec.scheduler_name
         notes = ((await self._job()).metadata.annotations if is_kais else {}) | metadata.annotations
         asked = _Constraint(notes.get(f"{KAI}topology", ""), notes.get(f"{KAI}topology-required-placement", ""))
-        if found := await self._find(KAI_POD_GROUPS.within(metadata.namespace), notes.get(_KAI_GROUP, "")):
+        if found := await self._find(KAI_POD_GROUPS.within(metadata.namespace), notes.get(KAI_GROUP, "")):
             group = _spec(found, _PodGroup)
             asked, self.min_member = group.topology_constraint, group.min_member
         segments = notes.get(f"{KAI}segment-topology-required-placement", "")
@@ -185,7 +194,7 @@ class Asking:
         if not (wanted and (name := asked.topology or notes.get(f"{KAI}topology"))):
             return
         # With no such CRD, the labels are all that there is to judge by.
-        served = await self._all(_KAI_TOPOLOGIES, _Object)
+        served = await self._all(KAI_TOPOLOGIES, _Object)
         levels = {one.metadata.name: _spec(one, _Topology).keys for one in served or ()}
         for key, size in wanted:
             flaw = "" if served is None else _kai_flaw(levels, name, key)
@@ -203,7 +212,7 @@ class Asking:
         mode = notes.get("volcano.sh/network-topology-mode", "hard").lower()
         tier = _number(notes.get("volcano.sh/network-topology-highest-tier", ""))
         wanted = [(_Constraint(mode=mode, highest_tier_allowed=tier), 0)]
-        if found := await self._find(_VOLCANO_GROUPS.within(metadata.namespace), notes.get(_VOLCANO_GROUP, "")):
+        if found := await self._find(VOLCANO_POD_GROUPS.within(metadata.namespace), notes.get(VOLCANO_GROUP, "")):
             group = _spec(found, _PodGroup)
             parts = (one for one in group.sub_group_policy if one.label_selector.matches(metadata.labels))
             wanted = [(group.network_topology, 0), *((one.network_topology, one.sub_group_size) for one in parts)]
@@ -213,7 +222,7 @@ class Asking:
                 await self._by_tier(asked, size)
 
     async def _by_tier(self, asked: _Constraint, size: int) -> None:
-        specs = {one.metadata.name: one.spec for one in await self._all(_HYPERNODES, _HyperNode) or ()}
+        specs = {one.metadata.name: one.spec for one in await self._all(HYPERNODES, _HyperNode) or ()}
         tiers = {spec.tier_name: spec.tier for spec in specs.values() if spec.tier_name}
         if not (limit := asked.highest_tier_allowed or tiers.get(asked.highest_tier_name)):
             self.awaits = f"Volcano ignores the tier {one_line(asked.highest_tier_name)}, which no HyperNode has"

@@ -9,7 +9,16 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.gangs.pods import HOSTNAME, Pod, Toleration, amounts, requests
 from pipeline.clients.kubernetes.resources import NODES
 from pipeline.clients.kubernetes.stream import Scope
-from pipeline.clients.kubernetes.usage import BOUND_PODS, NodeUsage, PodUsage, is_gpu, listed, with_claimed_gpus
+from pipeline.clients.kubernetes.usage import (
+    BOUND_PODS,
+    PRESENT_LABEL,
+    NodeUsage,
+    PodUsage,
+    has_gpus,
+    is_gpu,
+    listed,
+    with_claimed_gpus,
+)
 from pipeline.model.pools import PRODUCT_LABEL
 from pipeline.model.workload import BUSY, NO_GPUS, NOT_SELECTED, SHORT, Room
 
@@ -50,9 +59,10 @@ class Cluster(Struct, frozen=True):
         flavor = next((one for one in flavors or [Flavor()] if one.node_labels.items() <= labels.items()), None)
         if not flavor or not pod.selects(name, labels):
             return Room(obstacle=NOT_SELECTED)
-        if not _has_gpus(node) and (pod.spec.resource_claims or pod.asks_for_gpus()):
-            return Room(obstacle=NO_GPUS)
         total, product = amounts(node.status.allocatable), labels.get(PRODUCT_LABEL, "")
+        needs_gpus = pod.spec.resource_claims or pod.asks_for_gpus()
+        if needs_gpus and not has_gpus(node.status.capacity, product, labels.get(PRESENT_LABEL, "")):
+            return Room(obstacle=NO_GPUS)
         now, most = self._counts(pod, asked, total, self.pods.get(name, ()))
         obstacle = node.illness() or _repelling(node, (*pod.spec.tolerations, *flavor.tolerations))
         obstacle = obstacle or _lack(asked, total) or ("" if now else BUSY)
@@ -77,12 +87,6 @@ class Cluster(Struct, frozen=True):
         if any(term.matches(one, namespace) for term in terms for one in others):
             return True
         return False if any(term.matches(pod, namespace) for term in terms) else None
-
-
-def _has_gpus(node: NodeUsage) -> bool:
-    labels = node.metadata.labels
-    is_labelled = PRODUCT_LABEL in labels or labels.get("nvidia.com/gpu.present") == "true"
-    return is_labelled or any(map(is_gpu, node.status.capacity))
 
 
 def _repelling(node: NodeUsage, tolerations: Sequence[Toleration]) -> str:

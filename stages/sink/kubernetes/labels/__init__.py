@@ -53,6 +53,9 @@ class LabelsEngine(Engine[LabelsParams, Write]):
     def targets(self) -> Sequence[Target]:
         return [Target(f"the Node label {key}", self.params.node_selector) for key in self.keys.claimed()]
 
+    def startup_taints(self) -> Sequence[str]:
+        return [self._taint.key] if self._taint.key else []
+
     def target_group(self) -> str:
         # Two sets of keys may overlap in part, and each removes the default keys.
         return "the Node labels"

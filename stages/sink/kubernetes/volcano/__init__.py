@@ -6,7 +6,7 @@ from functools import partial
 import anyio
 
 from pipeline.clients.kubernetes.names import MAX_LABEL_VALUE, check_labels, is_object_name, name_for
-from pipeline.clients.kubernetes.resources import Resource
+from pipeline.clients.kubernetes.schedulers import HYPERNODES
 from pipeline.errors import UpstreamError
 from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
@@ -25,8 +25,6 @@ from stages.sink.kubernetes.volcano.live import Live, children_of, members_of, n
 from stages.sink.kubernetes.volcano.nesting import RAISED
 from stages.sink.kubernetes.volcano.transition import transition
 from stages.sink.kubernetes.writes import Write, write_all
-
-HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "hypernodes", "HyperNode")
 
 
 class VolcanoParams(Params, frozen=True):

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from pipeline.clients.kubernetes.names import name_for
 from pipeline.clients.kubernetes.objects import object_cache
+from pipeline.clients.kubernetes.schedulers import HYPERNODES
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.model.topology import Topology
 from stages.sink.kubernetes.values import label_groups
-from stages.sink.kubernetes.volcano import HYPERNODES
 from stages.sink.kubernetes.volcano.forest import build_forest
 from stages.sink.kubernetes.volcano.transition import _wanted
 from tests.rig.provision import outside_file
