@@ -129,8 +129,12 @@ def _condition(state: str) -> tuple[bool, bool]:
 
 
 async def show_partitions(timeout: float = SCONTROL_SECONDS) -> dict[str, Partition]:
+    return parse_partitions(await scontrol("show", "partition", "-o", timeout=timeout))
+
+
+def parse_partitions(output: str) -> dict[str, Partition]:
     partitions = {}
-    for record in (await scontrol("show", "partition", "-o", timeout=timeout)).split("\n"):
+    for record in output.split("\n"):
         if record.startswith("PartitionName="):
             name, state, most = (field(record, key) for key in ("PartitionName", "State", "MaxNodes"))
             partitions[name] = Partition(
@@ -145,7 +149,10 @@ async def show_partitions(timeout: float = SCONTROL_SECONDS) -> dict[str, Partit
 
 async def show_topology(name: str = "", timeout: float = SCONTROL_SECONDS) -> Section:
     """What slurmctld holds, by default as its default topology. One that is flat or unknown to it is empty."""
-    output = await scontrol("show", "topology", *filter(None, [name]), timeout=timeout)
+    return parse_topology(await scontrol("show", "topology", *filter(None, [name]), timeout=timeout), name)
+
+
+def parse_topology(output: str, name: str) -> Section:
     if output.strip() and not (is_shown(output) or "RingName=" in output or "Torus" in output):
         raise TopocastError(f"scontrol show topology printed no topology; it said {quoted(output.strip())}")
     return read_shown(output, name)

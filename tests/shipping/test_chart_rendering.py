@@ -420,3 +420,9 @@ def test_a_startup_taint_is_tolerated_and_brings_the_policy_where_kubernetes_has
     assert not Release.render(values | {"validatingAdmissionPolicy": {"enabled": False}}).all(
         "ValidatingAdmissionPolicy"
     )
+
+
+def test_slinky_may_exec_to_read_back_only_if_it_is_told_to():
+    sinks = [{"engine": "slinky", "params": SLINKY}]
+    allowed, usual = (Release.render({"sinks": sinks, "rbac": {"slinkyReadBack": on}}).grants() for on in (True, False))
+    assert allowed - usual == can("get create", "pods/exec", where="slurm")

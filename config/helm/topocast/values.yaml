@@ -87,6 +87,8 @@ rbac:
   extraRules: []
   # Lets `topocast prune`, run in the pod, remove what a removed sink left. Turn it off again afterwards.
   prune: false
+  # Lets a slinky sink ask slurmctld what it holds. That takes exec, which RBAC grants for every pod of Slurm's namespace.
+  slinkyReadBack: false
 
 service:
   type: ClusterIP

@@ -9,6 +9,7 @@ import anyio
 from msgspec import Struct
 
 from pipeline.clients.slurm import (
+    SlurmNode,
     has_scontrol,
     parse_partition,
     scontrol,
@@ -30,7 +31,7 @@ T = TypeVar("T")
 ASK_SECONDS = 15.0
 POLL_SECONDS = 10.0
 # On a large or busy controller, at most a twentieth of the time goes to our polls.
-_REST_FACTOR = 19
+REST_FACTOR = 19
 
 
 class Nodes(Struct, frozen=True):
@@ -40,6 +41,16 @@ class Nodes(Struct, frozen=True):
     with_gpus: frozenset[str] = frozenset()
     # The blocks and switches that nodes name.
     named_units: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, nodes: Mapping[str, SlurmNode]) -> "Nodes":
+        units = (unit for node in nodes.values() if node.own_topology for unit in node.own_topology.split(","))
+        return cls(
+            {name: node.partitions for name, node in nodes.items() if is_host_name(name)},
+            frozenset(name for name, node in nodes.items() if node.unhealthy),
+            frozenset(name for name, node in nodes.items() if node.has_gpus),
+            frozenset(unit.rpartition(":")[2] for unit in units),
+        )
 
     @classmethod
     def restored(cls, saved: Mapping[str, str], units: Sequence[str]) -> "Nodes":
@@ -121,7 +132,7 @@ class Controller:
     async def watch(self, needs_nodes: Callable[[], bool], notify: Callable[[], None]) -> None:
         took = 0.0
         while True:
-            await anyio.sleep(max(POLL_SECONDS, took * _REST_FACTOR))
+            await anyio.sleep(max(POLL_SECONDS, took * REST_FACTOR))
             started = anyio.current_time()
             with suppress(TopocastError):
                 if has_scontrol() and await self._has_changed(needs_nodes=needs_nodes()):
@@ -150,13 +161,7 @@ async def _tried(ask: Callable[[], Awaitable[T]]) -> tuple[T | None, str]:
 async def _ask_for_nodes() -> Nodes:
     if not (nodes := await show_nodes(ASK_SECONDS)):
         raise TopocastError("scontrol show nodes lists no node")
-    units = (unit for node in nodes.values() if node.own_topology for unit in node.own_topology.split(","))
-    return Nodes(
-        {name: node.partitions for name, node in nodes.items() if is_host_name(name)},
-        frozenset(name for name, node in nodes.items() if node.unhealthy),
-        frozenset(name for name, node in nodes.items() if node.has_gpus),
-        frozenset(unit.rpartition(":")[2] for unit in units),
-    )
+    return Nodes.of(nodes)
 
 
 async def _ask_for_partitions() -> dict[str, Partition]:

@@ -94,7 +94,7 @@ def config_faults(
     """Each with its subject, and with what to add or type."""
     used = {name: section_for(partition, sections) for name, partition in partitions.items()}
     shaped = {one.name: nodes_in(one) for one in sections if one.switches or one.blocks}
-    with_gpus, excused = _with_gpus(nodes, wiring), _excused(nodes, wiring)
+    with_gpus, excused = _with_gpus(nodes, wiring), nodes.drained | excused_in(wiring)
 
     def best_for(hosts: Collection[str]) -> str:
         return max(shaped, key=lambda name: len(shaped[name].intersection(hosts)), default="NAME")
@@ -123,10 +123,10 @@ def _with_gpus(nodes: Nodes, wiring: Topology) -> frozenset[str]:
     return nodes.with_gpus.union(*(hosts for place, hosts in wiring.places.items() if place.domain))
 
 
-def _excused(nodes: Nodes, wiring: Topology) -> frozenset[str]:
-    """A node that takes no jobs, is excluded or has a fault of its own is no fault of the configuration."""
-    excluded = [host for host in wiring.corrections if is_excluded(host, wiring)]
-    return nodes.drained.union(excluded, *(problem.nodes for problem in wiring.problems if problem.severity == "fault"))
+def excused_in(wiring: Topology) -> set[str]:
+    """Like a node that takes no jobs, one that is excluded or has a fault of its own is no fault of the settings."""
+    excluded = {host for host in wiring.corrections if is_excluded(host, wiring)}
+    return excluded.union(*(problem.nodes for problem in wiring.problems if problem.severity == "fault"))
 
 
 def _unused(topology: str, hosts: set[str], partitions: Mapping[str, Partition]) -> tuple[str, str]:

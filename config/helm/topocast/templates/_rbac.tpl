@@ -75,7 +75,7 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
   {{- else if eq .engine "volcano" }}
 - {group: topology.volcano.sh, resources: [hypernodes], verbs: [list, watch{{ $write }}{{ $delete }}]}
   {{- else if eq .engine "slinky" }}
-    {{- include "topocast.slinkyGrants" (dict "params" $params "writes" $write) }}
+    {{- include "topocast.slinkyGrants" (dict "params" $params "writes" $write "readsBack" $.rbac.slinkyReadBack) }}
   {{- end }}
 {{- end }}
 
@@ -129,6 +129,9 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 {{- end }}
 {{- if and $dynamic .writes }}
 - {resources: [nodes], verbs: [patch]}
+{{- end }}
+{{- if and $keepsMap .writes .readsBack }}
+- {in: {{ $in }}, resources: [pods/exec], verbs: [get, create]}
 {{- end }}
 {{- range .params.topologies }}
   {{- $entry := include "topocast.lower" . | fromJson }}

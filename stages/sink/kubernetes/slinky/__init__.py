@@ -33,7 +33,8 @@ from stages.sink.kubernetes.slinky.dynamic import (
     annotation_values,
 )
 from stages.sink.kubernetes.slinky.params import SlinkyParams
-from stages.sink.kubernetes.slinky.partitions import partition_nodes
+from stages.sink.kubernetes.slinky.read_back import ReadBack
+from stages.sink.kubernetes.slinky.scontrol import partition_nodes
 from stages.sink.kubernetes.slinky.workers import Cluster, Workers, find_workers
 from stages.sink.kubernetes.writes import Write, write_all
 from stages.sink.slurm.cache import RenderCache
@@ -79,6 +80,8 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         # The last text, with the inputs that give it once it is written.
         self._rendered: tuple[Topology, Site, Rendered] | None = None
         self._reconciler = Reconciler()
+        self._read_back = ReadBack(context.clients, params.namespace, self._key_target)
+        self._reads_back = self._writes_map and not (context.is_request or context.is_dry_run)
 
     def targets(self) -> Sequence[Target]:
         targets = [Target(self._key_target)] if self._writes_map else []
@@ -281,6 +284,11 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
     async def apply(self, changes: Sequence[Write]) -> None:
         await write_all(self.context.clients, changes)
 
+    async def read_back(self, plan: Plan[Write]) -> Plan[Write]:
+        if plan.pending or not (self._reads_back and self._planned):
+            return plan
+        return await self._read_back.judged(plan, self._planned[1], self._workers)
+
     async def watch(self, wake: Wake) -> None:
         params, clients = self.params, self.context.clients
         if not self.targets():
@@ -296,6 +304,8 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
             tasks.start_soon(partial(follow_nodes, clients, wake, reads=reads, has_drifted=has_drifted))
             tasks.start_soon(pods.follow, lambda old, new: wake(drift=False))
             tasks.start_soon(self._maps.watch, wake)
+            if self._reads_back:
+                tasks.start_soon(self._read_back.watch, partial(wake, drift=False))
 
     async def text(self, topology: Topology) -> str:
         plan = await self.plan(topology)

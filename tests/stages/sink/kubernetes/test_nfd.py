@@ -1,5 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
+from pipeline.model.pools import Pool
 from pipeline.model.topology import Topology
 from tests.rig.provision import outside_file
 from tests.support.components import make_sink
@@ -117,3 +119,10 @@ async def test_an_unknown_facet_stays_as_it_is_while_the_other_changes(cluster, 
     assert "waiting for the fabric" in plan.pending
     assert features(cluster) == {"node-a": {"fabric-tier-0": "l", "fabric-tier-1": "s", "accelerator-domain": "d2"}}
     assert groups(cluster).keys() == {"l", "s", "d2"}
+
+
+async def test_a_pool_limits_the_features_and_the_groups(cluster, clients):
+    cluster.create_node("node-b")
+    topology = replace(wired(**{"node-a": "l1", "node-b": "l2"}), pools=(Pool("racks", frozenset({"node-b"})),))
+    await deliver(make_sink("nfd", {"pool": "racks"}, clients=clients), topology)
+    assert (features(cluster), groups(cluster)) == ({"node-b": {"fabric-tier-0": "l2"}}, {"l2": tier(0)})

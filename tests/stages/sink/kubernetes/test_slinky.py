@@ -1,16 +1,23 @@
+from contextlib import asynccontextmanager
+
+import anyio
 import pytest
+from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.pods import KubePod, pod_cache
 from pipeline.clients.kubernetes.selectors import LabelSelector
 from pipeline.errors import InputError
+from pipeline.model.pools import Pool
+from pipeline.model.problems import Problem
 from pipeline.state.document import REQUEST_PREFIX
 from pipeline.state.store import StateStore
+from stages.sink.kubernetes.slinky import read_back
 from stages.sink.kubernetes.slinky.dynamic import SPEC_ANNOTATION
 from stages.sink.kubernetes.slinky.workers import slurm_name
 from tests.rig.kubelet import Answer
 from tests.rig.slurm import Slurmctld
 from tests.support.components import make_sink
-from tests.support.kube import CLIQUE, deliver, open_clients_fixture, unanswered, until, wired  # noqa: F401
+from tests.support.kube import CLIQUE, deliver, open_clients_fixture, running, unanswered, until, wired  # noqa: F401
 from tests.support.program import eventually
 from tests.support.slurm import units
 
@@ -289,3 +296,82 @@ async def test_only_the_facet_of_the_plugin_is_waited_for(slinky, cluster):
     slinky(BLOCK, acceleratorDomainSourceLabel="rack").engine.check_facets(["fabric"])
     with pytest.raises(InputError, match="domains"):
         slinky(BLOCK).engine.check_facets(["fabric"])
+
+
+async def test_a_pool_limits_the_nodes_that_have_a_place(slinky, cluster):
+    await deliver(slinky(BLOCK, pool="racks"), replace(WIRING, pools=(Pool("racks", frozenset("ab")),)))
+    assert units(text(cluster)) == {"block001": {"w-a", "w-b"}}
+
+
+@asynccontextmanager
+async def reading_back(sink, monkeypatch):
+    """Gives a function that waits for a plan whose conditions are of just these kinds, and returns it."""
+
+    async def plan_with(topology, *kinds):
+        with anyio.fail_after(60):
+            while True:
+                plan = await deliver(sink, topology)
+                if (plan.is_compared or plan.unchecked) and tuple(one.kind for one in plan.conditions) == kinds:
+                    return plan
+                await anyio.sleep(0.1)
+
+    for name in ("POLL_SECONDS", "RETRY_SECONDS", "REST_FACTOR"):
+        monkeypatch.setattr(read_back, name, 0.1)
+    async with running(sink.engine.watch, lambda drift=True: None):
+        yield plan_with
+
+
+def controller(cluster, kubelet, slurm):
+    def answer(call):
+        done = slurm.run(*call.command, check=False)
+        return Answer(done.stdout, done.stderr, done.returncode)
+
+    cluster.create_pod("controller", "d", "slurm", {"app.kubernetes.io/component": "controller"})
+    kubelet.answers["controller"] = answer
+
+
+async def test_slurmctld_is_stale_until_it_has_loaded_the_config_map(slinky, cluster, kubelet, tmp_path, monkeypatch):
+    sink, moved = slinky(BLOCK), wired(a="leaf1/x", b="leaf1/y", c="leaf2/y", d="leaf2/x")
+    await deliver(sink, WIRING)
+    (tmp_path / "topology.conf").write_text(text(cluster))
+    with Slurmctld(tmp_path, ["w-a", "w-b", "w-c"]) as slurm:
+        controller(cluster, kubelet, slurm)
+        async with reading_back(sink, monkeypatch) as plan_with:
+            assert (await plan_with(WIRING)).is_compared
+            (stale,) = (await plan_with(moved, "scheduler-stale")).conditions
+            assert ("it has w-b in another place" in stale.message, stale.after) == (True, 300)
+            (tmp_path / "topology.conf").write_text(text(cluster))
+            slurm.run("scontrol", "reconfigure")
+            await plan_with(moved)
+
+            # The partition has a node that is in no block, which only a fault of its own excuses.
+            lost = wired(a="leaf1", b="leaf1/y", c="leaf2/y")
+            _, lacking = (await plan_with(lost, "scheduler-stale", "scheduler-config")).conditions
+            assert lacking.message.startswith("partition all has w-a, which topology default lacks")
+            await plan_with(replace(lost, problems=[Problem("no-nvlink", "a", ("a",))]), "scheduler-stale")
+
+
+async def test_dynamic_nodes_are_read_back_by_their_places(slinky, cluster, kubelet, tmp_path, monkeypatch):
+    sink = slinky(TREE, useDynamicNodes=True, configUpdateMode="skeleton-only")
+    await deliver(sink, WIRING)
+    (tmp_path / "topology.conf").write_text(text(cluster))
+    with Slurmctld(tmp_path, ["w-a", "w-b", "w-c"]) as slurm:
+        controller(cluster, kubelet, slurm)
+        async with reading_back(sink, monkeypatch) as plan_with:
+            await plan_with(WIRING, "scheduler-stale")
+            for node, spec in specs(cluster).items():
+                slurm.run("scontrol", "update", f"NodeName=w-{node}", f"Topology={spec}")
+            assert (await plan_with(WIRING)).is_compared
+
+
+async def test_a_controller_that_cannot_be_asked_is_a_note_and_delays_no_write(slinky, cluster, kubelet, monkeypatch):
+    cluster.create_pod("controller", "d", "slurm", {"app.kubernetes.io/component": "controller"})
+    kubelet.answers["controller"] = Answer(stderr="no luck", exit_code=1)
+    async with reading_back(sink := slinky(TREE), monkeypatch) as plan_with:
+        (note,) = (await plan_with(WIRING)).unchecked
+        assert "is not checked: in controller, scontrol said" in note
+        kubelet.answers["controller"], calls = Answer(hang=True), len(kubelet.calls)
+        await until(lambda: len(kubelet.calls) > calls)
+        with anyio.fail_after(30):
+            await deliver(sink, wired(a="leaf1 top", b="leaf2 top", c="leaf2 top"))
+        assert units(text(cluster))["leaf2"] == {"w-b", "w-c"}
