@@ -18,6 +18,8 @@ from pipeline.model.roster import Roster
 DOMAIN_LABEL = "accelerator.topograph.run/domain"
 SUB_DOMAIN_LABEL = "accelerator.topograph.run/sub-domain"
 MAX_TIERS = 32
+# Topograph's name for the leaf of the nodes that have no path.
+NO_TOPOLOGY = "no-topology"
 
 # What Slurm, pdsh and a shell all take for one plain word.
 is_host_name = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,252}").fullmatch

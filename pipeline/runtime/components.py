@@ -76,6 +76,10 @@ class Change(Struct, frozen=True):
     # False for what an engine only notes for itself. That is applied, but nobody is told of a write.
     is_write: ClassVar[bool] = True
 
+    def only_marks(self) -> bool:
+        """Whether it only records who keeps something that is right already. People see the others first."""
+        return False
+
     def describe(self) -> str:
         """The change in words or as a diff, for `topocast plan` and dry runs."""
         return self.target

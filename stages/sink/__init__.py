@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from functools import partial
+from heapq import nsmallest
 from typing import Any
 
 import anyio
@@ -119,7 +120,7 @@ class SinkActor:
         result = await sink.deliver(snapshot.topology, trace, confirmed=snapshot.confirmed, apply=apply)
         if isinstance(result, Failure) or not (sink.dry_run or (is_repair and not sink.postpones(result))):
             return result, []
-        described = await sink.describe(result.writes[:MAX_SHOWN])
+        described = await sink.describe(nsmallest(MAX_SHOWN, result.writes, key=lambda write: write.only_marks()))
         return (described, []) if isinstance(described, Failure) else (result, described)
 
     async def _unless_frozen(self, revision: int, plan: Plan[Any]) -> str:

@@ -138,7 +138,7 @@ def test_kubernetes(reader, cluster, kubectl):
     assert cluster.all_labels() == before
     assert "a node is unplaced" not in reader.log
 
-    reader.run(until="kubectl label")
+    reader.run(until="topocast status")
     mount_config()
     reader.run(until="topocast rescan")
     changed = {name: labels.get(f"{TIER}0") for name, labels in cluster.all_labels().items() if labels != before[name]}

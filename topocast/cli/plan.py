@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,17 @@ from topocast.reports.terminal import EXIT_CHANGES, Line, print_json, print_line
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 _Plans = dict[str, Plan[Any] | Failure]
+
+
+class _Described(Change, frozen=True):
+    text: str
+    is_mark: bool
+
+    def only_marks(self) -> bool:
+        return self.is_mark
+
+    def describe(self) -> str:
+        return self.text
 
 
 @click.command("plan")
@@ -75,7 +86,12 @@ async def _plan(config: Config, clients: Clients) -> tuple[Look, _Plans, list[Li
             # A site that changes over to topology.yaml has no file to compare, but it has jobs.
             summaries[sink.name] = lines or [f"For jobs: {one_line(sentence)}" for sentence, _ in effects(trials)]
             texts = await sink.describe(planned.writes)
-            plans[sink.name] = texts if isinstance(texts, Failure) else replace(planned, changes=[*map(Change, texts)])
+            if isinstance(texts, Failure):
+                plans[sink.name] = texts
+            else:
+                pairs = zip(planned.writes, texts, strict=True)
+                changes = [_Described(write.target, text, write.only_marks()) for write, text in pairs]
+                plans[sink.name] = replace(planned, changes=changes)
 
     async with anyio.create_task_group() as tasks:
         for sink in look.sinks:
@@ -163,6 +179,12 @@ def _sink_lines(sink: Sink, plan: Plan[Any] | Failure) -> Iterator[Line]:
         yield [(f"needs attention: {one_line(redact(matter))}", "red")]
     for warning in (*plan.warnings, *(plan.unchecked if plan.trials and plan.trials() else ())):
         yield [(f"warning: {one_line(redact(warning))}", "yellow")]
-    for change in plan.changes:
-        for line in redact(change.describe()).split("\n"):
+    yield from _change_lines(plan.changes)
+
+
+def _change_lines(changes: Sequence[Change]) -> Iterator[Line]:
+    for change in changes:
+        for line in () if change.only_marks() else redact(change.describe()).split("\n"):
             yield [(line, _DIFF_STYLES.get(line[:1], ""))]
+    if marked := [change.target for change in changes if change.only_marks()]:
+        yield f"Only topocast's mark changes on {some(marked)}."

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.nodes import Edits, KubeNode, node_cache
 from pipeline.text import one_line
+from stages.sink.kubernetes.marks import sink_in
 from stages.sink.kubernetes.writes import Write
 
 
@@ -12,6 +13,9 @@ class NodePatch(Write, frozen=True, kw_only=True):
     node: KubeNode
     labels: Edits
     annotations: Edits
+
+    def only_marks(self) -> bool:
+        return not self.labels and all(map(sink_in, self.annotations))
 
     def describe(self) -> str:
         lines = _lines("label", self.node.labels, self.labels)

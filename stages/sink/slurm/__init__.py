@@ -20,7 +20,7 @@ from pipeline.formats.marks import CONFIG_ONLY
 from pipeline.formats.slurm_topology import OTHER_FORM
 from pipeline.model.facet import DOMAINS, FABRIC, FacetName
 from pipeline.model.hostlist import expand
-from pipeline.model.topology import Topology
+from pipeline.model.topology import NO_TOPOLOGY, Topology
 from pipeline.runtime.components import EngineContext, Plan, Wake
 from pipeline.supervision import compute
 from stages.sink.file_engine import MAX_TARGET_BYTES, FileTarget
@@ -38,7 +38,6 @@ from stages.sink.slurm.render import Rendered, render
 from stages.sink.slurm.safe_write import Record
 from stages.sink.slurm.site import faults_in_folder, installed_version, known_to_slurm
 from stages.sink.slurm.text import banner, is_ours, without_banner
-from stages.sink.slurm.tree import NO_TOPOLOGY
 from stages.sink.slurm.trials import nodes_in
 from stages.sink.slurm.version import NEWEST, SHORT_UNITS_SINCE, Version, parse_version
 

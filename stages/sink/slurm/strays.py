@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
-from stages.sink.slurm.tree import NO_TOPOLOGY, UNDISCOVERED, Leaves, switches_in, unused
+from pipeline.model.topology import NO_TOPOLOGY
+from stages.sink.slurm.tree import UNDISCOVERED, Leaves, switches_in, unused
 
 
 def with_strays(

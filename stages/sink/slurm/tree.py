@@ -10,7 +10,6 @@ from stages.sink.slurm.domains import Places, merged
 from stages.sink.slurm.layout import Hosts, Switch, Tree
 from stages.sink.slurm.names import safe_names
 
-NO_TOPOLOGY = "no-topology"
 # Starts the ID of a switch that no provider found. The rest is its name, and such switches sort last.
 UNDISCOVERED = "\U0010ffff"
 

@@ -8,12 +8,12 @@ from itertools import dropwhile, takewhile
 from pipeline.formats.slurm_topology import Section
 from pipeline.model.hostlist import expand
 from pipeline.model.switch_tree import SwitchTree
-from pipeline.model.topology import Topology
+from pipeline.model.topology import NO_TOPOLOGY, Topology
 from stages.sink.slurm.domains import merged
 from stages.sink.slurm.inputs import Site
 from stages.sink.slurm.names import is_loadable_name
 from stages.sink.slurm.previous import Previous, followers, is_excluded
-from stages.sink.slurm.tree import NO_TOPOLOGY, UNDISCOVERED, Leaves, switches_in
+from stages.sink.slurm.tree import UNDISCOVERED, Leaves, switches_in
 
 
 class TreeAdoption:

@@ -38,7 +38,9 @@ _THREE_NUMBERS = re.compile(r"\d\d?[-/.]\d\d?[-/.](\d\d?)").fullmatch
 _YEARS = range(20, 100)
 _IS_CLEAN = re.compile(r"[A-Za-z][\w/.-]*+(?: [\w/.-]++)?", re.ASCII).fullmatch
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0\xad\u200b-\u200f\u2060\ufeff]")
+# What a cell's number format makes of a port: `12.0`, `12,00` or `1.20E+01`.
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+").fullmatch
+_SCIENTIFIC = re.compile(r"\d(?:[.,]\d+)?[Ee]\+0?[0-2]").fullmatch
 
 
 def delimiter_of(head: str) -> str | None:
@@ -156,6 +158,7 @@ def _clean(cell: str) -> str:
     text = " ".join(_INVISIBLE.sub("", normalize("NFKC", cell)).split())
     # These are how a cell is kept as text in a spreadsheet.
     text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.strip("'")
+    text = str(float(text.replace(",", "."))) if _SCIENTIFIC(text) else text
     return whole[1] if (whole := _WHOLE_NUMBER(text)) else text
 
 

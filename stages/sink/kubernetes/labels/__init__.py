@@ -9,7 +9,7 @@ from pipeline.clients.kubernetes.resources import NODES
 from pipeline.conditions import Condition
 from pipeline.mappings import Inputs, missing, only, without
 from pipeline.model.facet import FABRIC, FACETS, FacetName
-from pipeline.model.topology import SUB_DOMAIN_LABEL, Place, Topology
+from pipeline.model.topology import NO_TOPOLOGY, SUB_DOMAIN_LABEL, Place, Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.state.document import REQUEST_PREFIX
 from pipeline.text import counted, some
@@ -210,7 +210,8 @@ class LabelsEngine(Engine[LabelsParams, Write]):
         wanted = self._wanted(node, place, is_faulty=is_faulty) if is_selected else {}
         unknown = topology.unknown_facets(node.name, node.uid) if matches else []
         others = [one for one in self._siblings if one._selects(node, topology)]
-        return self._patch(node, wanted, unknown, others, matches=matches, is_placed=place is not None)
+        outdated = self._outdated_defaults(node, wanted) if place else self._false_leaf(node) if is_selected else set()
+        return self._patch(node, wanted, outdated, unknown, others, matches=matches)
 
     def _health(self, *, is_faulty: bool) -> dict[str, str]:
         return {self.keys.health: "faulty" if is_faulty else "ok"} if self.keys.health else {}
@@ -227,11 +228,11 @@ class LabelsEngine(Engine[LabelsParams, Write]):
         self,
         node: KubeNode,
         wanted: dict[str, str],
+        outdated: set[str],
         unknown: Collection[FacetName],
         others: Sequence["LabelsEngine"],
         *,
         matches: bool,
-        is_placed: bool,
     ) -> NodePatch | None:
         """`others` select the Node too. A key that passes to one of them stays in our mark until that one takes it."""
         ownership = self._ownership
@@ -239,7 +240,7 @@ class LabelsEngine(Engine[LabelsParams, Write]):
         theirs = {key for one in others for key in one._written}.difference(self._written if matches else ())
         inherited, released = self._inheritance(node, others) if matches else ([], {})
         own = {*marked, *inherited} - theirs
-        stale = own | (self._outdated_defaults(node, wanted) - theirs) if is_placed else own
+        stale = own | (outdated - theirs)
         if unknown:
             waiting = {key for key in (*stale, *wanted) if self._is_awaited(key, wanted, unknown)}
             stale, wanted = stale - waiting, {**without(wanted, waiting), **only(node.labels, own & waiting)}
@@ -261,6 +262,11 @@ class LabelsEngine(Engine[LabelsParams, Write]):
         return {
             key for key in keys if self.keys.facet_of(key) in self._offered and not self._left_to_another(node, key)
         }
+
+    def _false_leaf(self, node: KubeNode) -> set[str]:
+        """Topograph gives one leaf to all Nodes that it cannot place, so a gang may take them for neighbours."""
+        leaf = self.keys.tiers[0]
+        return {leaf} if node.labels.get(leaf) == NO_TOPOLOGY and FABRIC in self._offered else set()
 
     def _inheritance(self, node: KubeNode, others: Sequence["LabelsEngine"]) -> tuple[list[str], dict[str, str | None]]:
         """The keys that this sink takes from the installation's other marks, and those marks without them."""

@@ -59,6 +59,7 @@ SAVED = {
     "UTF-16 with tabs": [P2P.replace(",", "\t").encode("utf-16")],
     "a Windows code page": [f"Salle câblée\n{P2P}".encode("cp1252")],
     "numbers as Excel exports them": [P2P.replace(",1,", ",1.0,").replace(",2\n", ",2.0\n")],
+    "numbers in the scientific format": [P2P.replace(",1,", ",1.00E+00,").replace(",2\n", ",2E+0\n")],
     "a blade without its zero, and full host names": [
         NDT.replace("Blade 0", "Blade ").replace("gpu001,", "GPU001.site,")
     ],

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from pipeline.errors import InputError
 from pipeline.model.problems import Problem
-from pipeline.model.topology import Topology, Unplaced
+from pipeline.model.topology import Topology, Unknown, Unplaced
 from pipeline.state.document import REQUEST_PREFIX
 from pipeline.state.store import StateStore
 from stages.sink.kubernetes.values import label_groups, label_place
@@ -202,3 +202,15 @@ async def test_a_legacy_mark_is_adopted_with_no_write_and_only_on_selected_nodes
     }
     mark = f"{await restarted.engine.context.installation()}.topocast/k8s"
     assert [list(cluster.annotations(name)) for name in ("a", "b", "other")] == [[], [mark], ["topocast/k8s"]]
+
+
+async def test_topographs_leaf_for_unplaced_nodes_goes_once_they_are_known_to_have_none(cluster, clients):
+    cluster.create_nodes({name: {tier(0): "no-topology"} for name in ("unplaced", "unlisted")})
+    cluster.create_node("named", {tier(0): "theirs"})
+    topology = Topology(unplaced=dict.fromkeys(("unplaced", "named"), Unplaced("no cable")))
+    sink = make_sink("k8s", clients=clients)
+    awaited = Unknown(paths=frozenset(topology.unplaced), providers={"fabric": ("slow",)})
+    assert not (await deliver(sink, replace(topology, unknown=awaited))).changes
+    await deliver(sink, topology)
+    assert cluster.all_labels() == {"unplaced": {}, "unlisted": {tier(0): "no-topology"}, "named": {tier(0): "theirs"}}
+    assert cluster.annotations("unplaced") == {}

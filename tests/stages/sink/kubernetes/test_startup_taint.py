@@ -181,3 +181,10 @@ async def test_capacity_learns_the_taint_however_its_key_is_spelt(cluster, clien
     create(cluster, "n1", "n2")
     site = await load_site(Origin(None, tmp_path / "config.yaml", None, None, {}), None, clients)
     assert site.startup_taints == [KEY]
+
+
+def test_the_page_learns_that_it_keeps_jobs_off_a_pool_that_is_all_new(cluster, serve):
+    create(cluster, "n1", "n2", labels={CLIQUE: "c"})
+    server = serve({"provider": "dra", "sinks": [{"engine": "k8s", "params": PARAMS, "dryRun": True}]})
+    server.settled()
+    assert json.loads(server.call("/v1/workload")[1])["withheld"] == {f"tainted {KEY}": ["n1", "n2"]}
