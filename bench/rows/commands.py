@@ -87,7 +87,7 @@ async def startup(size: Size, folder: Path) -> list[Figure]:
 
 async def _against_topograph(size: Size, path: Path, work: str, nodes: int, form: str, *, most: float) -> list[Figure]:
     yardstick = [sys.executable, workloads.__file__, "yardstick", path]
-    pairs = await _paired(path.parent, [TOPOCAST, "generate", path, "--format", form], yardstick, size.runs)
+    pairs = await _paired(path.parent, [TOPOCAST, "generate", path, "--format", form], yardstick, size.runs * 3)
     yardsticks, megabytes = _TOPOGRAPH[work]
     name, right = f"{nodes:,} nodes to {form}", _RIGHT[work, nodes]
     return [

@@ -24,6 +24,8 @@ _RECORD = re.compile(
     r"|(?:Switch|Ca|Router)\s*: 0x[0-9a-fA-F]{16} ports)",
     re.MULTILINE,
 ).search
+# Every record has one, and this is far quicker to rule out.
+_GUID = re.compile(r"[-x][0-9a-fA-F]{16}").search
 # All that there may be of a run that failed or was cut off.
 _TRACE = re.compile(r"# Topology file:|vendid=0x|ibwarn:|iberror:|DR path |.[SHR]-[0-9a-fA-F]{16}.\[").search
 _TOPOLOGY = re.compile(
@@ -51,7 +53,7 @@ def kind_of(data: bytes, name: str) -> Kind:
     head = decode_text(data[:_SNIFFED_BYTES], name).replace("\xa0", " ")
     if _SNAPSHOT(head):
         return "snapshot"
-    if _RECORD(head) or format_of(head, name):
+    if (_GUID(head) and _RECORD(head)) or format_of(head, name):
         return "capture"
     if _MODEL(head):
         return "model"
