@@ -85,6 +85,8 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     hurts: Sequence[Harm] = ()
     # Whether the scheduler, or for Kubernetes the API server, was last seen to hold what the sink wrote.
     read_back: Literal["same", "stale", "unchecked"] = "unchecked"
+    # The taints that it takes off new Nodes.
+    startup_taints: Sequence[str] = ()
 
 
 class Board:

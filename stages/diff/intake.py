@@ -160,11 +160,17 @@ def _nothing_found(reading: Reading, provider: str, ledger: Ledger, *, is_missed
         return Failure.joined(failures)
     inventory, roster = reading.inventory or Inventory(), ledger.listing.roster
     names = {*inventory.members, *inventory.skipped}
-    expects_none = roster and ledger.has_answered(provider) and roster.with_gpus.isdisjoint(names - roster.down)
+    is_trusted = ledger.has_answered(provider) or _pools_are_away(ledger.listing)
+    expects_none = roster and is_trusted and roster.with_gpus.isdisjoint(names - roster.down)
     if roster and not is_missed and (expects_none or not names or _racks_are_away(reading, provider, ledger, names)):
         return None
     message = _why_none_is_placed(reading, inventory, names) if names else "there are no nodes to place"
     return reading.if_empty or Failure(one_line(message), 400 if reading.from_file else 502, is_empty_answer=True)
+
+
+def _pools_are_away(listing: Listing) -> bool:
+    """Whether the config expects racks, and no pool has a node that is up."""
+    return any(one.domain_size for one in listing.pools) and all(one.nodes <= listing.down for one in listing.pools)
 
 
 def _racks_are_away(reading: Reading, provider: str, ledger: Ledger, names: set[str]) -> bool:

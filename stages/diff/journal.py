@@ -41,7 +41,7 @@ class Journal:
     async def publish(self, ledger: Ledger, *, cause: str, trace_id: str) -> None:
         """Save the ledger. Its topology becomes the snapshot, unless nothing vouches for it or writing is frozen."""
         previous, topology, freeze = self.snapshot, ledger.topology, self.freezer.freeze
-        if not (ledger.is_confirmed or ledger.accepted > self.ledger.accepted) or not (previous or topology.nodes):
+        if not (ledger.is_confirmed or ledger.accepted > self.ledger.accepted) or not (previous or ledger.can_be_first):
             # A rollback vouches for its snapshot only until the thaw.
             return await self._commit(
                 ledger, previous and replace(previous, confirmed=previous.confirmed and bool(freeze))

@@ -129,6 +129,15 @@ class Ledger(Struct, frozen=True):
     def is_confirmed(self) -> bool:
         return any(share.believed for tables in self.tables.values() for share in tables.shares.values())
 
+    @property
+    def can_be_first(self) -> bool:
+        """A first revision places a node, unless every provider has answered and the configured racks are away."""
+        if self.topology.nodes:
+            return True
+        readings = [self.latest.get(scope.provider) for scope in self.listing.scopes]
+        has_racks = any(pool.domain_size for pool in self.listing.pools)
+        return has_racks and bool(self.topology.unplaced) and all(one and not one.failure for one in readings)
+
     def inventory_of(self, provider: str) -> Inventory | None:
         """A provider's own list of nodes is only as good as the scan that it came from."""
         latest = self.latest.get(provider)

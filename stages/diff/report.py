@@ -38,7 +38,7 @@ def outcome_of(scan: Scan[Reading], ledger: Ledger, snapshot: Snapshot | None, f
 def _why_waiting(ledger: Ledger, snapshot: Snapshot | None, freeze: Freeze | None) -> Failure | None:
     if ledger.hold:
         return _why_held(ledger.hold, freeze)
-    if freeze and ledger.topology.nodes and not snapshot:
+    if freeze and ledger.can_be_first and not snapshot:
         return Failure("nothing is published yet, and writing is frozen; run topocast thaw", 409)
     return None
 

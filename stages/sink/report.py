@@ -28,7 +28,9 @@ _MAX_CAUSE_CHARACTERS = 200
 class SinkReport:
     def __init__(self, sink: Sink, board: Board, freezer: Freezer) -> None:
         self._sink, self._board, self._freezer = sink, board, freezer
-        self.health = board.sinks[sink.name] = SinkHealth(engine=sink.engine_name, dry_run=sink.dry_run)
+        self.health = board.sinks[sink.name] = SinkHealth(
+            engine=sink.engine_name, dry_run=sink.dry_run, startup_taints=sink.engine.startup_taints()
+        )
         # In a dry run, all that its last plan would change.
         self.unwritten: Sequence[Change] = ()
         self.watch_failure: Failure | None = None

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.support.kube import CLIQUE, DOMAIN, HOSTNAME, tier
@@ -12,6 +13,7 @@ from tests.support.schedulers import GB200, H100, HYPERNODES, KUEUE, PRODUCT, gp
 RACKS = {"gb1": "rack1.0", "gb2": "rack1.0", "gb3": "rack2.0", "gb4": "rack2.0"}
 UNITS = ["h1", "h2"]
 DRA = {"provider": "dra", "sinks": [{"engine": "k8s"}]}
+BY_LABELS = {"name": "kubernetes", "params": {"topologyLabels": ["x/leaf"], "acceleratorLabel": CLIQUE}}
 
 
 def create_nodes(cluster, racks=RACKS):
@@ -112,3 +114,47 @@ def test_a_sink_that_is_split_by_pool_never_strips_a_label(cluster, serve, tmp_p
     server.start().settled()
     assert cluster.all_labels() == labels
     eventually(lambda: sorted(write.name for write in cluster.writes(mark, resource="nodes")) == [*RACKS, *UNITS])
+
+
+def test_a_restart_of_gpu_feature_discovery_takes_no_node_out_of_its_pool(scheduler_crds, cluster, serve, tmp_path):
+    create_nodes(cluster)
+    sinks = [
+        {"name": "racks", "engine": "k8s", "params": {"pool": "racks"}},
+        {"name": "units", "engine": "k8s", "params": {"nodeSelector": {PRODUCT: H100}, "fabricLabels": ["x/leaf"]}},
+        {"engine": "volcano", "params": {"pool": "racks"}},
+    ]
+    sinks[1]["params"]["acceleratorLabel"] = "x/domain"
+    pools = [{"name": "racks", "nodeSelector": {PRODUCT: GB200}}]
+    server = serve(config_with_leaves(tmp_path, *sinks, pools=pools), cluster.env)
+    server.settled()
+    for name in (*RACKS, *UNITS):
+        cluster.patch_node(name, {PRODUCT: None, CLIQUE: None})
+    labels = cluster.all_labels()
+    # A new machine has no past. Once it is listed, every sink has also seen the labels go.
+    cluster.delete_node("h2")
+    cluster.create_nodes([gpu_node("h2", ""), gpu_node("last", "")])
+    eventually(lambda: server.settled(2)["nodes"] == 7)
+    assert [cluster.labels(name) for name in (*RACKS, "h1")] == [labels[name] for name in (*RACKS, "h1")]
+    assert (labels["gb1"][DOMAIN], labels["h1"]["x/leaf"]) == ("rack1.0", "leaf2")
+    assert "x/leaf" not in cluster.labels("h2")
+    assert choices(cluster, "accelerator-domain") == ["gb1 gb2", "gb3 gb4"]
+
+
+@pytest.mark.parametrize("provider", ["dra", BY_LABELS])
+def test_a_first_start_with_the_racks_at_zero_is_green(scheduler_crds, cluster, serve, provider):
+    taint = {"key": "example.com/no-topology", "effect": "NoSchedule"}
+    pools = [{"name": "racks", "nodeSelector": {PRODUCT: GB200}, "domainSize": 2}]
+    if provider == "dra":
+        cluster.create_nodes([gpu_node("h1", H100) | {"spec": {"taints": [taint]}}])
+        pools.append({"name": "units", "nodeSelector": {PRODUCT: H100}, "domainSize": 0})
+    cluster.create_node("cpu")
+    sinks = [{"engine": "k8s", "params": {"startupTaint": taint["key"]}}, {"engine": "volcano"}, {"engine": "kueue"}]
+    server = serve({"provider": provider, "pools": pools, "sinks": sinks}, cluster.env)
+    server.settled()
+    eventually(lambda: not attention(server))
+    assert not any(taint in one["spec"].get("taints", ()) for one in cluster.items("/api/v1/nodes"))
+    cluster.create_nodes([gpu_node(name, GB200, "rack1.0") for name in ("gb1", "gb2")])
+    for name in ("gb1", "gb2"):
+        cluster.patch_node(name, {"x/leaf": "leaf1"})
+    eventually(lambda: choices(cluster, "accelerator-domain") == ["gb1 gb2"] and not attention(server))
+    assert DOMAIN in eventually(lambda: topologies(cluster, KUEUE))["topocast"]

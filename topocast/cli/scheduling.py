@@ -11,6 +11,7 @@ from pipeline.clients import Clients, slurm_workload
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.topology import Topology
 from pipeline.model.workload import SCHEDULER_NAMES, NodeState, Scheduler
+from pipeline.runtime.status import SinkHealth
 from pipeline.telemetry.logs import log
 from pipeline.text import some
 from topocast.cli.origin import Origin
@@ -44,6 +45,7 @@ class Site(Struct, frozen=True):
 
 class _Shown(Struct, frozen=True):
     shown: str
+    sinks: Mapping[str, SinkHealth] = {}
 
 
 def named_scheduler(scheduler: Scheduler | None, options: Mapping[str, tuple[object, Scheduler]]) -> Scheduler | None:
@@ -65,7 +67,9 @@ async def load_site(origin: Origin, scheduler: Scheduler | None, clients: Client
     taints: list[str] = []
     if origin.server is not None:
         remote = origin.remote()
-        document = remote.call("/v1/snapshot", SnapshotDocument, feed=remote.call("/v1/status", _Shown).shown)
+        status = remote.call("/v1/status", _Shown)
+        document = remote.call("/v1/snapshot", SnapshotDocument, feed=status.shown)
+        taints = [taint for sink in status.sinks.values() for taint in sink.startup_taints]
         topology, error = document.topology(), document.discovery.error
     else:
         if origin.argument is None:

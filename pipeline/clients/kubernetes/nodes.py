@@ -21,6 +21,9 @@ Edits = Mapping[str, str | None]
 
 _decode_texts = Decoder(dict[str, str]).decode
 _TAINT_TRIES = 10
+# GPU Feature Discovery takes these away while it restarts, though the machine's GPUs stay what they are.
+_OF_THE_GPUS = tuple(f"nvidia.com/gpu.{name}" for name in ("product", "family", "machine", "count", "memory"))
+_NONE: Mapping[str, str] = {}
 
 
 class KubeNode(Struct, frozen=True, gc=False):
@@ -39,9 +42,16 @@ class KubeNode(Struct, frozen=True, gc=False):
     taints: tuple[str, ...] = ()
     # In seconds since the epoch.
     created: float = 0.0
+    # The labels about its GPUs that it has had, and now lacks.
+    lapsed: Mapping[str, str] = {}
+
+    @property
+    def lasting_labels(self) -> Mapping[str, str]:
+        return {**self.lapsed, **self.labels} if self.lapsed else self.labels
 
     def matches(self, selector: Mapping[str, str]) -> bool:
-        return not selector or selector.items() <= self.labels.items()
+        """For topocast's own selectors. A scheduler's sees only `labels`."""
+        return not selector or selector.items() <= self.lasting_labels.items()
 
 
 class _Metadata(Metadata, frozen=True):
@@ -54,8 +64,10 @@ class _Tags(Struct, frozen=True, gc=False):
     """A Node's labels and annotations, with a hash of the JSON that they came from."""
 
     digest: int
+    uid: str
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
+    lapsed: Mapping[str, str]
 
 
 class _Spec(Struct, frozen=True, gc=False):
@@ -107,17 +119,20 @@ class NodeCache(SnapshotCache[_Node, KubeNode]):
             found.spec.unschedulable,
             tuple(intern(taint["key"]) for taint in found.spec.taints) if found.spec.taints else (),
             metadata.creation_timestamp.timestamp() if metadata.creation_timestamp else 0.0,
+            tags.lapsed,
         )
 
     def _tags_of(self, metadata: _Metadata) -> _Tags:
         """Decoding and comparing labels would be most of what a heartbeat costs, and it changes none."""
         digest = hash((bytes(metadata.labels), bytes(metadata.annotations)))
         tags = self._tags.get(metadata.name)
-        if not tags or tags.digest != digest:
+        if not tags or tags.digest != digest or tags.uid != metadata.uid:
             # Most labels are the same on every Node.
             labels = {intern(key): intern(value) for key, value in _decode_texts(metadata.labels).items()}
             annotations = {intern(key): text for key, text in _decode_texts(metadata.annotations).items()}
-            tags = self._tags[metadata.name] = _Tags(digest, labels, annotations)
+            had = {**tags.lapsed, **tags.labels} if tags and tags.uid == metadata.uid else _NONE
+            lapsed = {key: had[key] for key in _OF_THE_GPUS if key in had and key not in labels} or _NONE
+            tags = self._tags[metadata.name] = _Tags(digest, metadata.uid, labels, annotations, lapsed)
         return tags
 
     def _change(self, key: str, old: KubeNode | None, new: KubeNode | None) -> None:

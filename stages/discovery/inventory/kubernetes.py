@@ -43,7 +43,7 @@ class KubernetesNodes(NodeList):
 
 
 def _roster_row(node: KubeNode) -> tuple[str, bool, bool, str]:
-    product = node.labels.get(PRODUCT_LABEL, UNNAMED_GPU if node.has_gpus else "")
+    product = node.lasting_labels.get(PRODUCT_LABEL, UNNAMED_GPU if node.has_gpus else "")
     return machine_of(node.uid), node.ready, node.has_gpus, product
 
 

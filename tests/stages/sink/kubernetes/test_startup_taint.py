@@ -14,7 +14,7 @@ from pipeline.model.topology import Unplaced
 from tests.rig.kubernetes import node
 from tests.support.components import make_sink, wiring
 from tests.support.kube import CLIQUE, DOMAIN, deliver, refuse_writes_to, seen, tier, unanswered, wired
-from tests.support.program import eventually
+from tests.support.program import eventually, topocast
 from topocast.cli.origin import Origin
 from topocast.cli.scheduling import load_site
 
@@ -183,8 +183,10 @@ async def test_capacity_learns_the_taint_however_its_key_is_spelt(cluster, clien
     assert site.startup_taints == [KEY]
 
 
-def test_the_page_learns_that_it_keeps_jobs_off_a_pool_that_is_all_new(cluster, serve):
+def test_the_page_and_capacity_learn_from_a_server_that_it_keeps_jobs_off_a_pool_that_is_all_new(cluster, serve):
     create(cluster, "n1", "n2", labels={CLIQUE: "c"})
     server = serve({"provider": "dra", "sinks": [{"engine": "k8s", "params": PARAMS, "dryRun": True}]})
     server.settled()
     assert json.loads(server.call("/v1/workload")[1])["withheld"] == {f"tainted {KEY}": ["n1", "n2"]}
+    done = topocast("capacity", "--fit", 2, "--scheduler", "kubernetes", "--server", server.url, "--json")
+    assert json.loads(done.stdout)["fits"] == []
