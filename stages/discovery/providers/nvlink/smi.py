@@ -1,7 +1,8 @@
 """A node's NVLink domain as `nvidia-smi` reports it: the cluster's UUID and the clique."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from msgspec import Struct
@@ -11,7 +12,9 @@ from pipeline.clients.pdsh import Reply, run_on_hosts
 from pipeline.errors import UpstreamError
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.host_names import NodeNames
+from pipeline.model.hostlist import compress
 from pipeline.model.inventory import Inventory
+from pipeline.model.pools import grouped
 from pipeline.model.problems import Problem
 from pipeline.text import counted, quoted, some
 from stages.discovery.providers.nvlink.health import SHORT_REPORT, complaint, complaints_in
@@ -31,6 +34,8 @@ _DOMAIN = re.compile(r"(?![0-]+\.)[A-Za-z0-9][A-Za-z0-9-]{0,63}\.[0-9]{1,10}").f
 # nvidia-smi puts an error in brackets where the value belongs. Only these two say that there is no value.
 _ERROR = re.compile(r"\[(?!N/A\]|Not Supported\])[^]]*\]|ERR!|Unknown Error", re.IGNORECASE).search
 _NO_GPU = re.compile("No devices were found|Unable to determine the device handle|NVIDIA-SMI has failed").search
+# These two reasons are about the login and not the GPUs. In a pod, any reason may be about the container.
+_NO_DRIVER = re.compile("Failed to initialize NVML(?!: Insufficient Permissions|: GPU access blocked).*").search
 
 
 class Clique(Struct, frozen=True):
@@ -39,6 +44,8 @@ class Clique(Struct, frozen=True):
     reason: str = ""
     # What it said of GPUs that could not answer, or whose fabric is in a bad state.
     error: str = ""
+    # If its GPUs disagree, the domain that most of them are in.
+    mostly: str = ""
 
 
 def is_domain(text: str) -> bool:
@@ -48,7 +55,7 @@ def is_domain(text: str) -> bool:
 
 def parse_clique(output: str) -> Clique:
     """Raises `UpstreamError` if the output is no answer to `QUERY`."""
-    found, errors, states = set[str](), list[str](), list[str]()
+    found, errors, states = Counter[str](), list[str](), list[str]()
     for line in map(str.strip, output.splitlines()):
         if not line or line.startswith("WARNING"):
             continue
@@ -56,7 +63,7 @@ def parse_clique(output: str) -> Clique:
         if len(fields) not in (2, 4) or _ERROR(",".join(fields[:2])):
             errors.append(line)
         else:
-            found.add(domain if is_domain(domain := ".".join(fields[:2])) else "")
+            found[domain if is_domain(domain := ".".join(fields[:2])) else ""] += 1
             states += map(complaint, ("State", "Status"), fields[2:])
     if not any(found) and (errors or not found):
         said = quoted(errors[0]) if errors else "nothing"
@@ -65,8 +72,8 @@ def parse_clique(output: str) -> Clique:
     if len(found) > 1:
         named = some(sorted(domain or "none" for domain in found))
         reason = f"its GPUs are in different NVLink domains ({named}); check nvidia-smi -q on the node"
-        return Clique(reason=reason, error=error)
-    return Clique(domain, error=error) if (domain := found.pop()) else Clique(reason=NOT_REGISTERED, error=error)
+        return Clique(reason=reason, error=error, mostly=max(sorted(filter(None, found)), key=found.__getitem__))
+    return Clique(domain, error=error) if (domain := min(found)) else Clique(reason=NOT_REGISTERED, error=error)
 
 
 def _clique_of(reply: Reply) -> Clique:
@@ -94,22 +101,29 @@ async def domains_by_pdsh(inventory: Inventory) -> Findings:
             cliques[name] = _clique_of(reply)
             unhealthy[name] = cliques[name].error
         except UpstreamError as error:
-            failed[name], unhealthy[name] = str(error), gpu_error_in(reply.stdout)
+            failed[name] = str(error)
+            unhealthy[name] = said[0] if (said := _NO_DRIVER(reply.stdout)) else gpu_error_in(reply.stdout)
     if failed and not cliques:
         raise UpstreamError(f"none of {counted(len(asked), 'node')} answered. {min(failed)}: {failed[min(failed)]}")
     domains = {name: clique.domain for name, clique in cliques.items() if clique.domain}
     reports = await _ask([name for name in domains if not unhealthy[name]], inventory, SHORT_REPORT)
     unhealthy |= {name: complaints_in(reply.stdout) for name, reply in reports.items()}
     reasons = {name: clique.reason for name, clique in cliques.items() if not clique.domain}
-    problems = [
-        Problem("split-domain", f"{name}: {reason}", (name,))
-        for name, reason in sorted(reasons.items())
-        if reason != NOT_REGISTERED and not unhealthy[name]
-    ]
+    problems = [*_disagreements(cliques)]
     reasons |= dict.fromkeys(inventory.members.keys() - asked, "the scheduler lists no GPU on it")
     sick = {name: said for name, said in unhealthy.items() if said}
     found = Domains(domains, reasons=reasons | failed, problems=problems, answered=reasons, unhealthy=sick)
     return Findings(domains=found, silent=frozenset(failed))
+
+
+def _disagreements(cliques: Mapping[str, Clique]) -> Iterator[Problem]:
+    """One problem for each rack with trays whose own GPUs are in different domains."""
+    for rack in grouped((name, clique.mostly) for name, clique in cliques.items() if not clique.error).values():
+        first, *others = names = sorted(rack)
+        message = f"{first}: {cliques[first].reason}"
+        if others:
+            message += f". The GPUs of {compress(others)[:200]} disagree too, so check the rack's switch trays"
+        yield Problem("split-domain", message, tuple(names))
 
 
 async def _ask(names: Collection[str], inventory: Inventory, command: str) -> dict[str, Reply]:

@@ -123,6 +123,22 @@ async def test_the_fabrics_state_and_health_are_read_from_nodes_with_gpus(on_hos
     assert set((tmp_path / "asked").read_text().split()) == gpus
 
 
+async def test_a_broken_driver_is_unhealthy_and_trays_that_disagree_are_one_rack(on_hosts):
+    on_hosts("ibnetdiscover", "cat $A")
+    on_hosts(
+        "nvidia-smi",
+        f"""case $HOST in
+        a001) echo "Failed to initialize NVML: Driver/library version mismatch"; exit 18;;
+        a002) echo "Failed to initialize NVML: Insufficient Permissions"; exit 4;;
+        b*) echo "{UUID}, 1"; echo "[N/A], [N/A]";;
+        c*) echo "{UUID}, 2"; echo "[N/A], [N/A]";;
+        esac""",
+    )
+    found = await make_provider("infiniband-bm", SMI).discover(inventory("a001", "a002", "b1", "b2", "c1"))
+    assert (set(found.domains.unhealthy), found.silent) == ({"a001"}, {"a001", "a002"})
+    assert [problem.nodes for problem in found.domains.problems] == [("b1", "b2"), ("c1",)]
+
+
 async def test_the_facets_fail_apart(on_hosts):
     provider = make_provider("infiniband-bm", SMI)
     on_hosts("ibnetdiscover", "cat $A")
