@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from pipeline.model.host_names import family_of
 from pipeline.model.hostlist import compress
@@ -10,7 +11,7 @@ from pipeline.model.pools import Pool, grouped
 from pipeline.model.problems import Problem
 from pipeline.model.topology import Topology
 from pipeline.text import counted, one_line, quoted, some
-from stages.normalize.cabling.likeness import middle
+from stages.normalize.cabling.likeness import middle, natural
 from stages.normalize.cabling.racks import Racks
 from stages.normalize.tiers.graph import inverted
 
@@ -83,6 +84,14 @@ class _PoolCheck:
         node = self._topology.nodes.get(name)
         return node.path[0] if node and node.path else ""
 
+    def _leaves(self, domain: str) -> set[str]:
+        return set(map(self._leaf, self._members[domain]))
+
+    @cached_property
+    def _on_leaf(self) -> Counter[str]:
+        """How many of the pool's nodes each group of leaves has."""
+        return Counter(filter(None, map(self._leaf, self._nodes)))
+
     def _meant_to_have_domains(self, names: Iterable[str]) -> set[str]:
         if self._is_certain or not (names := [*names]):
             return set(names)
@@ -94,18 +103,44 @@ class _PoolCheck:
         least, most = middle(counts) / 2, max(counts)
         alike = {name for name in names if not links.get(name) or least <= len(links[name]) <= most}
         if not self._pool.name and len(alike) > len(counts):
-            alike.clear()
+            alike = self._built_as_racks(alike, middle(counts))
         return alike.union(filter(self._last_domain, names))
+
+    def _built_as_racks(self, names: Iterable[str], links: int) -> set[str]:
+        """Those that have a tray's links, and fill their leaves with whole NVL72s just as the working racks do."""
+        usual = {self._on_leaf[leaf] for domain in self._members for leaf in self._leaves(domain)}
+        usual = {count for count in usual if count and not count % _NVL72_TRAYS}
+        trays = {name: self._leaf(name) for name in names if len(self._topology.links.get(name, ())) == links}
+        return {
+            name
+            for leaf, own in inverted(trays).items()
+            if self._size == _NVL72_TRAYS and self._on_leaf[leaf] in usual and len(own) * 2 > self._on_leaf[leaf]
+            for name in own
+        }
 
     def _by_rack(self, names: Iterable[str]) -> Iterable[Sequence[str]]:
         """Nodes that never had a domain are taken to share a rack if they share their leaves."""
         domains, homes = self._racks.domains, self._homes
-        return inverted(
-            {
-                name: homes.get(name) or domains.get(name) or self._last_domain(name) or f" {self._leaf(name)}"
-                for name in names
-            }
-        ).values()
+        racks = {name: homes.get(name) or domains.get(name) or self._last_domain(name) for name in names}
+        by_leaf = inverted({name: self._leaf(name) for name, rack in racks.items() if not rack})
+        known = inverted({name: rack for name, rack in racks.items() if rack})
+        return sorted([*known.values(), *(self._across_leaves(by_leaf) if by_leaf else ())])
+
+    def _across_leaves(self, by_leaf: Mapping[str, list[str]]) -> Iterator[list[str]]:
+        """A rack may span groups of leaves. Nodes that no domain on their leaves lacks join up to a rack's size."""
+        whole = self._pool.domain_size or max(self._size, _NVL72_TRAYS)
+        with_room = {leaf for domain in self._members if self._sizes[domain] < whole for leaf in self._leaves(domain)}
+        rack: list[str] = []
+        for leaf, names in sorted(by_leaf.items(), key=lambda pair: natural(pair[1][0])):
+            if leaf in with_room:
+                yield names
+                continue
+            if rack and len(rack) + len(names) > self._size:
+                yield sorted(rack)
+                rack = []
+            rack += names
+        if rack:
+            yield sorted(rack)
 
     def _unhealthy(self, names: Sequence[str]) -> Problem:
         said = "; ".join(quoted(text, 200) for text in [*dict.fromkeys(map(self._racks.unhealthy.get, names))][:3])
@@ -123,15 +158,34 @@ class _PoolCheck:
     def _splits(self) -> list[list[str]]:
         """The domains of each rack that has several. With no memory, those are cliques that add up to one domain."""
         homes = {domain: self._homes.get(names[0], domain) for domain, names in self._members.items()}
-        remembered = [domains for domains in inverted(homes).values() if len(domains) > 1]
-        rest = sorted(self._members.keys() - set[str]().union(*remembered))
+        splits = [domains for domains in inverted(homes).values() if len(domains) > 1]
+        rest = sorted(self._members.keys() - set[str]().union(*splits))
         clusters = inverted({domain: found[1] for domain in rest if (found := _CLIQUE(domain))}).values()
-        fitting = [one for one in clusters if len(one) > 1 and self._fit_one_rack(one)]
-        return [*remembered, *fitting]
+        for cliques in (one for one in clusters if len(one) > 1):
+            splits += [cliques] if self._fit_one_rack(cliques) else self._sharing_leaves(cliques)
+        return splits
+
+    def _sharing_leaves(self, cliques: Sequence[str]) -> list[list[str]]:
+        """Racks may share a UUID. If each has leaves to itself, cliques that fill one rack's leaves are that rack."""
+        short = {domain: frozenset(self._leaves(domain)) for domain in cliques if self._sizes[domain] < self._size}
+        if len(short) < 2 or max(self._on_leaf.values(), default=0) != self._size:
+            return []
+
+        def is_one_racks(leaves: Collection[str]) -> bool:
+            return "" not in leaves and sum(self._on_leaf[leaf] for leaf in leaves) == self._size
+
+        if not any(is_one_racks(self._leaves(one)) for one in self._members if self._sizes[one] == self._size):
+            return []
+        return [pieces for leaves, pieces in inverted(short).items() if len(pieces) > 1 and is_one_racks(leaves)]
 
     def _fit_one_rack(self, domains: Sequence[str]) -> bool:
         """With no whole rack to compare them with, they may still add up to an NVL72."""
         total = sum(map(self._sizes.__getitem__, domains))
+        if len(domains) == len(self._members):
+            # No other rack shows that a UUID is one rack's, so cliques on leaves of their own are small racks.
+            leaves = [leaf for domain in domains for leaf in self._leaves(domain)]
+            if len(leaves) == len(set(leaves)):
+                return False
         return total <= self._size or (total == _NVL72_TRAYS and not self._pool.domain_size)
 
     def _split(self, domains: Sequence[str]) -> Problem:
