@@ -1,36 +1,36 @@
 """Compares the cables that were found with a plan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import chain
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable, Trunk
-from pipeline.model.host_names import match_names
+from pipeline.model.host_names import family_of, match_names
 from pipeline.model.problems import Cable, End, Port, Problem
 from pipeline.text import counted, one_line, some
-from stages.normalize.cabling.likeness import listed
+from stages.normalize.cabling.likeness import listed, natural
+from stages.normalize.cabling.plans.causes import Causes, Gap
 from stages.normalize.cabling.plans.model import Plan, PlannedCable, PlanSummary
-from stages.normalize.cabling.plans.names import Names, Spot, plain_number
+from stages.normalize.cabling.plans.names import Names, Spot, by_host, plain_number
 
 _Found = HostCable | Trunk
 
 
-class _Mismatch(Struct, frozen=True):
-    """A planned cable that was not found, and the cables that are in its two ports instead."""
+class _Mismatch(Gap, frozen=True):
+    """With the cables that are in its two ports instead."""
 
-    row: PlannedCable
-    spots: tuple[Spot, Spot]
     instead: tuple[_Found, ...]
 
 
 class PlanCheck:
     def __init__(self, fabrics: Sequence[CabledFabric], plan: Plan, node_names: Sequence[str]) -> None:
+        plan, devices = by_host(plan)
         self._fabrics, self._plan = fabrics, plan
-        devices = {cable.device for cable in plan.cables} | {cable.far_device for cable in plan.cables}
-        self._names = names = Names(fabrics, devices, plan.switch_names)
+        self._names = names = Names(fabrics, devices, plan)
+        self._family = cache(lambda device: family_of(plan.switch_names.get(device) or device))
         self._node_of = match_names(devices - names.switches.keys(), node_names).nodes
         self._at: dict[str, dict[Port, _Found]] = {}
         # By switch, the cables whose port there is not known.
@@ -82,8 +82,9 @@ class PlanCheck:
         """Whether it is found as planned, and was not listed before."""
         names = self._names
         near, far = names.spot(row.device, row.port), names.spot(row.far_device, row.far_port)
+        written = row.device, row.far_device
         if near[0] not in self._at:
-            near, far = far, near
+            near, far, written = far, near, written[::-1]
         cable = self._at[near[0]].get(near[2]) if near[0] in self._at else None
         if not cable and near[0] in self._portless:
             cable = next((one for one in self._portless[near[0]] if self._is_free_for(one, far, near)), None)
@@ -95,7 +96,8 @@ class PlanCheck:
                 self._matched[id(twin)] = row
             return True
         instead = {self._key(found): found for spot in (near, far) for found in self._cables_at(spot)}
-        self._mismatches.setdefault(frozenset((near, far)), _Mismatch(row, (near, far), tuple(instead.values())))
+        families = self._family(written[0]), self._family(written[1])
+        self._mismatches.setdefault(frozenset((near, far)), _Mismatch(row, (near, far), families, (*instead.values(),)))
         return False
 
     def _is_free_for(self, cable: _Found, far: Spot, near: Spot) -> bool:
@@ -160,10 +162,13 @@ class PlanCheck:
         written = self._plan.switch_names.get(written, written)
         name = self._node_of.get(written) or written + device[len(written) :].upper()
         if written in self._node_of and isinstance(port, str) and port.startswith(("mlx", "hca-", "qib", "hfi")):
-            return End(name, port.upper() if port.startswith("hca") else port, None, location)
+            adapter, _, number = port.partition("/p")
+            return End(
+                name, adapter.upper() if port.startswith("hca") else adapter, plain_number(number) or None, location
+            )
         return End(name, None, port, location)
 
-    def _planned(self, mismatch: _Mismatch) -> Cable:
+    def _planned(self, mismatch: Gap) -> Cable:
         def height(spot: Spot) -> int:
             fabric = self._names.fabric_of.get(spot[0])
             return fabric.levels[spot[0]] if fabric else -1 - (spot[0] in self._names.host_cables)
@@ -175,6 +180,7 @@ class PlanCheck:
         absent: dict[str, list[_Mismatch]] = {}
         by_cables: dict[frozenset[object], list[_Mismatch]] = {}
         counts: dict[str, int] = {}
+        loose: list[Gap] = []
         for mismatch in self._mismatches.values():
             for device, _, _ in mismatch.spots:
                 counts[device] = counts.get(device, 0) + 1
@@ -185,14 +191,40 @@ class PlanCheck:
             elif mismatch.instead:
                 by_cables.setdefault(frozenset(map(self._key, mismatch.instead)), []).append(mismatch)
             else:
-                cable = self._planned(mismatch)
-                message = f"{cable}: this planned cable is not there. Check the cable and both ports"
-                yield self._problem("plan-missing", message, [mismatch], [cable])
-        yield from (self._absent(device, mismatches) for device, mismatches in absent.items())
+                loose.append(mismatch)
+        causes = Causes((one for one in self._mismatches.values() if not one.instead), self._names, self._reached)
+        for device, gaps in causes.by_device(loose).items():
+            yield from [self._cut_off(device, gaps)] if device and len(gaps) > 1 else map(self._missing, gaps)
+        # A device with another in its ports, or with a name that several have, is not just off.
+        off = {d for d, own in absent.items() if not self._names.is_ambiguous(d) and not any(m.instead for m in own)}
+        for devices in (*causes.off_together(off), *([device] for device in absent if device not in off)):
+            yield self._absent({device: absent[device] for device in devices})
         yield from map(self._wrong, by_cables.values())
         yield from self._extra()
 
-    def _problem(self, kind: str, message: str, mismatches: Sequence[_Mismatch], cables: Sequence[Cable]) -> Problem:
+    def _reached(self, device: str) -> set[str]:
+        """The families at the ends of its cables that are as planned."""
+        own = self._at[device].values() if device in self._at else self._names.host_cables.get(device, ())
+        rows = filter(None, (self._matched.get(id(cable)) for cable in (*own, *self._portless.get(device, ()))))
+        return {self._family(end) for row in rows for end in (row.device, row.far_device)}
+
+    def _name(self, device: str, gap: Gap) -> str:
+        return next(self._end(spot, gap.row).device for spot in gap.spots if spot[0] == device)
+
+    def _missing(self, gap: Gap) -> Problem:
+        cable = self._planned(gap)
+        message = f"{cable}: this planned cable is not there. Check the cable and both ports"
+        return self._problem("plan-missing", message, [gap], [cable])
+
+    def _cut_off(self, device: str, gaps: Sequence[Gap]) -> Problem:
+        cables = [*map(self._planned, gaps)]
+        message = (
+            f"{self._name(device, gaps[0])} is on the fabric, but {len(gaps):,} of its planned cables are not: "
+            f"{listed(cables)}. Check its {'ports' if device in self._at else 'adapters'}, and then the cables"
+        )
+        return self._problem("plan-missing", message, gaps, cables)
+
+    def _problem(self, kind: str, message: str, mismatches: Sequence[Gap], cables: Sequence[Cable]) -> Problem:
         devices = [device for mismatch in mismatches for device, _, _ in mismatch.spots]
         written = [device for mismatch in mismatches for device in (mismatch.row.device, mismatch.row.far_device)]
         nodes = {self._node_of[device] for device in written if device in self._node_of}
@@ -200,10 +232,18 @@ class PlanCheck:
         switches = tuple(dict.fromkeys(device for device in devices if device in self._at))
         return Problem(kind, one_line(message), tuple(sorted(nodes)), switches, cables=tuple(cables))
 
-    def _absent(self, device: str, mismatches: Sequence[_Mismatch]) -> Problem:
-        name = next(self._end(spot, mismatches[0].row).device for spot in mismatches[0].spots if spot[0] == device)
+    def _absent(self, devices: Mapping[str, Sequence[_Mismatch]]) -> Problem:
+        # Leaves have more cables than their hosts, and so come first.
+        order = sorted(devices, key=lambda device: (-len(devices[device]), natural(device)))
+        name = listed((self._name(device, devices[device][0]) for device in order), 8)
+        mismatches = [*chain.from_iterable(devices.values())]
         found = [self._shown(cable) for mismatch in mismatches for cable in mismatch.instead]
-        if self._names.is_ambiguous(device):
+        if len(devices) > 1:
+            message = (
+                f"{name} are not on the fabric, so {len(mismatches):,} planned cables cannot be found. "
+                "Check their power, and that the plan spells their names as the fabric does"
+            )
+        elif self._names.is_ambiguous(order[0]):
             message = f"{name}: several switches have this name. Rename them, or give their GUIDs in the plan"
         elif found:
             message = (

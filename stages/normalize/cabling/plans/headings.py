@@ -7,14 +7,17 @@ from msgspec import Struct
 
 from stages.normalize.cabling.plans.workbooks import MAX_COLUMNS
 
-_SIDE = "start|source|src|from|local|a|end|destination|dest|dst|to|remote|peer|z|b"
-_FAR_SIDES = frozenset({"end", "destination", "dest", "dst", "to", "remote", "peer", "z", "b"})
+_NEAR = "start|source|src|from|local|a"
+_FAR = "end|destination|dest|dst|target|to|remote|peer|neighbor|neighbour|z|b"
+_FAR_SIDES = frozenset(_FAR.split("|"))
 _HEADING = re.compile(
-    rf"(?:fields)?(?:side)?(?P<side>{_SIDE})?(?:side|end)?"
+    rf"(?:fields)?(?:side|termination(?=[ab].))?(?P<side>{_NEAR}|{_FAR})?(?:side|end)?"
     r"(?:(?P<place>rack|(?:device)?location)|(?P<height>r?u|uheight)|(?P<name>name)"
-    r"|(?P<device>(?:node|device|host|switch)(?:name)?)|(?P<port>(?:hca|switch)?port|hca|interface|termination)"
+    r"|(?P<device>(?:node|device|host|switch|switchhost|hostswitch)(?:name)?)|(?P<adapter>hca|adapter)"
+    r"|(?:(?:hca|switch)?port|interface|termination)(?:(?P<label>name)|(?P<number>number|num|no)|(?P<port>))"
     r"|(?P<type>type))?(?:[12]|(?P<suffix>[abz]))?"
 ).fullmatch
+_ROLES = ("place", "height", "name", "device", "adapter", "label", "number", "port", "type")
 
 # A column's index, and whether its heading says that it is of the far end, the near end, or neither.
 _Column = tuple[int, bool | None]
@@ -27,16 +30,19 @@ class Columns(Struct, frozen=True):
     locations: tuple[list[tuple[int, str]], list[tuple[int, str]]]
     # Of the columns that say what kind of thing an end is.
     types: list[int]
+    # By end, 0 for the near one, the adapter's column if that is not the port's.
+    adapters: dict[int, int]
 
 
 def columns_of(row: Sequence[str]) -> Columns | None:
     roles = _by_role(row)
     devices, names = roles.get("device", []), roles.get("name", [])
+    candidates = _ports(roles)
     # NetBox has a device and a name for each end, and the name is that of the port.
-    if "port" not in roles and len(devices) == 2 and all(is_far is not None for _, is_far in names):
+    if not candidates and len(devices) == 2 and all(is_far is not None for _, is_far in names):
         ports, names = _pair(names), []
     else:
-        ports = _pair(roles.get("port", []))
+        ports = _pair(candidates)
     if not ports or not (ends := _devices(sorted([*devices, *names]) if len(devices) < 2 else devices, roles, ports)):
         return None
     near, far = list[tuple[int, str]](), list[tuple[int, str]]()
@@ -49,7 +55,23 @@ def columns_of(row: Sequence[str]) -> Columns | None:
     if (ends[1] - 1, None) in names and len(far) == 1 and len(near) == 2:
         far.append((ends[1] - 1, "U"))
     types = [index for index, is_far in roles.get("type", ()) if is_far is not None]
-    return Columns((ends[0], ports[0], ends[1], ports[1]), (near, far), types)
+    adapters = {
+        int(index > ends[1] if is_far is None else is_far): index
+        for index, is_far in roles.get("adapter", ())
+        if index not in ports
+    }
+    return Columns((ends[0], ports[0], ends[1], ports[1]), (near, far), types, adapters)
+
+
+def _ports(roles: dict[str, list[_Column]]) -> list[_Column]:
+    """`Port Name`, `HCA` and `Port No` are the port, unless both ends have one without them."""
+    columns = sorted(column for role in ("label", "adapter", "number", "port") for column in roles.get(role, ()))
+    for role in ("label", "adapter", "number"):
+        rest = [column for column in columns if column not in roles.get(role, ())]
+        # Two neighbours that do not say their ends are of the same one.
+        if (pair := _pair(rest)) and not (pair[1] == pair[0] + 1 and (pair[1], None) in rest):
+            columns = rest
+    return columns
 
 
 def _by_role(row: Sequence[str]) -> dict[str, list[_Column]]:
@@ -57,7 +79,7 @@ def _by_role(row: Sequence[str]) -> dict[str, list[_Column]]:
     for index, cell in enumerate(row[:MAX_COLUMNS]):
         if found := _HEADING(re.sub(r"[^a-z0-9]", "", cell.lower())):
             side = found["side"] or found["suffix"]
-            role = next((key for key in ("place", "height", "name", "device", "port", "type") if found[key]), "bare")
+            role = next((key for key in _ROLES if found[key] is not None), "bare")
             if side or role != "bare":
                 roles.setdefault(role, []).append((index, side in _FAR_SIDES if side else None))
     return roles

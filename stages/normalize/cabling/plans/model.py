@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+ADAPTER = r"mlx\d_\w+|hca-\d+|qib\d+|hfi1_\d+|ibp\d\w+"
+
 
 class PlannedCable(Struct, frozen=True, gc=False, array_like=True):
     """Large plans are sent to a server, so the form is compact."""
@@ -13,6 +15,12 @@ class PlannedCable(Struct, frozen=True, gc=False, array_like=True):
     # Rack and height.
     location: str = ""
     far_location: str = ""
+
+
+def on_adapter(adapter: str, port: str) -> str:
+    """A host's port as one text, for a plan that gives the adapter apart from the number of its port."""
+    number = port.lower().removeprefix("port").removeprefix("p").strip()
+    return f"{adapter}/P{number}" if number.isdigit() else adapter
 
 
 class Plan(Struct, frozen=True):

@@ -1,14 +1,16 @@
 """Matches a plan's devices and ports to a fabric's."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from pipeline.model.cabled_fabric import CabledFabric
 from pipeline.model.cabling import HostCable
-from pipeline.model.host_names import match_names
+from pipeline.model.host_names import family_of, match_names
 from pipeline.model.problems import Port
-from stages.normalize.cabling.likeness import ports_in_use
+from stages.normalize.cabling.likeness import natural, ports_in_use
+from stages.normalize.cabling.plans.model import ADAPTER, Plan, PlannedCable, on_adapter
 
 # A switch's ID with its port, or a host with its adapter and that adapter's port. A device that is not on the fabric
 # keeps the plan's name, in lower case.
@@ -20,6 +22,8 @@ _BOARD = re.compile(r"l(\d{1,3})/(?:u(\d{1,2})/)?p(\d{1,3})").fullmatch
 _CAGED = re.compile(r"sw(\d{1,3})p(\d)(?:s(\d))?|(?:ib ?)?1/(\d{1,3})/(\d)(?:/(\d))?").fullmatch
 _NUMBER = re.compile(r"(?:port|(?:u1/)?p|ib)?[ _]*(?:(\d{1,3})/)?(\d{1,3})").fullmatch
 _NUMBERED_ADAPTER = re.compile(r"(mlx5_|hca-|port ?|p|u|)(\d{1,3})").fullmatch
+_COUNTED = re.compile(r"(?:port ?|p|ib|hca ?)?(\d{1,3})(?:/p(\d))?", re.IGNORECASE).fullmatch
+_DESCRIPTION = re.compile(rf"([^ :/]+)[ :/]+({ADAPTER})", re.IGNORECASE).fullmatch
 _IS_GUID = re.compile(r"0x[0-9a-f]{6,16}|[0-9a-f]{16}", re.IGNORECASE).fullmatch
 _MANAGED = re.compile(r"mf\d+;([^:]+):.*/u1").fullmatch
 _WITH_PORT = re.compile(r"(.+?)(?:[/:]p?| ?/ ?p?| p| port ?)(\d)").fullmatch
@@ -28,10 +32,24 @@ _SINGLE_CAGES = re.compile(r"QM87|SB7|SX6|IS5", re.IGNORECASE).search
 _SPLITS = re.compile(r"QM[89]7", re.IGNORECASE).search
 
 
+def by_host(plan: Plan) -> tuple[Plan, set[str]]:
+    """The plan and its devices, where a device such as `gpu01 mlx5_0` has become a host and its port."""
+    devices = {cable.device for cable in plan.cables} | {cable.far_device for cable in plan.cables}
+    if not (described := {found[0]: found for found in map(_DESCRIPTION, devices) if found}):
+        return plan, devices
+
+    def end(device: str, port: str) -> tuple[str, str]:
+        return (found[1], on_adapter(found[2], port)) if (found := described.get(device)) else (device, port)
+
+    cables = [
+        PlannedCable(*end(row.device, row.port), *end(row.far_device, row.far_port), row.location, row.far_location)
+        for row in plan.cables
+    ]
+    return Plan(cables, plan.switch_names), {end(device, "")[0] for device in devices}
+
+
 class Names:
-    def __init__(
-        self, fabrics: Sequence[CabledFabric], devices: Collection[str], planned_names: Mapping[str, str]
-    ) -> None:
+    def __init__(self, fabrics: Sequence[CabledFabric], devices: Collection[str], plan: Plan) -> None:
         self.fabric_of = {switch: fabric for fabric in reversed(fabrics) for switch in fabric.trunks}
         self.host_cables: dict[str, list[HostCable]] = {}
         # The name under which each spelling's cables are kept: its node's, if it is one.
@@ -53,7 +71,7 @@ class Names:
             for switch, chip in fabric.chips.items()
             if chip.board == "L"
         }
-        self._planned_names = planned_names
+        self._rows, self._planned_names = plan.cables, plan.switch_names
         self._known_cages: dict[str, tuple[int, bool]] = {}
         # The switch or the host that each of the plan's devices stands for.
         self.switches = {device: found for device in devices if (found := self._switch(device))}
@@ -76,6 +94,8 @@ class Names:
             owner, cable = self._adapters[device]
             return owner, cable.adapter, plain_number(port) or None
         if host := self.hosts.get(device):
+            if (counted := _COUNTED(port)) and (adapter := self._counted.get(host, {}).get(int(counted[1]))):
+                return host, adapter, int(counted[2]) if counted[2] else None
             return _host_spot(host, self.host_cables[host], _without_host(device, port))
         if blade := _BLADE(port.lower()) or _BOARD(port.lower()):
             slot, unit = int(blade[1]), int(blade[2] or 1)
@@ -84,6 +104,35 @@ class Names:
         if switch:
             return switch, "", _switch_port(port, *self._cages(switch))
         return self._planned_names.get(device, device).lower(), "", _switch_port(_without_host(device, port), 2, False)
+
+    @cached_property
+    def _counted(self) -> dict[str, dict[int, str]]:
+        """By host, the adapter that each of the plan's numbers stands for. The driver's own numbers may have gaps."""
+        numbers: dict[str, set[int]] = {}
+        for row in self._rows:
+            for device, port in ((row.device, row.port), (row.far_device, row.far_port)):
+                if device in self.hosts and (counted := _COUNTED(port)):
+                    numbers.setdefault(self.hosts[device], set()).add(int(counted[1]))
+        # A plan of the compute fabric does not count the adapters for storage.
+        subnet = {switch: fabric.subnet[switch] for switch, fabric in self.fabric_of.items()}
+        planned = {subnet[switch] for switch in self.switches.values()}
+        own = {
+            host: frozenset(c.adapter for c in self.host_cables[host] if c.adapter and subnet[c.switch] in planned)
+            for host in numbers
+        }
+        kinds = Counter((family_of(host), frozenset(numbers[host]), adapters) for host, adapters in own.items())
+        builds: dict[str, list[dict[int, str]]] = {}
+        for (family, ports, adapters), _ in sorted(kinds.most_common(), key=lambda pair: len(pair[0][1])):
+            if len(ports) == len(adapters):
+                build = dict(zip(sorted(ports), sorted(adapters, key=natural), strict=True))
+                builds.setdefault(family, []).append(build)
+
+        def build_of(host: str) -> dict[int, str]:
+            """A host that lacks a link or a row is counted as the whole ones of its family are."""
+            alike = builds.get(family_of(host), ())
+            return next((one for one in alike if one.keys() >= numbers[host] and own[host] <= {*one.values()}), {})
+
+        return {host: build_of(host) for host in numbers}
 
     def _cages(self, switch: str) -> tuple[int, bool]:
         """How many ports a cage holds, which is 0 on Ethernet, and whether each port is split in two."""

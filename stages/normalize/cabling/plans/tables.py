@@ -13,7 +13,7 @@ from unicodedata import normalize
 from pipeline.errors import InputError
 from pipeline.text import one_line, quoted
 from stages.normalize.cabling.plans.headings import columns_of
-from stages.normalize.cabling.plans.model import PlannedCable
+from stages.normalize.cabling.plans.model import ADAPTER, PlannedCable, on_adapter
 from stages.normalize.cabling.plans.workbooks import read_sheets
 
 HEADINGS = "StartDevice, StartPort, EndDevice and EndPort, or a Name and a Port for each end"
@@ -30,9 +30,10 @@ _DATE = re.compile(
     r"|[345]\d{4}",
     re.IGNORECASE,
 ).fullmatch
-_MAY_BE_HEADINGS = re.compile("port|hca|side|termination|interface", re.IGNORECASE).search
+_MAY_BE_HEADINGS = re.compile("port|hca|adapter|side|termination|interface", re.IGNORECASE).search
 # NetBox exports power and console cables too.
 _IS_NO_INTERFACE = re.compile("power|console", re.IGNORECASE).search
+_IS_ADAPTER = re.compile(rf"(?:ib|hca ?)?\d+|{ADAPTER}", re.IGNORECASE).fullmatch
 _THREE_NUMBERS = re.compile(r"\d\d?[-/.]\d\d?[-/.](\d\d?)").fullmatch
 # Excel gives a date the year in which it was typed.
 _YEARS = range(20, 100)
@@ -131,16 +132,27 @@ def _numbered_cables(rows: Iterable[tuple[int, list[str]]], where: str) -> Itera
         if not columns or heading in row:
             if found := columns_of(row):
                 columns, heading, ends = found, row[found.ends[1]], itemgetter(*found.ends)
-                width = max(*found.ends, *found.types, *(index for side in found.locations for index, _ in side)) + 1
+                located = (index for side in found.locations for index, _ in side)
+                width = max(*found.ends, *found.types, *found.adapters.values(), *located) + 1
             if found or not columns:
                 continue
         device, port, far_device, far_port = map(clean, ends(row))
+        if columns.adapters:
+            port, far_port = (
+                _with_adapter(clean(row[columns.adapters[end]]), own) if end in columns.adapters else own
+                for end, own in enumerate((port, far_port))
+            )
         if "#" in (row[0][:1], device[:1]) or not _is_cable(device, port, far_device, far_port, where, number):
             continue
         if any(_IS_NO_INTERFACE(row[index]) for index in columns.types):
             continue
         places = [_location(row, side, clean) for side in columns.locations] if any(columns.locations) else ()
         yield number, PlannedCable(device, port, far_device, far_port, *places)
+
+
+def _with_adapter(adapter: str, port: str) -> str:
+    """A switch's row has no adapter, or a dash, and a model such as `ConnectX-7` does not say which one it is."""
+    return on_adapter(adapter, port) if _IS_ADAPTER(adapter) else port
 
 
 def _is_cable(device: str, port: str, far_device: str, far_port: str, where: str, number: int) -> bool:

@@ -59,6 +59,16 @@ def test_labels_of_switch_ports(label, port, model, highest):
         "side_a_device,side_a_type,side_a_name,side_b_device,side_b_type,side_b_name\n"
         "gpu1,dcim.interface,mlx5_0,leaf,dcim.interface,6\ngpu1,dcim.powerport,PSU1,pdu1,dcim.poweroutlet,4\n",
         TOPO,
+        *(f"{NDT}gpu1{mark}mlx5_0,1,leaf,6\n" for mark in " :/"),
+        "Host,HCA,Port,Switch,Port\ngpu1,mlx5_0,1,leaf,6\n",
+        "Host,HCA,Port No,Switch,Port No\ngpu1,mlx5_0,1,leaf,6\n",
+        "Host,HCA,Switch,Port,Port Name\ngpu1,mlx5_0,leaf,6,to gpu1\n",
+        "Host,Adapter,Port,Switch,Port\ngpu1,ConnectX-7,mlx5_0,leaf,6\n",
+        "Source,HCA,Port,Target,HCA,Port\nleaf,-,6,gpu1,mlx5_0,1\n",
+        "Source Device,Source Port Name,Destination Device,Destination Port Name\ngpu1,mlx5_0,leaf,6\n",
+        "Source,Source Port Number,Destination,Destination Port Number\ngpu1,1,leaf,6\n",
+        "Device,Port,Neighbor,Neighbor Port\ngpu1,mlx5_0,leaf,6\n",
+        "termination_a_device,termination_a_name,termination_b_device,termination_b_name\ngpu1,mlx5_0,leaf,6\n",
     ],
 )
 def test_headings_hosts_and_formats(text):

@@ -1,4 +1,5 @@
 import io
+import re
 from datetime import date
 
 import openpyxl
@@ -125,6 +126,60 @@ def test_an_absent_device_is_one_problem(form, rails, gone):
     [problem], _ = check(hall, plan)
     assert (problem.kind, problem.severity, problem.message.lower().split()[0]) == ("plan-missing", "fault", gone)
     assert {one.severity for one in check(hall, plan, partial="timeouts")[0] if one.kind == "plan-missing"} == {"note"}
+
+
+UNIT = ["gpu001", "gpu002", "gpu003", "gpu004"]
+LEAVES = [f"leaf-u1-r{rail}" for rail in range(4)]
+
+
+def adapters(hosts, rails):
+    return [f"{host} mlx5_{rail}" for host in hosts for rail in rails]
+
+
+@pytest.mark.parametrize("form", [Hall.ndt, Hall.capture])
+@pytest.mark.parametrize(
+    ("gone", "subjects"),
+    [
+        ([*UNIT, *LEAVES], [", ".join(LEAVES + UNIT)]),
+        (UNIT, [", ".join(UNIT)]),
+        (adapters(UNIT, [1]), ["leaf-u1-r1"]),
+        (adapters(["gpu002"], range(4)), ["gpu002"]),
+        ([*adapters(UNIT, [1]), "gpu002 mlx5_2"], ["gpu002 mlx5_2 to leaf-u1-r2 port 2", "leaf-u1-r1"]),
+        (adapters(UNIT[:2], [1]), ["gpu001 mlx5_1 to leaf-u1-r1 port 1", "gpu002 mlx5_1 to leaf-u1-r1 port 2"]),
+        (["gpu001", "gpu002", "leaf-u1-r0"], ["gpu001", "gpu002", "leaf-u1-r0"]),
+        (LEAVES[:2], LEAVES[:2]),
+    ],
+)
+def test_missing_cables_are_one_problem_for_each_cause(form, gone, subjects):
+    hall = Hall.built([[4, 4, 4]])
+    for number in range(1, 13):
+        hall.connect(f"gpu{number:03d} mlx5_9", "storage")
+    plan = form(hall)
+    hall.remove(*gone)
+    messages = [one.message.lower() for one in check(hall, plan)[0] if one.kind == "plan-missing"]
+    assert sorted(re.split(" is | are |:", message)[0] for message in messages) == subjects
+
+
+@pytest.mark.parametrize("names", ["0345", "2", "0123"])
+def test_numbered_ports_are_a_hosts_adapters_in_order(names):
+    hall = Hall.built([[4, 4, 4]], rails=len(names))
+    plan = re.sub(r"gpu\d+ mlx5_(\d)", lambda found: str(int(found[1]) + 1), hall.ndt())
+    for wire in (wire for wire in hall.wires if wire.host):
+        wire.lower = wire.lower[:-1] + names[int(wire.lower[-1])]
+    assert check(hall, plan)[0] == []
+    if len(names) > 1:
+        hall.remove(f"gpu002 mlx5_{names[1]}")
+        hall.cross(hall.wire("gpu006 mlx5_0"), hall.wire(f"gpu006 mlx5_{names[2]}"))
+        told = [(one.kind, one.nodes, len(one.cables)) for one in check(hall, plan)[0]]
+        assert told == [("plan-missing", ("gpu002",), 1), ("plan-wrong", ("gpu006",), 2)]
+
+
+def test_an_absent_host_that_the_plan_gives_by_its_adapters_is_one_problem():
+    hall = Hall.built([[4, 4, 4]])
+    plan = re.sub(r"gpu\d+,(gpu\d+ mlx5_\d)", r"\1,1", hall.ndt())
+    hall.remove("gpu002")
+    [problem], _ = check(hall, plan)
+    assert problem.message.startswith("gpu002 is not on the fabric, so 4 planned cables")
 
 
 def test_the_plan_tells_whose_an_unnamed_adapter_is():
