@@ -54,6 +54,11 @@ async def scontrol(*arguments: str, timeout: float = SCONTROL_SECONDS) -> str:
     return (await run_command(["scontrol", *arguments], timeout=timeout, env=_SHOW_EVERYTHING)).check().text
 
 
+def is_timeout(error: TopocastError) -> bool:
+    """Whether we gave up on scontrol, or it gave up on slurmctld."""
+    return error.status == 504 or "timed out" in str(error).lower()
+
+
 def has_scontrol() -> bool:
     return shutil.which("scontrol") is not None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 
 from pipeline.clients.access import real_path
-from pipeline.clients.files import read_bytes
+from pipeline.clients.files import read_bytes, read_file
 from pipeline.errors import InputError
 from pipeline.formats.documents import MAX_DOCUMENT_BYTES
 from pipeline.formats.encoding import decode_text
@@ -15,6 +15,10 @@ from pipeline.text import one_line, some
 
 _INCLUDE = re.compile(r"^[ \t]*+Include[ \t]++([^\s#\0]++).*+", re.MULTILINE | re.IGNORECASE)
 _CLUSTER_NAME = re.compile(r'^[ \t]*+ClusterName[ \t]*+=[ \t]*+"?([\w.-]++)', re.MULTILINE | re.IGNORECASE).search
+
+
+async def read_slurm_conf(path: Path) -> str:
+    return (await read_includes(await read_file(path, MAX_DOCUMENT_BYTES), path)).decode()
 
 
 async def read_includes(data: bytes, path: Path) -> bytes:

@@ -111,8 +111,9 @@ class Plan(Struct, Generic[C], frozen=True):
     conditions: Sequence[Condition] = ()
     # What could not be checked there. Status shows it among the warnings.
     unchecked: Sequence[str] = ()
-    # Whether the scheduler has said what it holds, and that was compared with the target.
-    is_compared: bool = False
+    # Whether the scheduler has said what it holds, and that was compared with the target. `None` if the scheduler
+    # reads the target itself.
+    is_compared: bool | None = None
 
     @property
     def writes(self) -> list[C]:

@@ -1,6 +1,6 @@
 """A sink's parameter `pool`: the engine is shown a topology that has only that pool's nodes, and every pool."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -23,8 +23,9 @@ class PoolParams(Params, frozen=True):
 class PoolLimit:
     """With no `name`, it limits nothing."""
 
-    def __init__(self, name: str = "") -> None:
-        self.name = name
+    def __init__(self, name: str = "", config: Sequence[object] = ()) -> None:
+        # The config's pools, which bear on a layout as its parameters do.
+        self.name, self.config = name, config
         # The last topology, and what was made of it.
         self._whole = self._part = Topology()
 

@@ -83,7 +83,7 @@ class SinkHealth(Health, kw_only=True, rename="camel"):
     change: str | None = None
     held_for: str = ""
     hurts: Sequence[Harm] = ()
-    # Whether the scheduler, or for Kubernetes the API server, was last seen to hold what the sink wrote.
+    # Whether slurmctld, or for Kubernetes' own schedulers the API server, was last seen to hold what the sink wrote.
     read_back: Literal["same", "stale", "unchecked"] = "unchecked"
     # The taints that it takes off new Nodes.
     startup_taints: Sequence[str] = ()

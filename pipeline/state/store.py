@@ -178,6 +178,12 @@ class Memory:
         except msgspec.DecodeError:
             return None
 
+    def of_others(self, shape: type[T]) -> list[T]:
+        """What the other parts of this kind remember in that shape."""
+        kind = self._key.partition("/")[0]
+        keys = [key for key in self._store.state.memories if key != self._key and key.partition("/")[0] == kind]
+        return [found for key in keys if (found := Memory(self._store, key).recall(shape)) is not None]
+
     async def remember(self, value: object) -> None:
         self.note(value)
         if self._unsaved is None:

@@ -102,7 +102,7 @@ class SinkActor:
         report.tried(revision)
         if isinstance(result, Failure):
             self._failed()
-            report.failed(result, trace.trace_id)
+            report.failed(result, trace.trace_id, self._begun)
         elif sink.postpones(result):
             self._target_changed |= is_repair
             self._look_by(anyio.current_time() + result.wait)

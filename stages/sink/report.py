@@ -36,6 +36,8 @@ class SinkReport:
         self.watch_failure: Failure | None = None
         # Whether the freeze stopped its last write.
         self.is_stopped = False
+        # The cause of a write that has failed half way. The attempt that completes it no longer sees that.
+        self._unfinished = ""
         self._read_back: Sequence[Condition] = ()
         self._started = time.time()
         # The newest revision that it was given. After a reload it answers for the one that is published.
@@ -53,7 +55,8 @@ class SinkReport:
     def tried(self, revision: int) -> None:
         self._board.tried[self._sink.name] = revision
 
-    def failed(self, failure: Failure, trace_id: str) -> None:
+    def failed(self, failure: Failure, trace_id: str, begun: Plan[Any] | None) -> None:
+        self._unfinished = (begun and begun.cause) or self._unfinished
         # A request's failure is logged with its answer.
         if failure.message != self.health.error and not self._sink.is_request:
             log.warning("a sink is failing", sink=self._sink.name, error=failure.message, trace_id=trace_id)
@@ -85,6 +88,7 @@ class SinkReport:
         if plan.writes and not self._sink.dry_run:
             self._remember_write(plan.cause or self._cause(snapshot, is_repair=is_repair))
             self._board.last_writes[self._sink.name] = plan.writes
+        self._unfinished = self._unfinished if plan.pending else ""
         engine = self._sink.engine
         self._board.note_names(self._sink.name, engine.switch_names(snapshot.topology), engine.block_nodes())
         self._note_writes(plan.writes, tuple(map(_shortened, described)), revision, trace_id, is_repair=is_repair)
@@ -98,7 +102,7 @@ class SinkReport:
         health.held_for = plan.cause if plan.held else ""
         # The reconciler plans against what its watches show.
         is_watched = engine.uses_kubernetes and not (blind or plan.pending)
-        is_compared = (plan.is_compared or is_watched) and not self._sink.dry_run
+        is_compared = (is_watched if plan.is_compared is None else plan.is_compared) and not self._sink.dry_run
         is_stale = any(one.kind == "scheduler-stale" for one in plan.conditions)
         health.read_back = "stale" if is_stale else "same" if is_compared else "unchecked"
         if plan.pending:
@@ -114,6 +118,8 @@ class SinkReport:
                 log.warning(warning, sink=self._sink.name if log.is_serving else None, trace_id=trace_id)
 
     def _cause(self, snapshot: Snapshot, *, is_repair: bool) -> str:
+        if self._unfinished:
+            return self._unfinished
         if self._sink.is_request:
             return "a request"
         if is_repair:

@@ -84,9 +84,11 @@ def _print(output: str) -> None:
 async def _sink_text(config_path: Path | None, name: str | None, clients: Clients) -> str:
     from topocast.reports.origins import look_at_config, prepared_config
 
-    look = await look_at_config(prepared_config(config_path), clients, with_names=False)
+    look = await look_at_config(prepared_config(config_path), clients, with_names=False, keeps_rollback=True)
     if look.failure:
         raise TopocastError(f"discovery failed: {look.failure.message}", status=look.failure.status)
+    if freeze := look.freeze:
+        log.warning(f"{freeze}. This is what the sink would write {'until' if freeze.rollback else 'after'} a thaw")
     if change := look.sight.verdict.change:
         log.warning(f"change {change} is held, so this leaves it out")
     writers = {sink.name: sink for sink in look.sinks if type(sink.engine).text is not Engine.text}

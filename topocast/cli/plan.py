@@ -135,6 +135,8 @@ def _changing(plans: _Plans) -> list[str]:
 def _lines(look: Look, plans: _Plans, summaries: list[Line]) -> Iterator[Line]:
     snapshot, topology = look.sight.snapshot, look.sight.snapshot.topology
     yield from verdict_lines(look.sight.verdict, snapshot.revision)
+    if look.freeze:
+        yield [(f"This is what a thaw would do, as {one_line(str(look.freeze))}.", "bold")]
     yield from _held_lines(look.sight.verdict)
     changes = by_members(snapshot.changes, topology) if snapshot.changes and snapshot.revision > 1 else None
     since = "" if changes is None else f" Since the saved state: {changes}."

@@ -114,7 +114,7 @@ class Components:
             is_request=is_request,
             is_dry_run=chosen.dry_run,
             installation=partial(self._config.installation, self._clients),
-            pool=PoolLimit(pool),
+            pool=PoolLimit(pool, self._settings.pools),
         )
         typed = convert(params, kind.params_type(), f"{where}.params", self.unknown_keys)
         with blamed_on(f"{where}.params"):

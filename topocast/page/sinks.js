@@ -8,8 +8,8 @@ import { urlOf } from "./server.js";
 import { clockAndAge, counted, number } from "./words.js";
 
 export function holding({ engine, readBack }) {
-  const holder = engine === "slurm" ? "slurmctld" : "The API server";
-  return { same: `${holder} holds what was written.`, stale: "slurmctld does not hold what was written." }[readBack] ?? "What the scheduler holds is not checked.";
+  const holder = ["slurm", "slinky"].includes(engine) ? "slurmctld" : "The API server";
+  return { same: `${holder} holds what was written.`, stale: `${holder} does not hold what was written.` }[readBack] ?? "What the scheduler holds is not checked.";
 }
 
 // The server's own sentences repeat the table of jobs, or give a freeze's end in the server's zone.

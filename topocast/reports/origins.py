@@ -11,7 +11,8 @@ from pipeline.errors import Failure, InputError
 from pipeline.model.revision import Snapshot
 from pipeline.model.topology import Unplaced
 from pipeline.runtime.status import Board
-from pipeline.state.document import CONFIG_FEED
+from pipeline.state.document import CONFIG_FEED, Freeze
+from pipeline.state.freeze import Freezer
 from pipeline.telemetry.logs import log
 from stages.diff.journal import Journal
 from stages.sink.delivery import Sink
@@ -29,6 +30,7 @@ class Look(Struct, frozen=True):
     sinks: Sequence[Sink] = ()
     # Why the discovery gave nothing. A held change is not a failure.
     failure: Failure | None = None
+    freeze: Freeze | None = None
 
 
 async def look_at_input(source: Input, clients: Clients) -> Look:
@@ -69,8 +71,10 @@ def prepared_config(path: Path | None) -> Config:
     return config
 
 
-async def look_at_config(config: Config, clients: Clients, *, with_names: bool = True) -> Look:
-    """Discover as `serve` would at its start. The saved state is read, and never written."""
+async def look_at_config(
+    config: Config, clients: Clients, *, with_names: bool = True, keeps_rollback: bool = False
+) -> Look:
+    """Discover as `serve` would at its start if it were not frozen. The saved state is read, and never written."""
     settings, store, board = config.settings, config.state_store(clients, read_only=True), Board()
     wiring = Wiring(config, clients, store)
     blueprint = wiring.config_feed()
@@ -85,7 +89,12 @@ async def look_at_config(config: Config, clients: Clients, *, with_names: bool =
         if not sinks and settings.engine:
             sinks = [wiring.request_sink(EngineRequest(settings.engine, settings.engine_params))]
     await store.load()
-    outcome = await discover_once(blueprint, settings, Journal(store, CONFIG_FEED), board)
+    freeze = store.state.freeze
+    freezer = Freezer(store) if keeps_rollback and freeze and freeze.rollback else None
+    outcome = await discover_once(blueprint, settings, Journal(store, CONFIG_FEED, freezer), board)
+    if freezer and board.snapshot:
+        # A rollback is the operator's word, and needs no discovery to confirm it.
+        board.snapshot = replace(board.snapshot, confirmed=True)
     for sink in sinks if with_names else ():
         board.note_names(sink.name, sink.engine.switch_names(board.topology), {})
-    return Look(Sight.of(board), sinks, None if outcome.hold else outcome.failure)
+    return Look(Sight.of(board), sinks, None if outcome.hold else outcome.failure, freeze)

@@ -29,11 +29,11 @@ from stages.sink.slurm.changes import AfterWrite, Move, Reconfigure, Remember, S
 from stages.sink.slurm.check import says_the_same
 from stages.sink.slurm.controller import Controller
 from stages.sink.slurm.inputs import Site
-from stages.sink.slurm.loading import STAGED, Loading, Moves
+from stages.sink.slurm.loading import Loading, Moves
 from stages.sink.slurm.memo import Start
 from stages.sink.slurm.params import BLOCK, FLAT, TREE, LayoutParams
-from stages.sink.slurm.previous import Written, aliases_in
-from stages.sink.slurm.read_back import config_faults, shapes
+from stages.sink.slurm.previous import aliases_in
+from stages.sink.slurm.read_back import as_held, config_faults, shapes
 from stages.sink.slurm.render import Rendered, render
 from stages.sink.slurm.safe_write import Record
 from stages.sink.slurm.site import faults_in_folder, installed_version, known_to_slurm
@@ -56,8 +56,7 @@ class SlurmParams(LayoutParams, frozen=True, kw_only=True):
 class _Planned(Struct):
     topology: Topology
     rendered: Rendered
-    # What the sink had written until then.
-    before: Mapping[str, Written]
+    start: Start
     # Whether the file holds it.
     is_in_place: bool = False
 
@@ -71,7 +70,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         self._is_unattended = bool(params.topology_config_path) and not context.is_request
         self._cache = RenderCache(is_on=self._is_unattended)
         self._slurm = Controller()
-        self._loading = Loading(self._slurm)
+        self._loading = Loading(self._slurm, self.path)
         self._planned: _Planned | None = None
 
     def needed_facets(self) -> Collection[FacetName]:
@@ -96,14 +95,14 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         rendered, after = await self._render(topology, before, start, old)
         changes = await self._changes(path, old, start, rendered, before, after)
         is_rewritten = bool(changes) and isinstance(changes[0], Write)
-        self._planned = _Planned(topology, rendered, start.written, is_in_place=not is_rewritten)
+        self._planned = _Planned(topology, rendered, start, is_in_place=not is_rewritten)
         is_reconfiguring = changes and isinstance(changes[-1], Reconfigure)
-        is_waiting = self._slurm.is_staged and self.context.is_request
+        staged = self._slurm.staged if self.context.is_request else None
         return Plan(
             changes,
             warnings=[*start.warnings, *rendered.warnings],
             wait=before.wait(self.params.min_reconfigure_interval) if is_reconfiguring else 0.0,
-            pending=f"{path} is written but not loaded, as {STAGED}" if is_waiting else awaited,
+            pending=f"{path} is written but not loaded, as {staged.cause}" if staged else awaited,
             attention=rendered.attention,
             cause=start.cause if is_rewritten else "",
             trials=lru_cache(partial(start.trials, rendered, topology, self._slurm.partitions))
@@ -121,7 +120,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         moves, must_load = await self._how_to_load(
             None if is_kept else (old or b"", content), start, rendered, before, after
         )
-        if must_load and self._slurm.is_staged:
+        if must_load and self._slurm.staged:
             must_load, after = False, replace(after, owes_reconfigure=True)
         keeps_copy = self._is_unattended and bool(old and (start.warnings or not (before.memo.written or is_ours(old))))
         changes: list[SlurmChange] = [] if is_kept else [Write(target, old, content, after, keeps_copy)]
@@ -174,9 +173,9 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
         self._planned = None
         if not (self.params.reconfigure and record.owes_reconfigure) or content is None:
             return Plan()
-        await self._slurm.config()
+        await self._loading.config()
         done = replace(record, owes_reconfigure=False, owes_sharing=False, undo=None)
-        changes = [] if self._slurm.is_staged else [Reconfigure(str(path), content, done)]
+        changes = [] if self._slurm.staged else [Reconfigure(str(path), content, done)]
         return Plan(changes, wait=record.wait(self.params.min_reconfigure_interval))
 
     async def _found(self, topology: Topology, path: Path, old: bytes | None, before: Record) -> Start:
@@ -200,8 +199,10 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             self.params,
             topology.pools,
             self._cache,
+            limit=self.context.pool,
             is_yaml=self._is_yaml(path),
             may_be_loaded=is_running,
+            predecessors=before.predecessors(self.context.memory) if self._is_unattended else (),
         )
 
     async def _render(
@@ -283,11 +284,14 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
             return replace(plan, warnings=[*plan.warnings, *(fault for _, fault in faults)])
         slurm, rendered = self._slurm, planned.rendered
         if slurm.nodes and slurm.partitions and not slurm.partitions_error:
-            found = config_faults(rendered.sections, rendered.written, slurm.partitions, slurm.nodes, planned.topology)
+            # A write that is held or frozen has no faults yet. Those of one that is only planned are worth knowing.
+            sections = rendered.sections if planned.is_in_place or plan.changes else planned.start.file.sections
+            sections = as_held(sections, rendered.written, slurm.held or {})
+            found = config_faults(sections, rendered.written, slurm.partitions, slurm.nodes, planned.topology)
             faults += await compute(partial(list, found), size=len(slurm.nodes.partitions))
         conditions = [Condition("scheduler-config", subject, fault, PLAN) for subject, fault in faults]
         if planned.is_in_place:
-            conditions += self._loading.stale(rendered.sections, path, reconfigures=self.params.reconfigure)
+            conditions += self._loading.stale(rendered, path, reconfigures=self.params.reconfigure)
         is_compared = planned.is_in_place and slurm.held is not None
         return replace(plan, conditions=conditions, unchecked=self._loading.unchecked(), is_compared=is_compared)
 
@@ -326,7 +330,7 @@ class SlurmEngine(FileTarget[SlurmParams, SlurmChange]):
     def block_nodes(self) -> Mapping[str, str]:
         if not (self._is_unattended and (planned := self._planned)):
             return {}
-        written = planned.rendered.written if planned.is_in_place or not planned.before else planned.before
+        written = planned.rendered.written if planned.is_in_place else planned.start.written or planned.rendered.written
         units = (unit for one in written.values() for unit in (*one.retired, *one.section.blocks))
         return {unit.name: unit.nodes for unit in units if unit.nodes}
 

@@ -1,8 +1,9 @@
 """What slurmctld says of its nodes, its partitions and the topologies that it holds."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -11,6 +12,7 @@ from msgspec import Struct
 from pipeline.clients.slurm import (
     SlurmNode,
     has_scontrol,
+    is_timeout,
     parse_partition,
     scontrol,
     show_config,
@@ -24,6 +26,7 @@ from pipeline.model.hostlist import compress, expand
 from pipeline.model.topology import is_host_name
 from pipeline.model.workload import Partition
 from stages.sink.slurm.errors import NotToldError
+from stages.sink.slurm.staging import Staged, staged
 
 T = TypeVar("T")
 
@@ -79,9 +82,10 @@ class Controller:
         self.partitions_error = self.topology_error = ""
         # By name, each topology that was asked for. `None` if they could not be read.
         self.held: Mapping[str, Section] | None = None
-        # Whether slurm.conf differs from what slurmctld has loaded, as far as that was asked.
-        self.is_staged = False
-        self._asked: Sequence[tuple[str, bool]] = ()
+        # What a reconfigure would change besides the topology, as far as that was asked.
+        self.staged: Staged | None = None
+        self._conf: Path | None = None
+        self._asked: Mapping[str, str] = {}
 
     async def refresh(self, saved: Mapping[str, str] | None, named: Mapping[str, str], units: Sequence[str]) -> None:
         """If scontrol fails after a restart, the `saved` nodes are used, with the topologies and units they named."""
@@ -111,23 +115,26 @@ class Controller:
             raise TopocastError(self.error)
         return parse_partition(await scontrol("show", "partition", partition, timeout=ASK_SECONDS), partition)
 
-    async def read(self, sections: Sequence[Section], names: Sequence[str]) -> None:
-        """Ask for those topologies of a file. Its default is asked for as such, in case another has that role."""
-        default = default_of(sections).name
-        self._asked = [(name, name == default) for name in names]
+    async def read(self, sections: Sequence[Section], own: Container[str]) -> None:
+        self._asked = topologies_to_ask(sections, own)
         is_silent = self.error or not has_scontrol()
         self.held, self.topology_error = (None, "") if is_silent else await _tried(self._ask_for_topologies)
         # An empty answer means a flat topology only from a controller that answers other questions.
         if self.partitions_error and self.held and not any(one.switches or one.blocks for one in self.held.values()):
             self.held = None
 
-    async def config(self) -> Mapping[str, str]:
-        """Raises if a controller that has just answered does not, since a staged slurm.conf would then go unseen."""
-        config, error = await _tried(_ask_for_config)
-        if error and self.held:
-            raise NotToldError(f"Slurm is not reconfigured while its slurm.conf cannot be checked: {error}")
-        self.is_staged = _is_staged(config or {})
-        return config or {}
+    async def config(self, conf: Path | None, timeout: float | None = None) -> Mapping[str, str]:
+        """Raises if a controller that is slow, or has just answered, does not: a staged change would go unseen."""
+        self._conf, self.staged = conf, None
+        try:
+            config = await show_config(timeout or ASK_SECONDS)
+            self.staged = await staged(config, conf, timeout or ASK_SECONDS)
+        except TopocastError as error:
+            if self.held or is_timeout(error):
+                message = f"Slurm is not reconfigured while its slurm.conf cannot be checked: {error}"
+                raise NotToldError(message) from error
+            return {}
+        return config
 
     async def watch(self, needs_nodes: Callable[[], bool], notify: Callable[[], None]) -> None:
         took = 0.0
@@ -142,13 +149,23 @@ class Controller:
     async def _has_changed(self, *, needs_nodes: bool) -> bool:
         if (self.error or needs_nodes) and (await _ask_for_nodes() != self.nodes or self.error):
             return True
-        if self.is_staged and not _is_staged(await _ask_for_config()):
+        if self.staged and self.staged != await staged(await show_config(ASK_SECONDS), self._conf, ASK_SECONDS):
             return True
         held, _ = await _tried(self._ask_for_topologies)
         return bool(self.nodes) and (await _ask_for_partitions() != self.partitions or held != self.held)
 
     async def _ask_for_topologies(self) -> dict[str, Section]:
-        return {name: await show_topology("" if is_default else name, ASK_SECONDS) for name, is_default in self._asked}
+        return {key: await show_topology(name, ASK_SECONDS) for key, name in self._asked.items()}
+
+
+def topologies_to_ask(sections: Sequence[Section], own: Container[str]) -> dict[str, str]:
+    """By key, the name to ask for. Slurm's default has the empty name, since another may have that role.
+
+    Only Slurm knows the members of others' topologies, which may come from features or from the nodes' own lines.
+    """
+    default = default_of(sections)
+    asked = {one.name: one.name for one in sections if one.name in own or one.switches or one.blocks}
+    return asked if default.other else asked | {default.name if default.name in own else "": ""}
 
 
 async def _tried(ask: Callable[[], Awaitable[T]]) -> tuple[T | None, str]:
@@ -168,11 +185,3 @@ async def _ask_for_partitions() -> dict[str, Partition]:
     if not (partitions := await show_partitions(ASK_SECONDS)):
         raise TopocastError("scontrol show partition lists no partition")
     return partitions
-
-
-async def _ask_for_config() -> dict[str, str]:
-    return await show_config(ASK_SECONDS)
-
-
-def _is_staged(config: Mapping[str, str]) -> bool:
-    return config.get("HASH_VAL", "").startswith("Different")

@@ -1,6 +1,6 @@
 """Where a write starts from: what the sink remembers of its last one, and the file that it finds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
 
 import msgspec
@@ -12,6 +12,7 @@ from pipeline.formats.slurm_topology import DEFAULT_TOPOLOGY, Section
 from pipeline.model.pools import Pool
 from pipeline.model.topology import Topology
 from pipeline.model.workload import Partition, Trial
+from pipeline.runtime.pool_limit import PoolLimit
 from stages.sink.slurm.cache import RenderCache
 from stages.sink.slurm.params import LayoutParams
 from stages.sink.slurm.previous import File, UnsupportedError, Written
@@ -19,7 +20,7 @@ from stages.sink.slurm.render import Rendered
 from stages.sink.slurm.text import has_banner, without_banner
 from stages.sink.slurm.trials import run_trials
 
-_UPGRADE = "an upgrade"
+_UPGRADE, _NEW_PARAMETERS = "an upgrade", "new parameters"
 
 
 class Memo(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +44,8 @@ class Start(Struct, frozen=True):
     content: bytes
     memo: Memo
     warnings: Sequence[str] = ()
+    # With the parameter `pool`, a node that the topology lacks may be in good health.
+    is_limited: bool = False
 
     @classmethod
     def of(
@@ -54,9 +57,11 @@ class Start(Struct, frozen=True):
         pools: Sequence[Pool],
         cache: RenderCache,
         *,
+        limit: PoolLimit,
         is_ours: bool = False,
         is_yaml: bool | None = None,
         may_be_loaded: bool = False,
+        predecessors: Collection[str] = (),
     ) -> "Start":
         """Raises if `content` must not be replaced.
 
@@ -82,8 +87,10 @@ class Start(Struct, frozen=True):
         layout = [params.plugin, params.block_sizes, params.block_name, params.stable_blocks, params.topologies]
         layout.append(params.slurm_version)
         sizes = sorted(pool.domain_size for pool in pools if pool.domain_size)
-        settings = _digest(msgspec.json.encode([*layout, sizes], order="sorted"))
-        return cls(written, file, settings, _cause(memo, settings, file, params), content or b"", memo, warnings)
+        settings = _digest(msgspec.json.encode([*layout, sizes, limit.name, limit.config], order="sorted"))
+        is_reset = file.is_ours and predecessors and settings not in predecessors
+        cause = _NEW_PARAMETERS if is_reset else _cause(memo, settings, file, params)
+        return cls(written, file, settings, cause, content or b"", memo, warnings, bool(limit.name))
 
     def unless_pointless(self, rendered: Rendered, topology: Topology, partitions: Mapping[str, Partition]) -> Rendered:
         """An upgrade that no job would feel is not worth a reconfigure, so the file stays until the next change."""
@@ -109,8 +116,10 @@ class Start(Struct, frozen=True):
 
     def trials(self, rendered: Rendered, topology: Topology, partitions: Mapping[str, Partition]) -> list[Trial]:
         # Only Slurm can say that nodes still exist which another writer's file has and ours drops.
-        lets_go = self.file.is_generated or not partitions
-        return run_trials(self._as_written(), rendered.sections, partitions, topology, lets_go=lets_go)
+        lets_go = (self.file.is_generated or not partitions) and not self.is_limited
+        return run_trials(
+            self._as_written(), rendered.sections, rendered.written, partitions, topology, lets_go=lets_go
+        )
 
     def _as_written(self) -> list[Section]:
         """An edit is about to be undone anyway, so our own topologies count as they were written."""
@@ -141,7 +150,7 @@ def _filled_in(written: Written, found: Section | None) -> Written:
 
 def _cause(memo: Memo, settings: str, file: File, params: LayoutParams) -> str:
     if memo.settings:
-        return "" if memo.settings == settings else "new parameters"
+        return "" if memo.settings == settings else _NEW_PARAMETERS
     if not any(section.switches or section.blocks or section.other for section in file.sections):
         return ""
     if not file.is_ours:
@@ -149,8 +158,8 @@ def _cause(memo: Memo, settings: str, file: File, params: LayoutParams) -> str:
     if memo.written:
         return _UPGRADE
     if file.is_yaml != bool(params.topologies):
-        return "new parameters"
+        return _NEW_PARAMETERS
     # With no memory, only given sizes tell new parameters from new hardware.
     given = {name: one.block_sizes for name, one in params.topologies.items()} or {DEFAULT_TOPOLOGY: params.block_sizes}
     is_resized = any(sizes and sizes[0] not in one.sizes[:1] for one in file.sections if (sizes := given.get(one.name)))
-    return "new parameters" if is_resized else ""
+    return _NEW_PARAMETERS if is_resized else ""

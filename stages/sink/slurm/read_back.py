@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from pipeline.formats.slurm_topology import Section, Unit
+from pipeline.formats.slurm_topology import Section, Unit, default_of
 from pipeline.model.hostlist import compress, expand
 from pipeline.model.topology import Topology
 from pipeline.model.workload import Partition
@@ -30,11 +31,24 @@ class Difference(Struct, frozen=True):
         return " and ".join(parts + [f"{_names(self.moved)} in another place"] * bool(self.moved))
 
 
-def difference(sections: Sequence[Section], held: Mapping[str, Section], known: Container[str] | None) -> Difference:
+def as_held(sections: Sequence[Section], own: Container[str], held: Mapping[str, Section]) -> list[Section]:
+    """The file's topologies, with others' as slurmctld has them."""
+    others = {name: one for name, one in held.items() if name not in own and (one.switches or one.blocks)}
+    return [
+        replace(one, switches=shown.switches, blocks=shown.blocks) if (shown := others.get(one.name)) else one
+        for one in sections
+    ]
+
+
+def difference(
+    sections: Sequence[Section], own: Container[str], held: Mapping[str, Section], known: Container[str] | None
+) -> Difference:
     """Slurm drops the nodes that it does not know, so only the `known` ones count."""
-    reshaped, moved = [], set[str]()
+    reshaped, moved, default = [], set[str](), default_of(sections).name
+    if "" in held and _units(held[""]) != _units(held.get(default, Section(default))):
+        reshaped.append(default)
     for section in sections:
-        if not (shown := held.get(section.name)):
+        if section.name not in own or not (shown := held.get(section.name)):
             continue
         if _units(section) != _units(shown) or (shown.sizes and shown.sizes != _sizes_in_use(section)):
             reshaped.append(section.name)

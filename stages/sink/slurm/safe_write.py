@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pipeline.clients.access import real_path
 from pipeline.clients.files import read_if_present, replace_file
-from pipeline.clients.slurm import ping, scontrol
+from pipeline.clients.slurm import is_timeout, ping, scontrol
 from pipeline.errors import TopocastError
 from pipeline.state.store import Memory
 from stages.sink.file_engine import MAX_TARGET_BYTES
@@ -60,6 +60,11 @@ class Record(Struct, frozen=True):
     def of(cls, path: Path, memory: Memory) -> "Record":
         record, real = memory.recall(cls), str(real_path(path))
         return record if record and record.path == real else cls(real)
+
+    def predecessors(self, memory: Memory) -> set[str]:
+        """For a sink that has a new name: the settings by which sinks of other names wrote its file."""
+        others = () if self.memo.settings else memory.of_others(Record)
+        return {one.memo.settings for one in others if one.path == self.path} - {""}
 
     def wait(self, interval: float) -> float:
         """Seconds until the next reconfigure is allowed. A clock that was set back does not prolong that."""
@@ -110,7 +115,7 @@ async def write_and_reconfigure(
         try:
             await scontrol("reconfigure")
         except TopocastError as error:
-            told = error.status == 504 or "timed out" in str(error).lower()
+            told = is_timeout(error)
             # Putting back a file that keeps the controller down would leave it no way to start and take ours.
             if await ping() == "down" and not await is_loadable(undo.content, after.version or NEWEST, path.name):
                 is_awaited, pending = True, replace(pending, undo=None)

@@ -8,9 +8,8 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from pipeline.clients.files import read_file
 from pipeline.clients.slurm import has_scontrol, ping, scontrol, show_nodes
-from pipeline.clients.slurm_conf import read_includes
+from pipeline.clients.slurm_conf import read_slurm_conf
 from pipeline.errors import TopocastError
 from pipeline.model.topology import Topology
 from pipeline.supervision import compute
@@ -20,7 +19,6 @@ from stages.sink.slurm.controller import ASK_SECONDS
 from stages.sink.slurm.params import LayoutParams
 from stages.sink.slurm.version import Version, parse_version
 
-_MAX_SLURM_CONF_BYTES = 32 << 20
 _VERSION_SECONDS = 5.0
 
 
@@ -55,9 +53,8 @@ async def faults_in_folder(path: Path, params: LayoutParams) -> list[str]:
     if await anyio.to_thread.run_sync(os.path.exists, path.with_name("topology.yaml"), abandon_on_cancel=True):
         return [f"Slurm 25.05 and later ignore {path}, as there is a topology.yaml beside it; remove one of them"]
     with suppress(TopocastError):
-        conf = path.with_name("slurm.conf")
-        settings = await read_includes(await read_file(conf, _MAX_SLURM_CONF_BYTES), conf)
-        chosen = re.findall(r"(?im)^[ \t]*TopologyPlugin[ \t]*=[ \t]*(?:topology/)?(\w+)", settings.decode())
+        settings = await read_slurm_conf(path.with_name("slurm.conf"))
+        chosen = re.findall(r"(?im)^[ \t]*TopologyPlugin[ \t]*=[ \t]*(?:topology/)?(\w+)", settings)
         if not chosen:
             return [f"slurm.conf has no TopologyPlugin, so Slurm ignores {path}; add TopologyPlugin={params.plugin}"]
         if f"topology/{chosen[-1].lower()}" != params.plugin:

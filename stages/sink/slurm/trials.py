@@ -1,6 +1,6 @@
 """Places jobs of many sizes on each idle partition, by the old file and the new, and measures them by the hardware."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pipeline.formats.slurm_topology import DEFAULT_TOPOLOGY, Section, default_of
 from pipeline.model.hostlist import expand
-from pipeline.model.topology import Place, Topology
+from pipeline.model.topology import NO_TOPOLOGY, Place, Topology
 from pipeline.model.workload import Partition, Trial
 from pipeline.text import counted
 from stages.sink.slurm.placement import BlockPlacer, FlatPlacer, Placer, TreePlacer, placer
@@ -52,6 +52,7 @@ def nodes_in(section: Section | None) -> set[str]:
 def run_trials(
     before: Sequence[Section],
     after: Sequence[Section],
+    own: Container[str],
     partitions: Mapping[str, Partition],
     topology: Topology,
     *,
@@ -66,8 +67,14 @@ def run_trials(
         if not old or not new or (old.switches, old.blocks, old.sizes) == (new.switches, new.blocks, new.sizes):
             continue
         nodes = partition.nodes - _lost(old, new, topology, known) if lets_go else partition.nodes
-        trials += _Comparison(name, placer(old, nodes), placer(new, nodes), topology).trials(partition.max_nodes)
+        is_true = new.name in own and (lets_go or nodes.isdisjoint((nodes_in(old) - _parked(old)) & _parked(new)))
+        comparison = _Comparison(name, placer(old, nodes), placer(new, nodes), topology, follows_hardware=is_true)
+        trials += comparison.trials(partition.max_nodes)
     return trials
+
+
+def _parked(section: Section) -> set[str]:
+    return set(expand([unit.nodes or "" for unit in section.switches if unit.name.startswith(NO_TOPOLOGY)]))
 
 
 def _stand_ins(before: Sequence[Section], after: Sequence[Section]) -> dict[str, Partition]:
@@ -96,10 +103,10 @@ def _lost(old: Section, new: Section, topology: Topology, known: frozenset[str])
 
 
 class _Comparison:
-    def __init__(self, partition: str, old: Placer, new: Placer, topology: Topology) -> None:
+    def __init__(self, partition: str, old: Placer, new: Placer, topology: Topology, *, follows_hardware: bool) -> None:
         self._partition, self._old, self._new, self._topology = partition, old, new, topology
         self._minds_domains = isinstance(old, BlockPlacer) or isinstance(new, BlockPlacer)
-        self._are_trees = isinstance(old, TreePlacer) and isinstance(new, TreePlacer)
+        self._is_true_tree = follows_hardware and isinstance(old, TreePlacer) and isinstance(new, TreePlacer)
         self._places = cache(self._places_in)
         # Of a node that topocast has not placed, the old tree is the best that is known.
         leaves = zip(old.names, old.units, strict=True) if isinstance(old, TreePlacer) else ()
@@ -141,7 +148,7 @@ class _Comparison:
         elif after and not before:
             effect = "would start, and are refused now"
         # A tree that follows the hardware cannot do worse than another, except by how ties happen to fall.
-        elif before and after and after.is_wider(before) and not self._are_trees:
+        elif before and after and after.is_wider(before) and not self._is_true_tree:
             # Without a topology a job is compact only by chance.
             effect, hurts = "would be spread over more hardware", not isinstance(self._old, FlatPlacer)
         elif before and after and before.is_wider(after):

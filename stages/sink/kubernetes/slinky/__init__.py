@@ -1,6 +1,7 @@
 """Engine `slinky`: Slurm's topology file in a ConfigMap, for the slurmd pods."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 
@@ -17,6 +18,7 @@ from pipeline.errors import InputError, TopocastError, UpstreamError
 from pipeline.mappings import Inputs, only
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
+from pipeline.model.workload import Partition
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
 from pipeline.state.store import Memory
 from pipeline.supervision import compute
@@ -34,7 +36,7 @@ from stages.sink.kubernetes.slinky.dynamic import (
 )
 from stages.sink.kubernetes.slinky.params import SlinkyParams
 from stages.sink.kubernetes.slinky.read_back import ReadBack
-from stages.sink.kubernetes.slinky.scontrol import partition_nodes
+from stages.sink.kubernetes.slinky.scontrol import all_partitions, partition_nodes
 from stages.sink.kubernetes.slinky.workers import Cluster, Workers, find_workers
 from stages.sink.kubernetes.writes import Write, write_all
 from stages.sink.slurm.cache import RenderCache
@@ -80,6 +82,8 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         # The last text, with the inputs that give it once it is written.
         self._rendered: tuple[Topology, Site, Rendered] | None = None
         self._reconciler = Reconciler()
+        # Known only where the sink has to look one of them up anyway.
+        self._partitions: Mapping[str, Partition] = {}
         self._read_back = ReadBack(context.clients, params.namespace, self._key_target)
         self._reads_back = self._writes_map and not (context.is_request or context.is_dry_run)
 
@@ -107,7 +111,8 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
         old, record = live.data.get(key) if live else None, self._record()
         await self._ownership.load()
         memo, is_ours = record.memo if record else Memo(), bool(record) or self._is_marked(live)
-        start = Start.of((old or "").encode(), key, memo, params, topology.pools, self._cache, is_ours=is_ours)
+        content, pool = (old or "").encode(), self.context.pool
+        start = Start.of(content, key, memo, params, topology.pools, self._cache, limit=pool, is_ours=is_ours)
         rendered = await self._render(workers.topology, await self._site(start, workers))
         rendered = start.unless_pointless(rendered, workers.topology, {})
         self._planned = workers.slurm.pods, rendered
@@ -235,6 +240,13 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
                 members[name] = [
                     node for node, pod in workers.slurm.pods.items() if entry.pod_selector.matches(pod.labels)
                 ]
+        if partitions and not self.context.is_request:
+            # The last answer is better than a file that lacks their nodes.
+            with suppress(TopocastError):
+                self._partitions = await all_partitions(self.context.clients, self.params.namespace)
+        for one in self._partitions.values():
+            if one.topology in self.params.topologies:
+                members[one.topology] = [*members.get(one.topology, ()), *sorted(one.nodes)]
         return members
 
     async def _annotations(self, layout: Layout, workers: Workers, old: str | None) -> tuple[list[Write], list[str]]:
@@ -286,7 +298,7 @@ class SlinkyEngine(Engine[SlinkyParams, Write]):
 
     async def read_back(self, plan: Plan[Write]) -> Plan[Write]:
         if plan.pending or not (self._reads_back and self._planned):
-            return plan
+            return replace(plan, is_compared=False)
         return await self._read_back.judged(plan, self._planned[1], self._workers)
 
     async def watch(self, wake: Wake) -> None:

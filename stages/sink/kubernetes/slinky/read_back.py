@@ -7,18 +7,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
-from pipeline.clients.slurm import parse_nodes, parse_partitions, parse_topology
+from pipeline.clients.slurm import parse_nodes, parse_topology
 from pipeline.conditions import PLAN, Condition
 from pipeline.errors import TopocastError
-from pipeline.formats.slurm_topology import Section, default_of
+from pipeline.formats.slurm_topology import Section
 from pipeline.model.workload import Partition
 from pipeline.runtime.components import Plan
 from pipeline.supervision import compute
-from stages.sink.kubernetes.slinky.scontrol import Scontrol, first_answer, pods_to_try, scontrol_pods
+from stages.sink.kubernetes.slinky.scontrol import (
+    Scontrol,
+    ask_for_partitions,
+    first_answer,
+    pods_to_try,
+    scontrol_pods,
+)
 from stages.sink.kubernetes.slinky.workers import Workers
 from stages.sink.kubernetes.writes import Write
-from stages.sink.slurm.controller import REST_FACTOR, Nodes
-from stages.sink.slurm.read_back import config_faults, difference, excused_in
+from stages.sink.slurm.controller import REST_FACTOR, Nodes, topologies_to_ask
+from stages.sink.slurm.read_back import as_held, config_faults, difference, excused_in
 from stages.sink.slurm.render import Rendered
 
 POLL_SECONDS = 30.0
@@ -48,7 +54,7 @@ class ReadBack:
         self._has_rendered.set()
         if isinstance(answer := self._answer, str):
             note = f"what slurmctld holds and how its partitions use it is not checked: {answer}"
-            return replace(plan, unchecked=[note] if answer else [])
+            return replace(plan, unchecked=[note] if answer else [], is_compared=False)
         found = self._conditions(answer, rendered, workers)
         conditions = await compute(lambda: [*found], size=len(answer.nodes.partitions))
         return replace(plan, conditions=conditions, is_compared=True)
@@ -73,18 +79,16 @@ class ReadBack:
         assert rendered
         listed = await scontrol("--all", "show", "nodes", "-o")
         nodes = await compute(lambda: Nodes.of(parse_nodes(listed)), size=listed.count("\n"))
-        partitions = parse_partitions(await scontrol("--all", "show", "partition", "-o"))
-        held = {}
-        for name in rendered.written:
-            # The default is asked for as such, in case another has that role.
-            asked = [] if name == default_of(rendered.sections).name else [name]
-            held[name] = parse_topology(await scontrol("show", "topology", *asked), name)
-        return _Answer(nodes, partitions, held)
+        held = {
+            key: parse_topology(await scontrol("show", "topology", *filter(None, [name])), name)
+            for key, name in topologies_to_ask(rendered.sections, rendered.written).items()
+        }
+        return _Answer(nodes, await ask_for_partitions(scontrol), held)
 
     def _conditions(self, answer: _Answer, rendered: Rendered, workers: Workers) -> Iterator[Condition]:
-        sections, nodes, target = rendered.sections, answer.nodes, self._target
+        sections, nodes, target = as_held(rendered.sections, rendered.written, answer.held), answer.nodes, self._target
         # A node whose pod has gone stays in Slurm for a while, and takes no jobs.
-        if found := difference(sections, answer.held, nodes.partitions.keys() - nodes.drained):
+        if found := difference(sections, rendered.written, answer.held, nodes.partitions.keys() - nodes.drained):
             advice = "run scontrol reconfigure in the controller's pod, or turn on the operator's inplaceReconfigure"
             message = f"slurmctld does not hold {target}: it has {found}; {advice}"
             yield Condition("scheduler-stale", target, message, PLAN, after=ARRIVAL_SECONDS)

@@ -8,8 +8,9 @@ from pipeline.clients import Clients
 from pipeline.clients.kubernetes.exec import exec_in_pod
 from pipeline.clients.kubernetes.pods import KubePod, PodCache, pod_cache
 from pipeline.clients.kubernetes.selectors import LabelSelector, Requirement
-from pipeline.clients.slurm import SCONTROL_SECONDS, parse_partition
+from pipeline.clients.slurm import SCONTROL_SECONDS, parse_partition, parse_partitions
 from pipeline.errors import TopocastError
+from pipeline.model.workload import Partition
 from pipeline.text import quoted
 
 T = TypeVar("T")
@@ -65,3 +66,11 @@ async def partition_nodes(clients: Clients, namespace: str, partition: str) -> l
         return await first_answer(pods, ask)
     except TopocastError as error:
         raise TopocastError(f"cannot look up partition {partition}: {error}") from error
+
+
+async def ask_for_partitions(scontrol: Scontrol) -> dict[str, Partition]:
+    return parse_partitions(await scontrol("--all", "show", "partition", "-o"))
+
+
+async def all_partitions(clients: Clients, namespace: str) -> dict[str, Partition]:
+    return await first_answer(await scontrol_pods(clients, namespace), ask_for_partitions)

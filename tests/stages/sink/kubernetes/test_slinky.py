@@ -375,3 +375,14 @@ async def test_a_controller_that_cannot_be_asked_is_a_note_and_delays_no_write(s
         with anyio.fail_after(30):
             await deliver(sink, wired(a="leaf1 top", b="leaf2 top", c="leaf2 top"))
         assert units(text(cluster))["leaf2"] == {"w-b", "w-c"}
+
+
+async def test_a_topology_has_the_nodes_of_every_partition_that_names_it(slinky, cluster, kubelet, tmp_path):
+    named = {"topologyConfigPath": "topology.yaml"}
+    await deliver(slinky({"topologies": {"t": TREE | {"nodes": ["w-a,w-b,w-c"]}}}, **named), WIRING)
+    (tmp_path / "topology.yaml").write_text(before := cluster.find(MAP)["data"]["topology.yaml"])
+    partitions = {"old": "Nodes=w-a,w-b Topology=t", "new": "Nodes=w-c Topology=t"}
+    with Slurmctld(tmp_path, ["w-a", "w-b", "w-c"], partitions=partitions) as slurm:
+        controller(cluster, kubelet, slurm)
+        plan = await deliver(slinky({"topologies": {"t": TREE | {"partition": "old"}}}, **named), WIRING)
+    assert (plan.held, plan.is_compared, cluster.find(MAP)["data"]["topology.yaml"]) == ("", False, before)

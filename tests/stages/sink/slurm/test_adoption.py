@@ -190,7 +190,7 @@ async def test_a_partitions_tree_lists_all_of_its_nodes(tmp_path, scontrol):
 
 async def test_a_new_node_in_slurm_wakes_the_sink(tmp_path, scontrol, monkeypatch):
     monkeypatch.setattr(controller, "POLL_SECONDS", 0.01)
-    monkeypatch.setattr(controller, "_REST_FACTOR", 0)
+    monkeypatch.setattr(controller, "REST_FACTOR", 0)
     scontrol.has_partitions(all="gpu[01-04]")
     engine, woken = make_sink("slurm", ConfiguredSink(tmp_path).params).engine, anyio.Event()
     await engine.plan(topology(ONE))
