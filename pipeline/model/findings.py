@@ -49,6 +49,8 @@ class Domains(Struct, frozen=True):
     unhealthy: Mapping[str, str] = {}
     # Whether the domains are reservations or lines in a file, so that a node without one may well be sound.
     is_nominal: bool = False
+    # Set if no domain could be read, so that only `unhealthy` is of use.
+    failure: Failure | None = None
 
 
 class Findings(Struct, frozen=True):

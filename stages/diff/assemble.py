@@ -61,7 +61,7 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
         roster=listing.roster,
         placed_by={kind: [(name, one.facet.values) for name, one in tables[kind].shares.items()] for kind in FACETS},
         cabled=tuple(cabled for one in seen for cabled in one.cabled),
-        seen_domains=tuple(_believed(ledger, [DOMAINS])),
+        seen_domains=(*_believed(ledger, [DOMAINS]), *_only_sick(ledger)),
         pools=listing.pools,
     )
     topology.reuse_places(old)
@@ -70,6 +70,12 @@ def assemble(ledger: Ledger, listed: Mapping[str, object], unknown: Mapping[Face
 
 def _believed(ledger: Ledger, kinds: Sequence[FacetName] = FACETS) -> list[Observation]:
     return [share.believed for kind in kinds for share in ledger.tables[kind].shares.values() if share.believed]
+
+
+def _only_sick(ledger: Ledger) -> Iterable[Observation]:
+    """An answer that failed because every GPU did still tells of their health."""
+    latest = only(ledger.latest, ledger.tables[DOMAINS].shares).values()
+    return (seen for one in latest if (seen := one.facets.get(DOMAINS)) and seen.failure and seen.unhealthy)
 
 
 def _first_wins(tables: Sequence[Mapping[str, T]]) -> Mapping[str, T]:

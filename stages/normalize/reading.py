@@ -74,7 +74,9 @@ def _observations(answer: Answer, findings: Findings, inventory: Inventory) -> d
         )
     elif isinstance(fabric, Failure):
         seen[FABRIC] = Observation(failure=fabric)
-    if isinstance(domains, Domains):
+    if isinstance(domains, Domains) and domains.failure:
+        seen[DOMAINS] = Observation(failure=domains.failure, unhealthy=domains.unhealthy)
+    elif isinstance(domains, Domains):
         if domains.answered is None:
             domains = _as_far_as_seen(domains, fabric if isinstance(fabric, Fabric) else None, inventory, common.silent)
         values = _of_members(_domain_values(domains), inventory)

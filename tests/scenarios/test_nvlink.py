@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.scripted import findings
-from topocast.plugin import Domains, Findings
+from topocast.plugin import Domains, Failure, Findings
 
 RACKS = {rack: [f"{rack}{tray}" for tray in range(1, 7)] for rack in "abc"}
 H100 = ["h1", "h2", "h3"]
@@ -96,3 +96,12 @@ async def test_unhealthy_trays_of_a_rack_are_one_fault(start):
     view = await start(answer({"b1": None}, unhealthy=sick))
     assert told(view) == [("nvlink-unhealthy", ["a1", "a2"]), ("nvlink-unhealthy", ["b1"])]
     assert "[Unknown Error]" in view.problems[1]["message"]
+
+
+@pytest.mark.parametrize("was_sound", [True, False])
+async def test_when_no_gpu_answers_the_rack_is_unhealthy_and_keeps_its_domain(site, start, was_sound):
+    sick = answer(dict.fromkeys(SOUND), unhealthy=dict.fromkeys(RACKS["a"], "[Unknown Error]"), failure=Failure("none"))
+    first = await start(answer() if was_sound else sick, pools=[{"name": "p", "nodes": [*SOUND], "domainSize": 6}])
+    view = await site.rescan(sick)
+    assert (told(view), view.revision) == ([("nvlink-unhealthy", RACKS["a"])], first.revision)
+    assert (await site.rescan(answer())).problems == []

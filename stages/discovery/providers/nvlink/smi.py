@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients.pdsh import Reply, run_on_hosts
-from pipeline.errors import UpstreamError
+from pipeline.errors import Failure, UpstreamError
 from pipeline.model.findings import Domains, Findings
 from pipeline.model.host_names import NodeNames
 from pipeline.model.hostlist import compress
@@ -104,7 +104,10 @@ async def domains_by_pdsh(inventory: Inventory) -> Findings:
             failed[name] = str(error)
             unhealthy[name] = said[0] if (said := _NO_DRIVER(reply.stdout)) else gpu_error_in(reply.stdout)
     if failed and not cliques:
-        raise UpstreamError(f"none of {counted(len(asked), 'node')} answered. {min(failed)}: {failed[min(failed)]}")
+        silence = UpstreamError(f"none of {counted(len(asked), 'node')} answered. {min(failed)}: {failed[min(failed)]}")
+        if not (sick := {name: said for name, said in unhealthy.items() if said}):
+            raise silence
+        return Findings(domains=Domains({}, unhealthy=sick, failure=Failure.of(silence)))
     domains = {name: clique.domain for name, clique in cliques.items() if clique.domain}
     reports = await _ask([name for name in domains if not unhealthy[name]], inventory, SHORT_REPORT)
     unhealthy |= {name: complaints_in(reply.stdout) for name, reply in reports.items()}
