@@ -9,6 +9,8 @@ from pipeline.model.cabled_fabric import CabledFabric
 
 # Gb/s of data on one lane.
 _LANES = {"SDR": 2, "DDR": 4, "QDR": 8, "FDR10": 10, "FDR": 13.6, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
+# Before EDR, links were sold by their signalling rate, so QDR is 40G and FDR is 56G.
+_AS_SOLD = _LANES | {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR": 14}
 _INFINIBAND = re.compile(r"([0-9]{1,2})x([A-Z0-9]*)").fullmatch
 _ETHERNET = re.compile(r"([0-9]{1,7}(?:\.[0-9]+)?)([MGT])").fullmatch
 
@@ -21,6 +23,14 @@ def speed_of(rate: str) -> float:
     if found := _ETHERNET(rate):
         return float(found[1]) * {"M": 0.001, "G": 1, "T": 1000}[found[2]]
     return 0
+
+
+@lru_cache(maxsize=256)
+def is_under(rate: str, wanted: str) -> bool:
+    """Where only a link's width is known, its speed is not."""
+    if (found := _INFINIBAND(rate)) and _ETHERNET(wanted):
+        return 0 < int(found[1]) * _AS_SOLD.get(found[2], 0) < speed_of(wanted)
+    return 0 < speed_of(rate) < speed_of(wanted) and not rate.endswith("x")
 
 
 def oversubscription(fabrics: Sequence[CabledFabric], groups: Mapping[str, Sequence[str]]) -> dict[str, float]:

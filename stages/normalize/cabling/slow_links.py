@@ -11,7 +11,7 @@ from pipeline.model.host_names import family_of
 from pipeline.model.problems import Problem
 from pipeline.text import counted, one_line
 from stages.normalize.cabling.likeness import listed, named, natural
-from stages.normalize.cabling.rates import speed_of
+from stages.normalize.cabling.rates import is_under, speed_of
 from stages.normalize.cabling.slow_neighbours import Slow, slower_than_neighbours
 from stages.normalize.cabling.units import Unit
 
@@ -61,8 +61,7 @@ def _under(rate: str, fabric: CabledFabric, compute: Collection[str]) -> Iterato
     """A host for login or storage is often given a slower link on purpose."""
     for switch, cables in fabric.host_cables.items():
         for cable in cables if fabric.subnet[switch] not in fabric.second else ():
-            # Where only a link's width is known, its speed is not.
-            if 0 < speed_of(cable.rate) < speed_of(rate) and not cable.rate.endswith("x"):
+            if is_under(cable.rate, rate):
                 yield Slow(cable, rate, fabric.node_of.get(cable.host) in compute)
 
 
