@@ -24,7 +24,11 @@ def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[
     """`service` holds the leaves that serve no compute node, and `rate` may be empty."""
     compute = {node for unit in units if unit.leaves[0] not in service for kind in unit.kinds for node in kind}
     found = [*_under(rate, fabric, compute)] if rate else []
-    if _differ(_rates(fabric)):
+    rates = set(_rates(fabric))
+    # No port has three lanes, so such a cable has lost a plane, however many others have too.
+    if lost := {one: f"4{one[1:]}" for one in rates if one.startswith("3x")}:
+        found += (Slow(cable, lost[cable.rate]) for cable in fabric.each_cable() if cable.rate in lost)
+    if _differ(rates):
         found += slower_than_neighbours(fabric)
         # Comparing models takes long on a large fabric, where a few bad cables are mostly all that is slow.
         if _differ(Counter(_rates(fabric)) - _rates_of_faults(found)):
@@ -36,9 +40,13 @@ def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[
     causes = _causes(fabric, [one for one in slow.values() if one.is_fault], unit_of, compute)
     yield from (_fault(fabric, cause, group, rate) for cause, group in causes.items())
     notes: dict[object, list[Slow]] = {}
-    for one in (one for one in slow.values() if not one.is_fault):
-        place = one.cable.switch if isinstance(one.cable, Trunk) else (unit_of.get(one.cable.switch, one.cable.switch),)
-        notes.setdefault((place, one.cable.rate, one.usual), []).append(one)
+    # Notes go by switch or unit as faults do, but hosts and single cables are listed together.
+    doubtful = [one for one in slow.values() if not one.is_fault]
+    for cause, group in _causes(fabric, doubtful, unit_of, compute).items():
+        for one in group:
+            is_whole = isinstance(cause, str) and cause not in fabric.node_cables
+            place = cause if is_whole else (unit_of.get(one.cable.switch, one.cable.switch), type(one.cable))
+            notes.setdefault((place, one.cable.rate, one.usual), []).append(one)
     yield from (_note(fabric, group) for group in notes.values())
 
 
@@ -91,13 +99,23 @@ def _slower_than_their_models(fabric: CabledFabric, units: Sequence[Unit], servi
 
 
 def _slower_than_most(fabric: CabledFabric, cables: Sequence[_Link]) -> Iterator[Slow]:
-    usual = sorted((cable.rate for cable in cables), key=speed_of)[(len(cables) - 1) // 2]
-    slow = [cable for cable in cables if speed_of(cable.rate) < speed_of(usual)]
-    if slow and isinstance(first := slow[0], HostCable) and not fabric.adapter_model(first):
+    """Where only a third to a half run faster, the rest may be built that way, and are a note."""
+    ordered = sorted(cables, key=lambda cable: speed_of(cable.rate))
+    if ordered[0].rate == ordered[-1].rate:
+        return
+    most, many = ordered[(len(cables) - 1) // 2].rate, ordered[len(cables) * 2 // 3].rate
+    best = {cable.switch: cable.rate for cable in ordered}
+    for cable in cables:
+        speed, beside = speed_of(cable.rate), best[cable.switch]
+        usual = most if speed < speed_of(most) else many
+        if isinstance(cable, Trunk) and speed_of(most) <= speed < speed_of(beside):
+            # Nobody gives one switch uplinks of two rates to like switches.
+            yield Slow(cable, beside)
         # An adapter may be of an older model, which only its neighbours can tell. A whole leaf has none that could.
-        mixed = {cable.switch for cable in cables if speed_of(cable.rate) >= speed_of(usual)}
-        slow = [cable for cable in slow if cable.switch not in mixed]
-    return (Slow(cable, usual) for cable in slow)
+        elif speed < speed_of(usual) and (
+            isinstance(cable, Trunk) or fabric.adapter_model(cable) or speed_of(beside) < speed_of(usual)
+        ):
+            yield Slow(cable, usual, usual == most)
 
 
 def _causes(
@@ -130,7 +148,9 @@ def _sides(fabric: CabledFabric, cable: _Link) -> list[tuple[str, str]]:
 
 def _size(fabric: CabledFabric, device: str, role: str, compute: Collection[str]) -> int:
     if role == "host":
-        return len(fabric.node_cables[fabric.node_of[device]])
+        # A host can be to blame although its links to storage are well.
+        cables = fabric.node_cables[fabric.node_of[device]]
+        return sum(fabric.subnet[cable.switch] not in fabric.second for cable in cables) or len(cables)
     if role == "hosts":
         return sum(fabric.node_of.get(cable.host) in compute for cable in fabric.host_cables[device])
     levels, peers = fabric.levels, fabric.trunks[device]

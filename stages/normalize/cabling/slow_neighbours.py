@@ -133,3 +133,6 @@ def _trunks(fabric: CabledFabric) -> Iterator[Slow]:
             yield Slow(trunk, possible)
         elif speed < speed_of(possible) and speed < speed_of(best_towards[far, levels[near]]):
             yield Slow(trunk, possible, is_fault=False)
+        elif speed < speed_of(beside := best_towards[near, levels[far]]) and not fabric.models.get(far):
+            # Only its model could tell an older spine from one whose every link is slow.
+            yield Slow(trunk, beside, is_fault=False)
