@@ -5,9 +5,12 @@ import re
 import pytest
 
 from pipeline.errors import InputError
-from tests.support.fabrics import guid
+from stages.normalize.cabling.comparison import compare_devices
+from tests.support.fabrics import guid, switch_id
 from tests.support.halls import Hall, ends_of
 from tests.support.inspection import faults_of, topology_of
+from tests.support.program import in_process
+from tests.support.systems import with_systems
 from topocast.config.cabling import link_rate
 
 UNIT = tuple(f"gpu00{number}" for number in range(5, 9))
@@ -80,9 +83,76 @@ def test_a_dead_chip_is_one_fault_of_its_switch():
 
 
 def test_switches_of_one_name_are_told_apart_by_their_system():
-    def with_system(header):
-        return f"sysimgguid=0x{guid(header[2])}\nswitchguid=0x{header[1]}\n{header[0]}"
-
-    capture = re.sub(r'Switch\t65 "S-(\w+)".*;(.+):', with_system, Hall.built([[4, 4]], rails=2).xdr_capture())
+    capture = with_systems(Hall.built([[4, 4]], rails=2).xdr_capture())
     [fabric] = topology_of(re.sub("MF0;[^:]+:", "MF0;nvos:", capture)).cabled
     assert (len(fabric.trunks), {link.rate for link in fabric.each_cable()}) == (12, {"4xXDR"})
+
+
+@pytest.mark.parametrize(
+    ("rate", "met", "missed"), [("4xFDR", "56G", "100G"), ("4xQDR", "40G", "56G"), ("4xFDR10", "40G", "56G")]
+)
+def test_older_links_are_held_to_the_rate_that_they_were_sold_as(rate, met, missed):
+    hall = Hall.built([[4]])
+    for wire in hall.wires:
+        wire.rate = rate
+    assert (len(faults_of(hall, met)), len(faults_of(hall, missed))) == (0, 1)
+
+
+@pytest.mark.parametrize("sizes", [[4, 4], [5, 4]])
+def test_a_slow_unit_of_two_is_one_note(sizes):
+    hall = Hall.built([sizes])
+    for wire in hall.wires:
+        wire.rate = "4xHDR" if "-u1-" in wire.lower + wire.upper else wire.rate
+    [note] = compare_devices(*topology_of(hall).cabled)
+    assert (note.kind, note.severity, len(note.nodes)) == ("slow-link", "note", sizes[0])
+
+
+@pytest.mark.parametrize(
+    ("model", "severities"), [("MQM9700", ["fault"]), ("MQM8700", []), ("", ["note"])], ids=["like", "older", "unknown"]
+)
+def test_a_slow_spine_of_two_is_judged_by_its_model(model, severities):
+    hall = Hall.built([[4, 4, 4]], spines=2, per_rail=False)
+    hall.models["spine-p0-r0-1"] = model
+    for wire in hall.wires:
+        wire.rate = "4xHDR" if wire.upper == "spine-p0-r0-1" else wire.rate
+    problems = compare_devices(*topology_of(hall).cabled)
+    assert [one.severity for one in problems] == severities
+    assert all(len(one.cables) == 24 for one in problems)
+
+
+@pytest.mark.parametrize("spines", [1, 2])
+def test_a_spine_that_has_lost_a_chip_is_one_fault_however_few_there_are(spines):
+    hall = Hall.built([[4, 4, 4]], rails=1, spines=spines, width=1)
+    [fault] = faults_of(hall.xdr_capture([("spine-p0-r0-0", 2)]))
+    assert fault.message.startswith("spine-p0-r0-0: 3 links run at 3xXDR")
+
+
+def test_a_host_that_has_lost_a_plane_is_one_fault():
+    hall = Hall.built([[4, 4, 4]])
+    [fault] = faults_of(hall.xdr_capture([(f"gpu003 mlx5_{rail}", 2) for rail in range(4)]))
+    assert fault.message.startswith("gpu003: 4 links run at 3xXDR")
+
+
+@pytest.mark.parametrize("lost", [{"r0": (2, 3, 4), "r1": (1, 3, 4)}, {"r0": (2, 3, 4)}])
+def test_subnets_that_were_scanned_on_different_planes_have_lost_none(lost):
+    hall = Hall.built([[4, 4]], rails=2)
+    unseen = [(wire, plane) for rail in lost for plane in lost[rail] for wire in hall.wires if rail in wire.upper]
+    assert faults_of(hall.xdr_capture(unseen), "4xXDR") == []
+
+
+@pytest.mark.parametrize(
+    "seen", [{}, {"planes": (2,)}, {"lost": [("leaf-u1-r0", 1)]}], ids=["whole", "one plane", "first chip dead"]
+)
+def test_a_switch_has_one_id_whichever_chips_are_seen(seen):
+    capture = Hall.built([[4, 4]], rails=2).xdr_capture(**seen)
+    [fabric], [without] = topology_of(with_systems(capture)).cabled, topology_of(capture).cabled
+    assert fabric.names == {switch_id(name): name for name in without.trunks}
+
+
+@pytest.mark.parametrize("name", [f"0x{guid('leaf-u1-r0/U1')}", guid("leaf-u1-r0/U3"), switch_id("leaf-u1-r0/U4")])
+def test_a_plan_may_name_a_switch_by_any_chip(name, tmp_path):
+    hall = Hall.built([[4, 4]], rails=2)
+    (tmp_path / "fabric.txt").write_text(with_systems(hall.xdr_capture()))
+    (tmp_path / "plan.csv").write_text(hall.ndt().replace("LEAF-U1-R0", name))
+    result = in_process("check", tmp_path / "fabric.txt", "--plan", tmp_path / "plan.csv")
+    assert result.stdout.startswith("0 faults, 0 notes; 48 of 48")
