@@ -1,7 +1,6 @@
 """Error counters count by growth: what a port has gathered since its switch started says little about today."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,10 +13,12 @@ from pipeline.text import one_line
 from stages.normalize.cabling.memory import FLAPS
 
 _Link = HostCable | Trunk
-# By the end that counted them, which is 0 for the switch in the cable's key, and by counter.
-_Counts = Mapping[tuple[int, str], int]
+# By the end that counted them, which is 0 for the switch in the cable's key, by counter, and on XDR by plane.
+_Counts = Mapping[tuple[int, str, str], int]
 _DOWNED = "LinkDownedCounter"
 _RISES_KEPT = 12
+# A link that goes down and trains again may count this many errors.
+_FEW = 100
 
 
 class Growth(Struct, frozen=True):
@@ -37,28 +38,42 @@ class ErrorWatch:
         self._remarks: dict[str, str] = {}
         self._links: dict[str, _Link] = {}
         self._rises: dict[str, tuple[ErrorCount, ...]] = {}
+        # The switch of each chip that the last scan saw.
+        self._chips: Mapping[str, str] = {}
 
     def read(self, fabric: CabledFabric, counters: Counters, *, now: float = 0, window: float = 1) -> bool:
         """Whether any of the reading's ports is on this fabric."""
         links = self._links = {key_of(link): link for link in fabric.each_cable()}
-        found, before = _by_cable(fabric, links, counters), self._counts
+        chips = {chip: key for key, names in fabric.cabling.aliases.items() for chip in names if chip.startswith("S-")}
+        found, before = _by_cable(links, chips, counters), self._counts
+        # The errors on a plane that the last scan did not see may be old.
+        if fresh := {switch for chip, switch in chips.items() if chip not in self._chips}:
+            before = {key: before[key] for key in links.keys() & before.keys() if fresh.isdisjoint(_ends(links[key]))}
+        self._chips = chips
         grown = {key: more for key in found.keys() & before.keys() if (more := _growth(before[key], found[key]))}
-        for key in grown.keys() - _restarted(links, grown):
+        restarted: dict[str, bool] = {}
+        if any(map(_downs, grown.values())):
+            counting = (key for key, counts in before.items() if not counts or _downs(counts) < CEILINGS[_DOWNED])
+            restarted = _restarted(links, grown, _covered(fabric, links, counters, found).intersection(counting))
+        for key in grown.keys() - restarted.keys():
             self.grown[key] = Growth(now, _listed(fabric, links[key], grown[key], " grew by"))
-            devices = _devices(fabric, links[key])
+            devices, totals = _devices(fabric, links[key]), _worst(found[key])
             rises = (
-                ErrorCount(now, name, devices[side], more, found[key][side, name])
-                for (side, name), more in sorted(grown[key].items())
+                ErrorCount(now, name, devices[side], more, totals[side, name])
+                for (side, name), more in _worst(grown[key]).items()
             )
             self._rises[key] = (*self._rises.get(key, ()), *rises)[-_RISES_KEPT:]
         self.grown = {key: growth for key, growth in self.grown.items() if now - growth.at < window or growth.at == now}
         self._rises = {key: rises for key, rises in self._rises.items() if key in self.grown}
         self._remarks = {key: _remark(fabric, links[key], before.get(key), counts) for key, counts in found.items()}
+        for key in (key for key, is_sure in restarted.items() if not is_sure):
+            what = _listed(fabric, links[key], grown[key], " grew by")
+            self._remarks[key] = f"{what}. This may be a restart, since the readings do not show the other links"
         if counters.is_whole:
             self._counts = {**before, **{key: found.get(key, {}) for key in links}}
         else:
             self._counts = {**before, **{key: {**before.get(key, {}), **counts} for key, counts in found.items()}}
-        return bool(found)
+        return bool(found) or any(f"S-{port.guid}" in chips for port in counters.ports)
 
     def problems(self, fabric: CabledFabric) -> Iterator[Problem]:
         for key in sorted(self._links.keys() & {*self.grown, *self._remarks}):
@@ -77,7 +92,7 @@ def key_of(link: _Link) -> str:
     return min(near, f"{link.peer}/{link.peer_port}") if isinstance(link, Trunk) else f"{near}/{link.guid}"
 
 
-def _by_cable(fabric: CabledFabric, links: Mapping[str, _Link], counters: Counters) -> dict[str, _Counts]:
+def _by_cable(links: Mapping[str, _Link], switch_of: Mapping[str, str], counters: Counters) -> dict[str, _Counts]:
     if not counters.ports:
         return {}
     ends: dict[tuple[str, object], tuple[str, bool]] = {}
@@ -87,15 +102,14 @@ def _by_cable(fabric: CabledFabric, links: Mapping[str, _Link], counters: Counte
             ends[link.peer, link.peer_port] = key, True
         else:
             ends[link.guid.zfill(16), link.host_port] = ends[f"{link.host} {link.adapter}", link.host_port] = key, True
-    # The further chips of a switch are among its aliases.
-    switch_of = {chip: key for key, names in fabric.cabling.aliases.items() for chip in names if chip.startswith("S-")}
-    found: dict[str, Counter[tuple[int, str]]] = {}
+    found: dict[str, dict[tuple[int, str, str], int]] = {}
     for port in {(port.guid, port.port): port for port in counters.ports}.values():
         if end := next(filter(None, map(ends.get, _spellings(port, switch_of))), None):
             link = links[end[0]]
             # Which end of a trunk is the lower may change, but its key does not.
             side = end[1] != (isinstance(link, Trunk) and not end[0].startswith(f"{link.switch}/"))
-            found.setdefault(end[0], Counter()).update({(int(side), name): n for name, n in port.counts.items()})
+            plane = f"{port.guid}/{port.port}" if switch_of else ""
+            found.setdefault(end[0], {}).update({(int(side), name, plane): n for name, n in port.counts.items()})
     return {**found}
 
 
@@ -108,22 +122,51 @@ def _spellings(port: PortErrors, switch_of: Mapping[str, str]) -> list[tuple[str
 
 def _growth(before: _Counts, after: _Counts) -> _Counts:
     """If any counter of a port went down, that port was reset, and its others start afresh too."""
-    reset = {side for (side, name), count in before.items() if after.get((side, name), count) < count}
-    return {
-        key: more for key, count in after.items() if key[0] not in reset and (more := count - before.get(key, 0)) > 0
-    }
+    reset = {(key[0], key[2]) for key, count in before.items() if after.get(key, count) < count}
+    rises = {key: count - before.get(key, 0) for key, count in after.items() if (key[0], key[2]) not in reset}
+    return {key: more for key, more in rises.items() if more > 0}
 
 
-def _restarted(links: Mapping[str, _Link], grown: Mapping[str, _Counts]) -> set[str]:
-    """The cables of each host or switch whose links all went down, as they do when it restarts."""
-    downs = {key: max(counts.get((side, _DOWNED), 0) for side in (0, 1)) for key, counts in grown.items()}
-    if not (bounced := {key for key, times in downs.items() if 0 < times <= FLAPS}):
-        return set()
-    of_device: dict[str, set[str]] = {}
+def _worst(counts: _Counts) -> dict[tuple[int, str], int]:
+    """A cable goes down on all of its planes at once, so their sum would mislead."""
+    return {(side, name): count for side, name, count in sorted((*key[:2], count) for key, count in counts.items())}
+
+
+def _ends(link: _Link) -> tuple[str, str]:
+    return link.switch, link.peer if isinstance(link, Trunk) else link.host or link.guid
+
+
+def _covered(
+    fabric: CabledFabric, links: Mapping[str, _Link], counters: Counters, found: Mapping[str, _Counts]
+) -> set[str]:
+    """A provider reads every subnet, but a saved reading may be of only those that it lists a port of."""
+    if not counters.is_whole:
+        return set(found)
+    subnets = {fabric.subnet[link.switch] for link in map(links.__getitem__, found)}
+    is_of_all = counters is fabric.cabling.counters
+    return {key for key, link in links.items() if is_of_all or fabric.subnet[link.switch] in subnets}
+
+
+def _downs(counts: _Counts) -> int:
+    return max((count for key, count in counts.items() if key[1] == _DOWNED), default=0)
+
+
+def _restarted(links: Mapping[str, _Link], grown: Mapping[str, _Counts], watched: Collection[str]) -> dict[str, bool]:
+    """The cables of each host or switch whose `watched` links all went down, and whether that proves a restart."""
+    errors = {key: max(counts.values()) for key, counts in grown.items() if 0 < _downs(counts) <= FLAPS}
+    of_device: dict[str, list[str]] = {}
     for key, link in links.items():
-        for device in (link.switch, link.peer if isinstance(link, Trunk) else link.host or link.guid):
-            of_device.setdefault(device, set()).add(key)
-    return set[str]().union(*(keys for keys in of_device.values() if keys <= bounced))
+        for device in _ends(link):
+            of_device.setdefault(device, []).append(key)
+    explained: dict[str, bool] = {}
+    for own in of_device.values():
+        if (keys := [key for key in own if key in watched]) and all(key in errors for key in keys):
+            # Some hardware counts many errors at a restart, but then on most of its links.
+            usual = sorted(errors[key] for key in keys)[(len(keys) - 1) // 2]
+            limit = max(_FEW, 10 * usual) if len(keys) > 1 else _FEW
+            is_sure = len(keys) > 1 or len(own) == 1
+            explained |= {key: is_sure or explained.get(key, False) for key in keys if errors[key] <= limit}
+    return explained
 
 
 def _remark(fabric: CabledFabric, link: _Link, before: _Counts | None, counts: _Counts) -> str:
@@ -148,7 +191,7 @@ def _devices(fabric: CabledFabric, link: _Link) -> Sequence[str]:
 
 def _listed(fabric: CabledFabric, link: _Link, counts: _Counts, verb: str) -> str:
     devices = _devices(fabric, link)
-    return ", ".join(f"{name} at {devices[side]}{verb} {count:,}" for (side, name), count in sorted(counts.items()))
+    return ", ".join(f"{name} at {devices[side]}{verb} {count:,}" for (side, name), count in _worst(counts).items())
 
 
 def _problem(fabric: CabledFabric, link: _Link, said: str, severity: Severity) -> Problem:
