@@ -8,7 +8,7 @@ from tests.rig.helm import Release
 from tests.rig.kubernetes import node
 from tests.support.kube import CLIQUE
 from tests.support.models import file_sink
-from tests.support.program import eventually
+from tests.support.program import eventually, topocast
 
 STATUS = "/api/v1/namespaces/default/configmaps/status"
 
@@ -145,6 +145,39 @@ def test_the_running_pods_of_a_gang_that_is_split_are_told_once(cluster, serve):
     eventually(lambda: told(cluster, reason="GangSplit") == sorted(expected))
     assert "the leaf leaf1" in events(cluster, "near-7")["GangSplit"]["message"]
     assert not cluster.audit(user=user, verb="watch", resource="pods") + cluster.audit(user=user, code=403)
+
+
+def test_a_gang_whose_whole_rack_loses_nvlink_is_told_once_although_the_change_is_held(cluster, serve):
+    cluster.create_nodes([node(f"n{n}", {CLIQUE: f"m{n // 4}.0"}, gpus=4) for n in range(12)])
+    gpu = {"containers": [{"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}}]}
+
+    def start(job, *numbers):
+        for n in numbers:
+            cluster.create_pod(f"{job}-{n}", f"n{n}", labels={"job-name": job}, spec=gpu)
+        return [(f"{job}-{n}", "GangSplit", 1) for n in numbers]
+
+    first, split, _ = start("first", 0, 1), start("split", 4, 5), start("spared", 6, 7)
+    config = {"provider": "dra", "statusConfigMap": "status", "sinks": [{"engine": "k8s"}], "guard": {"approve": True}}
+    server = serve(config)
+    server.settled()
+    # The driver restarts on one rack, which is within the grace period when another rack splits.
+    for n in range(4):
+        cluster.patch_node(f"n{n}", {CLIQUE: None})
+    cluster.patch_node("n4", {CLIQUE: "m1.1"})
+    eventually(lambda: told(cluster, reason="GangSplit") == split)
+    cluster.patch_node("n4", {CLIQUE: "m1.0"})
+
+    config["guard"] = {"settle": "0s"}
+    server.configure(config)
+    eventually(lambda: told(cluster, reason="GangSplit") == first + split)
+    assert "the domain m0.0 no longer do: n0 is now in no domain" in events(cluster, "first-0")["GangSplit"]["message"]
+    server.stop()
+    server.start()
+    held = eventually(lambda: server.status()["discovery"]["change"])
+    # The labels are held too, so the scheduler may still put a gang there.
+    late = start("late", 2, 3)
+    assert topocast("accept", held, "--server", server.url).returncode == 0
+    eventually(lambda: told(cluster, reason="GangSplit") == first + late + split)
 
 
 def test_with_no_right_to_pods_a_split_is_only_a_note(cluster, serve):

@@ -1,12 +1,17 @@
 """What the Events and the status ConfigMap say when there is too much to say."""
 
+import time
+
+import pytest
 import yaml
+from msgspec.structs import replace
 
 from pipeline.clients.kubernetes.nodes import KubeNode, node_cache
 from pipeline.model.changes import compare
+from pipeline.model.problems import Problem
 from pipeline.model.revision import Snapshot
 from pipeline.model.roster import Roster
-from pipeline.model.topology import Topology, Unplaced
+from pipeline.model.topology import Node, Topology, Unplaced
 from pipeline.runtime.status import Board
 from tests.support.kube import open_clients_fixture, running, until, wired  # noqa: F401
 from topocast.reports.attention import Attention
@@ -85,3 +90,30 @@ async def test_a_split_of_many_nodes_is_told_from_one_list_and_a_node_that_went_
     async with running(watch.run):
         await until(lambda: events(cluster, "far-n0") and events(cluster, "far-n1"))
     assert (events(cluster, "bereft-n0"), len(cluster.audit(resource="pods"))) == ({}, 1)
+
+
+@pytest.mark.parametrize("age", [0, 7200])
+async def test_a_hold_that_outlasts_its_events_repeats_none_after_a_restart_or_an_accept(cluster, clients, age):
+    cluster.create_nodes({"n0": {}, "n1": {}})
+    gpu = {"containers": [{"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 1}}}]}
+
+    def start(job):
+        for host in ("n0", "n1"):
+            cluster.create_pod(f"{job}{age}-{host}", host, labels={"job-name": job}, spec=gpu)
+
+    async def look_at(topology):
+        publish(board, topology)
+        await watch._tell()
+        return len(cluster.audit(resource="pods", verb="list"))
+
+    start("early")
+    await (await node_cache(clients)).filled()
+    board, whole = Board(), Topology({name: Node(name, "", (), "rack") for name in ("n0", "n1")})
+    publish(board, whole)
+    watch, faults = GangWatch(clients, board), [Problem("no-nvlink", "", ("n0", "n1"), since=time.time() - age)]
+    assert await look_at(replace(whole, problems=faults)) == await look_at(replace(whole, problems=faults))
+    assert bool(events(cluster, f"early{age}-n0")) == (not age)
+    cluster.request("DELETE", "/api/v1/namespaces/default/events")
+    start("late")
+    await look_at(Topology(problems=faults))
+    assert (events(cluster, f"early{age}-n0"), [*events(cluster, f"late{age}-n0")]) == ({}, ["GangSplit"])

@@ -1,11 +1,14 @@
 """Tells the running pods whose gang shared a domain or a leaf, and no longer does."""
 
+import math
+import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
@@ -23,13 +26,14 @@ from pipeline.runtime.status import Board
 from pipeline.supervision import attempt
 from pipeline.telemetry.logs import log
 from pipeline.text import some
-from topocast.service.kubernetes_events import Event, Subject, record
+from topocast.service.kubernetes_events import REPEAT_SECONDS, Event, Subject, record
 
 REASON = "GangSplit"
 # For more Nodes than this, one list of all running pods is cheaper than a list for each.
 MAX_NODES_ASKED = 40
 _RETRY_SECONDS = 10.0
 _KINDS = ("domain", "leaf")
+_FAULTS = ("no-nvlink", "split-domain", "nvlink-unhealthy")
 _RUNNING = "status.phase=Running"
 
 
@@ -41,6 +45,8 @@ class GangWatch:
         self._clients, self._board = clients, board
         # The topology that has been looked at, and what pods are still to be told of it.
         self._topology, self._unsent = board.topology, deque[Event]()
+        # The splits that only faults show so far, and the Events made meanwhile. A hold can outlast an Event.
+        self._unpublished, self._told, self._started = list[Split](), set[str](), time.time()
 
     async def run(self) -> None:
         board = self._board
@@ -56,16 +62,27 @@ class GangWatch:
                     await updates.receive()
 
     async def _tell(self) -> None:
-        clients, topology = self._clients, self._board.topology
-        if found := [*_splits(self._topology, topology, (await node_cache(clients)).items)]:
-            self.note = ""
-            with self._noting_refusal():
-                self._unsent += await _events_for(clients, found)
-        self._topology = topology
+        if (topology := self._board.topology) is not self._topology:
+            await self._look_at(topology)
         while self._unsent:
             with self._noting_refusal():
-                await record(clients, self._unsent[0])
+                await record(self._clients, self._unsent[0])
             self._unsent.popleft()
+
+    async def _look_at(self, topology: Topology) -> None:
+        clients, nodes = self._clients, (await node_cache(self._clients)).items
+        unpublished = [*_splits(topology, _with_faults(topology), nodes)]
+        fresh = [one for one in unpublished if one not in self._unpublished]
+        if found := [*fresh, *_splits(self._topology, topology, nodes)]:
+            self.note = ""
+            with self._noting_refusal():
+                if not self._unpublished:
+                    # An earlier server has told of these, so long ago that its Events may have expired.
+                    old = _splits(topology, _with_faults(topology, self._started - REPEAT_SECONDS), nodes)
+                    self._told |= {event.name for event in await _events_for(clients, [*old])}
+                self._unsent += [event for event in await _events_for(clients, found) if event.name not in self._told]
+        self._told = self._told.union(event.name for event in self._unsent) if unpublished else set()
+        self._topology, self._unpublished = topology, unpublished
 
     @contextmanager
     def _noting_refusal(self) -> Iterator[None]:
@@ -98,6 +115,18 @@ def _group(kind: str, place: Place | Node | None) -> str:
     if not place:
         return ""
     return (place.domain or "") if kind == "domain" else "".join(place.path[:1])
+
+
+def _with_faults(topology: Topology, found_before: float = math.inf) -> Topology:
+    """With the domains that faulty Nodes report. The guard or a freeze can keep those from sinks, but not from jobs."""
+    faults = (one for one in topology.problems if one.kind in _FAULTS and (one.since or 0) < found_before)
+    moved = {}
+    for name in (name for one in faults for name in one.nodes if name in topology.nodes):
+        overrides = correction.overrides if (correction := topology.corrections.get(name)) else ()
+        domain = next((seen.facet.values[name][0] for seen in topology.seen_domains if name in seen.facet.values), None)
+        if domain != topology.nodes[name].domain and not any(one.domain or one.domain_of for one in overrides):
+            moved[name] = replace(topology.nodes[name], domain=domain)
+    return replace(topology, nodes={**topology.nodes, **moved}) if moved else topology
 
 
 def _splits(old: Topology, new: Topology, nodes: Mapping[str, KubeNode]) -> Iterator[Split]:
