@@ -87,7 +87,7 @@ class Demand(Struct, frozen=True):
 
     # A label's key, or a tier of HyperNodes.
     key: str
-    # By Node, its group as the scheduler sees it.
+    # By Node, its group as the scheduler sees it. For Kueue and KAI that is a path, such as `spine/leaf`.
     groups: Mapping[str, str]
     # The Node of each pod that they must join.
     placed: Sequence[str] = ()
@@ -98,6 +98,8 @@ class Demand(Struct, frozen=True):
     # Why the scheduler cannot meet it, however much room there is.
     flaw: str = ""
     is_label: bool = True
+    # Whose it is, such as a PodGroup's. Pods of any kind with the same owner and key need the same group.
+    owner: str = ""
 
 
 class Gang(Struct, frozen=True):
@@ -112,6 +114,15 @@ class Gang(Struct, frozen=True):
     awaits: str = ""
     # Why the rest could not be read.
     unknown: str = ""
+    # Where Kueue has a choice of ResourceFlavors: the one with the most room, and the same pods with each other.
+    flavor: str = ""
+    others: Sequence["Gang"] = ()
+    # What stopped a trial of all the job's kinds of pod and all their demands at once.
+    stopped_by: Literal["", "room", "demands"] = ""
+
+    @property
+    def room(self) -> int:
+        return sum(one.now for one in self.rooms.values())
 
 
 class Job(Struct, frozen=True, gc=False):

@@ -183,13 +183,17 @@ def levels(version, name, *keys):
     return manifest(version, "Topology", name, levels=[{"nodeLabel": key} for key in keys])
 
 
-def test_kueue_is_judged_by_its_queues_flavors_while_the_job_has_no_pods(ask, cluster):
+def install_kueue(cluster):
     kinds = (
         "resourceflavors ResourceFlavor Cluster",
         "clusterqueues ClusterQueue Cluster",
         "topologies Topology Cluster",
     )
     install(cluster, *(f"kueue.x-k8s.io v1beta2 {kind}" for kind in (*kinds, "localqueues LocalQueue Namespaced")))
+
+
+def test_kueue_is_judged_by_its_queues_flavors_while_the_job_has_no_pods(ask, cluster):
+    install_kueue(cluster)
     create_nodes(cluster, {name: [{"key": "pool", "effect": "NoSchedule"}] for name in WIRING.nodes})
     occupy(cluster, "gb-[01-03,05-07]")
     flavor, *others, job = example("kueue")
@@ -264,3 +268,116 @@ def test_kai_and_volcano_are_judged_by_their_pod_groups_and_by_what_the_sinks_wr
     owner = {"apiVersion": "batch/v1", "kind": "Job"} | {key: job["metadata"][key] for key in ("name", "uid")}
     gang(cluster, "owned", 4, {"schedulerName": "kai-scheduler"}, ownerReferences=[owner])
     assert f"requires one {tier(1)}, but KAI's Topology fabric has only the levels {tier(0)}, " in why(ask, "owned")
+
+
+def queue(cluster, **flavors):
+    """Each flavor is a Topology's name and a GPU product. Returns what makes a gang of this queue."""
+    version, groups = f"{KUEUE}v1beta2", [{"flavors": [{"name": name} for name in flavors]}]
+    for name, (fabric, product) in flavors.items():
+        labels = {"nvidia.com/gpu.product": product}
+        cluster.apply(manifest(version, "ResourceFlavor", name, topologyName=fabric, nodeLabels=labels))
+    cluster.apply(manifest(version, "ClusterQueue", "gpu", resourceGroups=groups))
+    cluster.apply(manifest(version, "LocalQueue", "gpu", clusterQueue="gpu"))
+
+    def queued(job, count, key, **notes):
+        notes = {f"{KUEUE}podset-{name.replace('_', '-')}": text for name, text in notes.items()}
+        notes[f"{KUEUE}podset-required-topology"] = key
+        gang(cluster, job, count, annotations=notes, labels={f"{KUEUE}queue-name": "gpu"})
+
+    return queued
+
+
+def test_kueue_gives_a_pod_set_one_flavor_with_its_own_topology(ask, cluster):
+    install_kueue(cluster)
+    create_nodes(cluster)
+    occupy(cluster, "gb-[01-04,06-08,10-11]")
+    cluster.apply(levels(f"{KUEUE}v1beta2", "racks", tier(1), tier(0), DOMAIN))
+    cluster.apply(levels(f"{KUEUE}v1beta2", "units", tier(1), tier(0)))
+    queued = queue(cluster, h100=("units", "h"), gb200=("racks", "gb"))
+    queued("five", 5, tier(1))
+    reason = why(ask, "five", False)
+    assert "needs 5 Nodes, and only 3 that it could use are free" in reason
+    assert reason.endswith("Kueue gives these pods one ResourceFlavor, and gb200 has the most room.")
+    queued("three", 3, tier(1))
+    assert "without the level accelerator.topograph.run/domain: gb-12" in why(ask, "three")
+    queued("two", 2, tier(0))
+    assert "it has room" in why(ask, "two", False)
+
+
+def test_kueue_and_kai_take_a_domain_under_two_leaves_for_two(ask, cluster):
+    install_kueue(cluster)
+    install(cluster, "kai.scheduler v1alpha1 topologies Topology Cluster")
+    create_nodes(cluster)
+    occupy(cluster, "gb-[05-07,09-10]")
+    for name in ("gb-03", "gb-04"):
+        cluster.patch_node(name, {tier(0): "other"})
+    queue(cluster, gb200=("fabric", "gb"))("kueue", 4, DOMAIN)
+    notes = {"kai.scheduler/topology": "fabric", "kai.scheduler/topology-required-placement": DOMAIN}
+    gang(cluster, "kai", 4, annotations=notes)
+    for job, version in (("kueue", f"{KUEUE}v1beta2"), ("kai", "kai.scheduler/v1alpha1")):
+        cluster.apply(levels(version, "fabric", tier(0), DOMAIN))
+        cut = "the most free is 2, in one of the 2 parts into which the Topology's higher levels cut rack1."
+        assert cut in why(ask, job)
+        cluster.apply(levels(version, "fabric", DOMAIN, tier(0)))
+        assert "it has room" in why(ask, job, False)
+
+
+def test_slices_must_fit_inside_the_group_that_has_room_for_the_whole(ask, cluster):
+    install_kueue(cluster)
+    create_nodes(cluster)
+    occupy(cluster, "gb-[07-08,11-12]")
+    cluster.patch_node("gb-04", {DOMAIN: "alone"})
+    cluster.apply(levels(f"{KUEUE}v1beta2", "fabric", tier(0), DOMAIN))
+    queue(cluster, gb200=("fabric", "gb"))("sliced", 4, tier(0), slice_required_topology=DOMAIN, slice_size="2")
+    assert "all 4 pending pods at once, in one leaf and with each slice in one domain." in why(ask, "sliced")
+    cluster.patch_node("gb-04", {DOMAIN: "rack1"})
+    assert "it has room" in why(ask, "sliced", False)
+
+
+def mixed(cluster, job, specs, spec=None, annotations=None):
+    for number, own in enumerate(specs):
+        metadata = {"annotations": annotations or {}}
+        cluster.create_pod(f"{job}-{number}", labels={"job": job}, spec=own | (spec or {}), metadata=metadata)
+
+
+def test_kinds_of_pod_in_one_pod_group_must_fit_together(ask, cluster):
+    install(
+        cluster,
+        "scheduling.volcano.sh v1beta1 podgroups PodGroup Namespaced",
+        "topology.volcano.sh v1alpha1 hypernodes HyperNode Cluster",
+    )
+    create_nodes(cluster)
+    occupy(cluster, "gb-[01,05]")
+    for name, names in RACKS.items():
+        members = [{"type": "Node", "selector": {"exactMatch": {"name": member}}} for member in names]
+        spec = {"tier": 1, "tierName": "accelerator-domain", "members": members}
+        cluster.apply(manifest("topology.volcano.sh/v1alpha1", "HyperNode", name, **spec))
+
+    def group(job, least, *gpus):
+        spec = {"minMember": least, "networkTopology": {"highestTierName": "accelerator-domain"}}
+        cluster.apply(manifest("scheduling.volcano.sh/v1beta1", "PodGroup", job, **spec))
+        mixed(cluster, job, [needing(gpus=count) for count in gpus], annotations={"scheduling.k8s.io/group-name": job})
+        return job
+
+    assert why(ask, group("thirteen", 4, 1, 4, 4, 4)).endswith("all 4 pending pods at once, in one domain.")
+    assert "it has room" in why(ask, group("twelve", 5, 1, 1, 2, 4, 4), False)
+    assert "it has room" in why(ask, group("elastic", 3, 1, 4, 4, 4), False)
+    assert "all 4 pending pods at once" in why(ask, group("broken-up", 4, 3, 3, 3, 2))
+
+
+def test_kinds_of_pod_with_one_affinity_must_fit_together(ask, cluster):
+    create_nodes(cluster)
+    occupy(cluster, "gb-[01-03,05-07]")
+    worker, launcher = needing(gpus=4), needing(cpu=1)
+
+    def job(name, specs, key=DOMAIN, **rules):
+        mixed(cluster, name, specs, {"affinity": affinity(name, key) | rules})
+        return name
+
+    assert "it has room" in why(ask, job("beside", [launcher, *[worker] * 3]), False)
+    apart = affinity("apart", HOSTNAME, "podAntiAffinity")
+    assert "all 4 pending pods at once" in why(ask, job("apart", [launcher, *[worker] * 3], **apart))
+    assert SHORT_RACK in why(ask, job("leader", [needing(gpus=4, cpu=2), *[worker] * 3]))
+    assert "too little memory" in why(ask, job("greedy", [worker, needing(gpus=4, memory="1Ti")]), False)
+    crowd = job("crowd", [needing(gpus=1), *[worker] * 8], tier(1))
+    assert "even if they were scattered" in why(ask, crowd, False)

@@ -20,15 +20,32 @@ def nodes_needed(gangs: Sequence[Gang]) -> int:
 
 
 def why_pending(topology: Topology, gangs: Sequence[Gang]) -> Wait:
-    waits = [wait for gang in gangs if (wait := _wait(topology, gang))]
+    demanding = [gang for gang in gangs for _ in gang.demands]
+    # A way out of one demand may not meet another.
+    waits = [wait for gang in gangs if (wait := _wait_in_any_flavor(topology, gang, advises=len(demanding) == 1))]
     if waits:
         return next((wait for wait in waits if wait.is_topology), waits[0])
-    is_bound = any(gang.demands for gang in gangs)
-    state = "it has room for these pods now" if is_bound else "these pods require no one domain or switch"
+    if demanding and (gang := demanding[0]).stopped_by:
+        together = f"No room was found for all {sum(one.pods for one in gangs):,} pending pods at once"
+        if gang.stopped_by == "room":
+            return Wait(f"{_NOT_WHY}. {together}, even if they were scattered.")
+        places = " and ".join(_Groups(topology, gang, demand).place() for demand in gang.demands)
+        return Wait(f"{_WHY} {together}, {places}.", is_topology=True)
+    state = "it has room for these pods now" if demanding else "these pods require no one domain or switch"
     return Wait(f"{_NOT_WHY}: {state}.{_said(gangs[0])}")
 
 
-def _wait(topology: Topology, gang: Gang) -> Wait | None:
+def _wait_in_any_flavor(topology: Topology, gang: Gang, *, advises: bool) -> Wait | None:
+    wait = _wait(topology, gang, advises=advises)
+    if not (wait and gang.others) or gang.awaits:
+        return wait
+    if not all(other.room < other.pods or _wait(topology, other, advises=False) for other in gang.others):
+        return None
+    which = f"Kueue gives these pods one ResourceFlavor, and {one_line(gang.flavor)} has the most room."
+    return Wait(f"{wait.reason} {which}", wait.is_topology)
+
+
+def _wait(topology: Topology, gang: Gang, *, advises: bool) -> Wait | None:
     if gang.unknown:
         return Wait(f"Whether the topology is why is not known: {gang.unknown}.{_said(gang)}")
     if gang.awaits:
@@ -36,13 +53,15 @@ def _wait(topology: Topology, gang: Gang) -> Wait | None:
     if flawed := next((demand for demand in gang.demands if demand.flaw), None):
         return Wait(f"{_WHY} The job requires one {one_line(flawed.key)}, but {flawed.flaw}.", is_topology=True)
     unmet = next((one for demand in gang.demands if not (one := _Groups(topology, gang, demand)).has_room()), None)
-    if (room := sum(one.now for one in gang.rooms.values())) < gang.pods:
+    if (room := gang.room) < gang.pods:
         has = f"only {room:,} that it could use {'is' if room == 1 else 'are'} free"
         has = has if _pods_per_node(gang) == 1 else f"the Nodes that it could use have room for {room:,}"
         shortage = f"{_NOT_WHY}. The job needs {_amount(gang, gang.pods, 'more ' * _has_begun(gang))}, and {has}"
         detail = f". {unmet.shortage()}" if unmet and unmet.members else f"{_obstacles(_reasons(gang), _meant(gang))}."
         return Wait(shortage + detail)
-    return Wait(" ".join([_WHY, unmet.shortage(), *unmet.ways_out()]), is_topology=True) if unmet else None
+    if not unmet:
+        return None
+    return Wait(" ".join([_WHY, unmet.shortage(), *(unmet.ways_out() if advises else ())]), is_topology=True)
 
 
 class _Groups:
@@ -76,7 +95,7 @@ class _Groups:
                 return tier(int(key.removeprefix(prefix)))
         # A key of the site's own is known by its values.
         for level, found in group_by_level(self._topology.places).items():
-            if any(groups.get(names[0]) == label_value(group) for group, names in found.items()):
+            if any(_value(groups.get(names[0], "")) == label_value(group) for group, names in found.items()):
                 return level
         return None
 
@@ -86,6 +105,9 @@ class _Groups:
             return sum(room // size for room in self._room.values()) * size >= pods
         room = sum(map(self._room.__getitem__, self._placed)) if self._placed else max(self._room.values(), default=0)
         return room >= pods
+
+    def place(self) -> str:
+        return f"{'with each slice ' if self._demand.slice else ''}in one {self._noun}"
 
     def shortage(self) -> str:
         gang, size, begun = self._gang, self._demand.slice, self._placed.total()
@@ -108,9 +130,11 @@ class _Groups:
         """What the topology calls it. A label's value or a HyperNode's name may be a hash of that."""
         node = self._topology.nodes.get(self.members[group][0])
         found = group_by_level({node.place: [""]}).get(self._level or "") if node else None
-        name = next(iter(found)) if found else group
-        is_same = not self._demand.is_label or label_value(name) == group
-        return group_name(self._topology, self._level or DOMAIN, name) if is_same else one_line(group)
+        name, value = next(iter(found)) if found else _value(group), _value(group)
+        is_same = not self._demand.is_label or label_value(name) == value
+        text = group_name(self._topology, self._level or DOMAIN, name) if is_same else one_line(value)
+        parts = sum(_value(other) == value for other in self.members)
+        return f"one of the {parts:,} parts into which the Topology's higher levels cut {text}" if parts > 1 else text
 
     def _losses(self, group: str) -> str:
         placed = set(self._demand.placed)
@@ -159,6 +183,11 @@ class _Groups:
             yield f"All of it fits in {self._name(others[0])}, so delete its pods and let them start anew."
         elif most := max(room + self._placed[group] for group, room in self._room.items()):
             yield f"A job of {counted(most, 'pod')} would start now, as would one that only prefers one {self._noun}."
+
+
+def _value(group: str) -> str:
+    """Without the values of the levels above. No label's value has a slash."""
+    return group.rpartition("/")[2]
 
 
 def _pods_per_node(gang: Gang) -> int:

@@ -122,8 +122,10 @@ class Asking:
     def __init__(self, clients: Clients, cluster: Cluster, pod: Pod, fellows: Sequence[Pod]) -> None:
         self._clients, self._cluster, self._pod = clients, cluster, pod
         self._placed = [one.spec.node_name for one in fellows]
+        self._group = next(filter(None, map(pod.metadata.annotations.get, GROUP_ANNOTATIONS)), "")
         self.demands: list[Demand] = []
-        self.flavors: list[Flavor] = []
+        # Kueue gives a pod set one of these, and each has its own Topology.
+        self.flavors: dict[str, tuple[Flavor, list[Demand]]] = {}
         # How many pods must start together, where the scheduler takes fewer than all.
         self.min_member = 0
         # What it waits for, if that is not room.
@@ -145,8 +147,8 @@ class Asking:
         near = [one.spec.node_name for one in bound if all(term.matches(one, namespace) for term in terms)]
         if not near and not all(term.matches(pod, namespace) for term in terms):
             self.awaits = "their podAffinity names other pods, and none of those has a Node"
-        for key in dict.fromkeys(term.topology_key for term in terms if term.topology_key != HOSTNAME):
-            yield Demand(key, self._cluster.values(key), near)
+        for key, term in {term.topology_key: term for term in terms if term.topology_key != HOSTNAME}.items():
+            yield Demand(key, self._cluster.values(key), near, owner=repr(term.label_selector))
 
     async def _kueue(self) -> None:
         notes = self._pod.metadata.annotations
@@ -157,23 +159,26 @@ class Asking:
         )
         if not wanted:
             return
-        flavors, usable = await self._queues_flavors(), []
-        for flavor in flavors:
-            topology = await self._of_kueue(KUEUE_TOPOLOGIES, flavor.topology_name, _Topology)
-            if all(key in topology.keys for key, _ in wanted):
-                self.flavors.append(flavor)
-                usable.append(topology.keys)
-        flaw = "no ResourceFlavor of its queue names a Topology with that level" if flavors and not usable else ""
-        shared = [key for key in next(iter(usable), ()) if all(key in keys for keys in usable)]
-        self.demands += [self._by_levels(key, size, shared, flaw) for key, size in wanted]
+        owner = notes.get(f"{KUEUE}podset-group-name") or self._pod.metadata.labels.get(f"{KUEUE}podset", self._group)
+        flavors, demands = await self._queues_flavors(), dict[str, list[Demand]]()
+        for name, flavor in flavors.items():
+            if (topology := flavor.topology_name) not in demands:
+                keys = (await self._of_kueue(KUEUE_TOPOLOGIES, topology, _Topology)).keys
+                usable = wanted if all(key in keys for key, _ in wanted) else []
+                demands[topology] = [self._by_levels(key, size, keys, owner) for key, size in usable]
+            if demands[topology]:
+                self.flavors[name] = flavor, demands[topology]
+        if not self.flavors:
+            flaw = "no ResourceFlavor of its queue names a Topology with that level" if flavors else ""
+            self.demands += [self._by_levels(key, size, (), owner, flaw) for key, size in wanted]
 
-    async def _queues_flavors(self) -> list[Flavor]:
+    async def _queues_flavors(self) -> dict[str, Flavor]:
         metadata = self._pod.metadata
         name = metadata.labels.get(QUEUE_LABEL) or (await self._job()).metadata.labels.get(QUEUE_LABEL, "")
         local = await self._of_kueue(LOCAL_QUEUES, name, _Queue, metadata.namespace)
         queue = await self._of_kueue(CLUSTER_QUEUES, local.cluster_queue, _Queue)
         names = [one.name for group in queue.resource_groups for one in group.flavors]
-        return [await self._of_kueue(FLAVORS, name, Flavor) for name in names]
+        return {name: await self._of_kueue(FLAVORS, name, Flavor) for name in names}
 
     async def _of_kueue(self, versions: Sequence[Resource], name: str, shape: type[T], namespace: str = "") -> T:
         for resource in versions:
@@ -198,14 +203,22 @@ class Asking:
         levels = {one.metadata.name: _spec(one, _Topology).keys for one in served or ()}
         for key, size in wanted:
             flaw = "" if served is None else _kai_flaw(levels, name, key)
-            self.demands.append(self._by_levels(key, size, levels.get(name, ()), flaw))
+            self.demands.append(self._by_levels(key, size, levels.get(name, ()), self._group, flaw))
 
-    def _by_levels(self, key: str, size: int, levels: Sequence[str], flaw: str) -> Demand:
-        """Kueue and KAI leave out a Node that lacks any level of their Topology."""
-        nodes, values = self._cluster.nodes, self._cluster.values(key)
-        lacks = {name: [level for level in levels if level not in nodes[name].metadata.labels] for name in values}
-        left_out = {name: f"without the level {found[0]}" for name, found in lacks.items() if found}
-        return Demand(key, values, () if size else self._placed, size, left_out, flaw)
+    def _by_levels(self, key: str, size: int, levels: Sequence[str], owner: str, flaw: str = "") -> Demand:
+        """Kueue and KAI know a group by all its values from the top, and leave out a Node that lacks any level."""
+        values, paths, left_out = self._cluster.values(key), dict[str, str](), dict[str, str]()
+        from_top = levels[: levels.index(key) + 1] if key in levels else [key]
+        for name in values:
+            labels = self._cluster.nodes[name].metadata.labels
+            if lacks := [level for level in levels if level not in labels]:
+                left_out[name] = f"without the level {lacks[0]}"
+            else:
+                paths[name] = "/".join(map(labels.__getitem__, from_top))
+        # One that is left out is named as a loss of a group with its value.
+        near = {values[name]: path for name, path in paths.items()}
+        paths |= {name: near.get(values[name], values[name]) for name in left_out}
+        return Demand(key, paths, () if size else self._placed, size, left_out, flaw, owner=owner)
 
     async def _volcano(self) -> None:
         metadata, notes = self._pod.metadata, self._pod.metadata.annotations
@@ -229,8 +242,8 @@ class Asking:
         elif limit <= max((spec.tier for spec in specs.values()), default=0):
             # Above the highest tier, Volcano has one HyperNode of its own with every Node.
             key = next((name for name, tier in tiers.items() if tier == limit), f"tier {limit}")
-            placed = () if size else self._placed
-            self.demands.append(Demand(key, _hypernodes_of(specs, limit), placed, size, is_label=False))
+            groups, placed = _hypernodes_of(specs, limit), () if size else self._placed
+            self.demands.append(Demand(key, groups, placed, size, is_label=False, owner=self._group))
 
     async def _job(self) -> _Object:
         metadata = self._pod.metadata

@@ -1,22 +1,21 @@
 """The job that a label selector names: the Nodes of its pods, and what those that have none are waiting for."""
 
 import re
-from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from pipeline.clients import Clients
 from pipeline.clients.kubernetes.client import kube_client
-from pipeline.clients.kubernetes.gangs.demands import JOBS, KUEUE, QUEUE_LABEL, Asking, asks
-from pipeline.clients.kubernetes.gangs.pods import Expression, Pod, Selector, requests
-from pipeline.clients.kubernetes.gangs.rooms import Cluster
+from pipeline.clients.kubernetes.gangs.demands import JOBS, QUEUE_LABEL
+from pipeline.clients.kubernetes.gangs.kinds import gangs_of
+from pipeline.clients.kubernetes.gangs.pods import Expression, Pod, Selector
 from pipeline.clients.kubernetes.resources import PODS, KubeError, Stored
 from pipeline.clients.kubernetes.stream import Scope
-from pipeline.clients.kubernetes.usage import is_gpu, listed
+from pipeline.clients.kubernetes.usage import listed
 from pipeline.errors import InputError
-from pipeline.model.workload import Gang, Job
-from pipeline.text import counted, one_line, quoted, some
+from pipeline.model.workload import Job
+from pipeline.text import counted, quoted, some
 
 _FINISHED = ("Succeeded", "Failed")
 _REQUIREMENT = re.compile(r"(!?)\s*([\w./-]+)\s*(?:(==?|!=|<|>)\s*([\w.-]*)|(in|notin)\s*\(([^)]*)\))?")
@@ -53,7 +52,7 @@ async def find_job(clients: Clients, selector: str, namespace: str | None = None
         names = some([pod.metadata.name for pod in waiting])
         warnings.append(f"left out: {counted(len(waiting), 'pending pod')} with no node yet ({names})")
     nodes = list(dict.fromkeys(pod.spec.node_name for pod in bound))
-    gangs = await _gangs(clients, waiting, bound) if waiting else ()
+    gangs = await gangs_of(clients, waiting, bound) if waiting else ()
     return Job(selector, nodes, owner=pods[0].metadata.namespace, warning="; ".join(warnings), gangs=gangs)
 
 
@@ -94,31 +93,3 @@ def _expression(found: re.Match[str]) -> Expression:
     if not (sign or word):
         return Expression(key, "DoesNotExist" if negation else "Exists")
     return Expression(key, _OPERATORS[sign or word], tuple(map(str.strip, values.split(","))) if word else (value,))
-
-
-async def _gangs(clients: Clients, waiting: Sequence[Pod], bound: Sequence[Pod]) -> list[Gang]:
-    """One for each kind of pod, such as a launcher and its workers. Those with GPUs come first."""
-    kinds: dict[str, list[Pod]] = {}
-    for pod in sorted(waiting, key=lambda pod: not (pod.asks_for_gpus() or pod.spec.resource_claims)):
-        devices = {name: amount for name, amount in requests(pod).items() if is_gpu(name)}
-        kinds.setdefault(repr((asks(pod), devices, pod.spec.node_selector, pod.spec.affinity)), []).append(pod)
-    try:
-        cluster = await Cluster.read(clients)
-        return [await _gang(clients, cluster, pods, bound) for pods in kinds.values()]
-    except KubeError as error:
-        # Whoever may read only their own pods still gets the spread of those that run.
-        if error.code != 403:
-            raise
-        return [Gang(len(waiting), said=waiting[0].verdict(), unknown=str(error))]
-
-
-async def _gang(clients: Clients, cluster: Cluster, pods: Sequence[Pod], bound: Sequence[Pod]) -> Gang:
-    pod = pods[0]
-    fellows = [one for one in bound if asks(one) == asks(pod)]
-    asking = await Asking(clients, cluster, pod, fellows).read()
-    missing = asking.min_member - len(fellows)
-    gates = [gate.name for gate in pod.spec.scheduling_gates if not gate.name.startswith(KUEUE)]
-    awaits = f"they have the scheduling gate {one_line(gates[0])}" if gates else asking.awaits
-    said = pod.verdict() if pod.metadata.uid else "Kueue has not admitted the Job"
-    count = min(missing, len(pods)) if missing > 0 else len(pods)
-    return Gang(count, cluster.rooms(pod, asking.flavors), asking.demands, said, awaits)

@@ -22,6 +22,8 @@ from pipeline.clients.kubernetes.usage import (
 from pipeline.model.pools import PRODUCT_LABEL
 from pipeline.model.workload import BUSY, NO_GPUS, NOT_SELECTED, SHORT, Room
 
+_UNSELECTED = Room(obstacle=NOT_SELECTED)
+
 
 class Flavor(Struct, frozen=True, rename="camel"):
     """What Kueue adds to a pod that it admits."""
@@ -37,6 +39,7 @@ class Cluster(Struct, frozen=True):
     pods: Mapping[str, Sequence[PodUsage]]
     # The UIDs of those that hold a GPU through a resource claim.
     claimants: Collection[str]
+    _resources: dict[str, tuple[Counter[str], Counter[str]]] = {}
 
     @classmethod
     async def read(cls, clients: Clients) -> "Cluster":
@@ -50,32 +53,37 @@ class Cluster(Struct, frozen=True):
     def values(self, key: str) -> dict[str, str]:
         return {name: node.metadata.labels[key] for name, node in self.nodes.items() if key in node.metadata.labels}
 
-    def rooms(self, pod: Pod, flavors: Sequence[Flavor]) -> dict[str, Room]:
-        asked = requests(pod)
-        return {name: self._room(node, pod, asked, flavors) for name, node in self.nodes.items()}
+    def resources(self, name: str) -> tuple[Counter[str], Counter[str]]:
+        """What a Node has free, and in all. They are kept, because each kind of pod and each flavor asks."""
+        if name not in self._resources:
+            total = amounts(self.nodes[name].status.allocatable)
+            self._resources[name] = total - sum(map(requests, self.pods.get(name, ())), Counter()), total
+        return self._resources[name]
 
-    def _room(self, node: NodeUsage, pod: Pod, asked: Counter[str], flavors: Sequence[Flavor]) -> Room:
+    def rooms(self, pod: Pod, flavor: Flavor) -> dict[str, Room]:
+        asked = requests(pod)
+        return {name: self._room(node, pod, asked, flavor) for name, node in self.nodes.items()}
+
+    def _room(self, node: NodeUsage, pod: Pod, asked: Counter[str], flavor: Flavor) -> Room:
         name, labels = node.metadata.name, node.metadata.labels
-        flavor = next((one for one in flavors or [Flavor()] if one.node_labels.items() <= labels.items()), None)
-        if not flavor or not pod.selects(name, labels):
-            return Room(obstacle=NOT_SELECTED)
-        total, product = amounts(node.status.allocatable), labels.get(PRODUCT_LABEL, "")
+        if not (flavor.node_labels.items() <= labels.items() and pod.selects(name, labels)):
+            return _UNSELECTED
+        product = labels.get(PRODUCT_LABEL, "")
         needs_gpus = pod.spec.resource_claims or pod.asks_for_gpus()
         if needs_gpus and not has_gpus(node.status.capacity, product, labels.get(PRESENT_LABEL, "")):
             return Room(obstacle=NO_GPUS)
-        now, most = self._counts(pod, asked, total, self.pods.get(name, ()))
+        left, total = self.resources(name)
+        now, most = times(asked, left), times(asked, total)
+        if (is_beside_rival := self._has_rival(pod, self.pods.get(name, ()))) is not None:
+            now, most = min(now, 0 if is_beside_rival else 1), min(most, 1)
         obstacle = node.illness() or _repelling(node, (*pod.spec.tolerations, *flavor.tolerations))
-        obstacle = obstacle or _lack(asked, total) or ("" if now else BUSY)
+        obstacle = obstacle or ("" if now else _lack(asked, total) or BUSY)
         return Room(0 if obstacle else now, most, obstacle, product)
 
-    def _counts(
-        self, pod: Pod, asked: Counter[str], total: Counter[str], others: Sequence[PodUsage]
-    ) -> tuple[int, int]:
-        left = total - sum(map(requests, others), Counter())
-        now, most = (min(room[kind] // amount for kind, amount in asked.items()) for room in (left, total))
-        if (is_beside_rival := self._has_rival(pod, others)) is None:
-            return now, most
-        return min(now, 0 if is_beside_rival else 1), min(most, 1)
+    def are_rivals(self, pod: Pod, other: Pod) -> bool:
+        """Whether two pending pods cannot share a Node, whatever room it has."""
+        both_claim = pod.spec.resource_claims and other.spec.resource_claims and not pod.asks_for_gpus()
+        return bool(both_claim or self._has_rival(pod, [other]) or self._has_rival(other, [pod]))
 
     def _has_rival(self, pod: Pod, others: Sequence[PodUsage]) -> bool | None:
         """Whether one of these keeps it off their Node. `None` if it shares a Node even with its own kind."""
@@ -87,6 +95,10 @@ class Cluster(Struct, frozen=True):
         if any(term.matches(one, namespace) for term in terms for one in others):
             return True
         return False if any(term.matches(pod, namespace) for term in terms) else None
+
+
+def times(asked: Counter[str], room: Counter[str]) -> int:
+    return min(room[kind] // amount for kind, amount in asked.items())
 
 
 def _repelling(node: NodeUsage, tolerations: Sequence[Toleration]) -> str:
