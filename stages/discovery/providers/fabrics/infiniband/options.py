@@ -91,9 +91,12 @@ def renamed(scan: Scan, names: Mapping[int, str]) -> Scan:
         # `-p` gives a port's GUID, which older adapters count up from their own.
         return names.get(guid) or (guid - port not in ports and names.get(guid - port)) or description
 
+    def called(*ids: str) -> str:
+        return next(filter(None, (names.get(int(one[2:], 16)) for one in ids if one.startswith("S-"))), "")
+
     switches = {
         switch_id: Switch(
-            (switch_id.startswith("S-") and names.get(int(switch_id[2:], 16))) or switch.description,
+            called(switch_id, *switch.chips) or switch.description,
             {key: described(key, description) for key, description in switch.adapters.items()},
             switch.peers,
             switch.ports,
@@ -132,7 +135,7 @@ def _compiled(globs: Sequence[str]) -> dict[str, re.Pattern[str]]:
 
 def _switch_names(switch_id: str, switch: Switch) -> tuple[str, ...]:
     guid = f"0x{switch_id[2:]}" if switch_id.startswith("S-") else switch_id
-    return switch_id, guid, switch.description.strip(), switch_name(switch.description)
+    return switch_id, guid, switch.description.strip(), switch_name(switch.description), *switch.chips
 
 
 def _adapter_names(key: PortKey, description: str) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ class Switch(Struct, gc=False):
     ports: Iterable[SwitchPort] = ()
     # What it calls itself, if a name map has replaced that.
     own_description: str = ""
-    # The IDs of its further chips, if it has one for each plane.
+    # Each spelling of its chips' GUIDs, if it has a chip for each plane.
     chips: tuple[str, ...] = ()
 
 
