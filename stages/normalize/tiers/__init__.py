@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache, partial
 
 from pipeline.model.cabled_fabric import CabledFabric, Tier
-from pipeline.model.cabling import Cabling
+from pipeline.model.cabling import Cabling, HostCable
 from pipeline.model.facet import SwitchPath
 from pipeline.model.findings import Fabric
 from pipeline.model.host_names import match_names
@@ -37,13 +38,13 @@ def build_tiers(cabling: Cabling, node_names: Collection[str], with_gpus: Collec
         links |= _pinned_links(pins, links)
         load = dict.fromkeys(pins.values(), 1) | load
     unnamed = {switch: len(adapters) for switch, adapters in cabling.unnamed.items()}
-    around = Surroundings(subnet, Counter(subnet.values()), outsiders, unnamed)
+    around = Surroundings(subnet, Counter(subnet.values()), outsiders, unnamed, cache(partial(_rates, cabling, subnet)))
 
     alike: CabledAlike = inverted(links)
     spines = spines_with_nodes(load, alike, neighbours)
     alike, stand_ins = off_spines(alike, spines, neighbours)
     subnet.update({leaf: subnet[spine] for leaf, spine in stand_ins.items()})
-    alike, second = without_second_fabrics(alike, around, with_gpus)
+    alike, second = without_second_fabrics(alike, around, neighbours, with_gpus)
     leaves = leaf_tier(alike, around)
     above = upper_tiers(leaves, (neighbours.keys() - load.keys() - stand_ins.keys()) | spines, neighbours, around)
     paths, groups, roots = _paths_and_groups(leaves, above, around, stand_ins, cabling.trim_tiers)
@@ -66,6 +67,10 @@ def build_tiers(cabling: Cabling, node_names: Collection[str], with_gpus: Collec
         problems=(*cabling.problems, *ambiguous),
         cabled=CabledFabric(cabling, matches.nodes, (leaves, *above), subnet, stand_ins, spines, second, roots),
     )
+
+
+def _rates(cabling: Cabling, subnet: Mapping[str, str], wanted: str) -> dict[str, str]:
+    return {c.host: c.rate for c in cabling.cables if isinstance(c, HostCable) and subnet.get(c.switch) == wanted}
 
 
 def _reasons(cabling: Cabling, ambiguous: Mapping[str, str], unplaced: Sequence[str]) -> dict[str, str]:

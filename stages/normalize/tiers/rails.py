@@ -4,7 +4,7 @@ A member is a node in the first tier, and a group of the tier below in the other
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 
 from msgspec import Struct
@@ -23,6 +23,8 @@ class Surroundings(Struct, frozen=True):
     outsiders: Mapping[str, int]
     # By switch, the adapters that might be any member's.
     unnamed: Mapping[str, int]
+    # Gives the rate of each host's link to a subnet. It reads every cable, so it is only for doubtful cases.
+    read_rates: Callable[[str], Mapping[str, str]]
 
 
 class Candidate(Struct):

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import combinations
+from functools import cache
+from itertools import combinations, zip_longest
 
 from pipeline.model.host_names import family_of as name_family
 from stages.normalize.tiers.graph import CabledAlike, connected, inverted, recabled, usual
-from stages.normalize.tiers.levels import leaf_tier
+from stages.normalize.tiers.levels import Neighbours, leaf_tier
 from stages.normalize.tiers.rails import Surroundings
 
 # How much of two subnets' grouping must be the same. One of four nodes can be in the wrong leaf of a plane.
@@ -17,14 +18,14 @@ _SUBNETS_PER_NODE = 16
 
 
 def without_second_fabrics(
-    alike: CabledAlike, around: Surroundings, with_gpus: Collection[str]
+    alike: CabledAlike, around: Surroundings, neighbours: Neighbours, with_gpus: Collection[str]
 ) -> tuple[CabledAlike, set[str]]:
     """Drop the links to a second fabric of each node that is on a first one. Also returns such fabrics' subnets."""
     if _is_one_fabric(alike, around, with_gpus):
         return alike, set()
     by_subnet = _split(alike, around.subnet)
     homes = {subnet: leaf_tier(part, around).group_of for subnet, part in by_subnet.items()}
-    family = _families(alike, by_subnet, homes, around, with_gpus)
+    family = _families(alike, by_subnet, homes, around, neighbours, with_gpus)
     family_of = {switch: family[around.subnet[switch]] for links in alike for switch in links}
     by_family = _split(alike, family_of)
     sizes = {name: sum(map(len, part.values())) for name, part in by_family.items()}
@@ -91,28 +92,37 @@ def _families(
     by_subnet: Mapping[str, CabledAlike],
     homes: Mapping[str, Mapping[str, str]],
     around: Surroundings,
+    neighbours: Neighbours,
     with_gpus: Collection[str],
 ) -> dict[str, str]:
     """For each subnet, the first of those that are planes with it: built alike, and grouping the nodes alike."""
     tables: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
     # How many links the nodes that are on both have to each.
     widths: dict[tuple[str, str, str], Counter[int]] = {}
+    # The nodes that are on no other subnet, as storage servers are where every host counts as a node.
+    alone = Counter[str]()
     for links, nodes in alike.items():
         own = Counter(map(around.subnet.__getitem__, links))
+        alone.update(dict.fromkeys(own, len(nodes) * (len(own) == 1)))
         for one, other in _pairs(own):
             for side in (one, other):
                 widths.setdefault((one, other, side), Counter())[own[side]] += len(nodes)
             tables.setdefault((one, other), Counter())[homes[one][nodes[0]], homes[other][nodes[0]]] += len(nodes)
     links_each = {subnet: _usual_links(part) for subnet, part in by_subnet.items()}
     has_cpus = {subnet: _without_gpus(part, with_gpus) > _MANAGERS for subnet, part in by_subnet.items()}
+    is_joined = cache(lambda subnet: _is_joined_by_strays(subnet, by_subnet[subnet], around, neighbours))
     planes: dict[str, set[str]] = {subnet: set() for subnet in by_subnet}
     for (one, other), table in tables.items():
-        small, large = sorted((around.switches[one], around.switches[other]))
-        agreement = _agreement(table)
-        built_alike = links_each[one] == links_each[other] and small * 3 >= large * 2
+        if (agreement := _agreement(table)) < _PLANES_AGREE:
+            continue
+        small = min(around.switches[one], around.switches[other])
+        few, many = sorted(around.switches[subnet] / links_each[subnet] for subnet in (one, other))
+        built_alike = few * 3 >= many * 2 and (
+            links_each[one] == links_each[other] or is_joined(max(one, other, key=links_each.__getitem__))
+        )
         used_alike = len({around.outsiders.get(subnet, 0) > _MANAGERS for subnet in (one, other)}) == 1
         is_as_wide = _are_alike(*(usual(widths[one, other, side].items()) for side in (one, other)))
-        if (agreement >= _PLANES_AGREE and built_alike and used_alike) or (
+        if (built_alike and used_alike and _differ_by_strays(table, (one, other), around, alone)) or (
             agreement == 1 and (built_alike or (small > 1 and is_as_wide and has_cpus[one] == has_cpus[other]))
         ):
             planes[one].add(other)
@@ -123,6 +133,41 @@ def _families(
 def _are_alike(links: int, other_links: int) -> bool:
     """A plane may lack a leaf. With half as many links to each node, it is a fabric for something else."""
     return min(links, other_links) * 2 > max(links, other_links)
+
+
+def _is_joined_by_strays(subnet: str, alike: CabledAlike, around: Surroundings, neighbours: Neighbours) -> bool:
+    """Whether it is several planes with a stray uplink between them. A proper uplink is on a loop of four cables."""
+    leaves = max(sorted(alike), key=len)
+    if len(spines := neighbours[leaves[0]]) < 2:
+        return False
+    reached = [max(sorted(spines), key=lambda spine: len(neighbours[spine]))]
+    known = set(reached)
+    for switch in reached:
+        for peer in neighbours[switch] - known:
+            if any(len(neighbours[peer] & neighbours[other]) > 1 for other in neighbours[switch] - {peer}):
+                known.add(peer)
+                reached.append(peer)
+    return not known.issuperset(leaves) and len(known) * 3 <= around.switches[subnet] * 2
+
+
+def _differ_by_strays(
+    table: Counter[tuple[str, str]], subnets: Sequence[str], around: Surroundings, alone: Counter[str]
+) -> bool:
+    """Stray cables leave the groups nearly as large as they were. Leaves that are filled otherwise change them all."""
+    sides = Counter[str](), Counter[str]()
+    for groups, nodes in table.items():
+        for side, group in zip(sides, groups, strict=True):
+            side[group] += nodes
+    sizes = zip_longest(*(sorted(side.values(), reverse=True) for side in sides), fillvalue=0)
+    moved, total = sum(abs(one - other) for one, other in sizes) / 2, table.total()
+    if moved <= total / 50:
+        return True
+    # Among a few racks, a node or two may be either. Planes have the same hosts, each at one rate.
+    has_same_hosts = len({alone[subnet] > _MANAGERS for subnet in subnets}) == 1
+    if moved > 1 + has_same_hosts * total / 20:
+        return False
+    rates, others = map(around.read_rates, subnets)
+    return sum(others.get(host, rate) != rate for host, rate in rates.items()) * 4 <= total
 
 
 def _agreement(table: Counter[tuple[str, str]]) -> float:
