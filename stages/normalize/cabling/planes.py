@@ -43,11 +43,14 @@ class Level:
         self._upper_families = {family_of(names[s]) for s in self._upper_group if number and s in names}
         self._upper_families -= {family_of(names[s]) for s, level in fabric.levels.items() if number and not level}
         self.uplinks = {switch: self._uplinks_of(switch) for switch in switches}
+        if number and not self.is_top:
+            self._add_cut_off_cores()
         self.counts = {s: dict(zip(up, map(len, up.values()), strict=True)) for s, up in self.uplinks.items()}
         self.totals = {switch: sum(counts.values()) for switch, counts in self.counts.items()}
         voters = [switch for switch, total in self.totals.items() if total and switch not in service]
         self._voter_totals = Counter(self.totals[switch] for switch in voters)
         self._widths = Counter(chain.from_iterable(self.counts[switch].values() for switch in voters))
+        self._load = Counter(chain.from_iterable(self.uplinks.values()))
         self.planes = [self._plane(members) for members in self._alike()]
 
     def _uplinks_of(self, switch: str) -> Uplinks:
@@ -69,6 +72,19 @@ class Level:
                 uplinks[peer] = trunks
         return uplinks
 
+    def _add_cut_off_cores(self) -> None:
+        """A core with one pod left is in no tier. Its cable makes up a spine's number, at a port that is for cores."""
+        fabric, totals = self.fabric, {s: sum(map(len, up.values())) for s, up in self.uplinks.items()}
+        full = usual(Counter(totals.values()).items())
+        if short := [switch for switch, total in totals.items() if total < full]:
+            ports = {trunk.port for up in self.uplinks.values() for trunks in up.values() for trunk in trunks} - {None}
+            for switch in short:
+                self.uplinks[switch] = {
+                    peer: trunks
+                    for peer, trunks in fabric.trunks[switch].items()
+                    if fabric.levels[peer] > self.number and peer not in fabric.chips and trunks[0].port in ports
+                } | {**self.uplinks[switch]}
+
     def _parent(self, switch: str) -> str:
         if not self.uplinks[switch].keys() <= self._upper_group.keys():
             return ""
@@ -81,13 +97,21 @@ class Level:
         planes: list[tuple[frozenset[str], list[str]]] = []
         reaching: dict[str, list[int]] = {}
         width = middle([len(uplinks) for uplinks in self.uplinks.values() if uplinks] or [0])
-        for uppers, switches in sorted(wirings.items(), key=lambda w: (-len(w[1]), abs(len(w[0]) - width), w[1])):
+        # A stray cable makes the switch that it leads to fuller, so of like wirings that one founds no plane.
+        rank = {w: (-len(s), abs(len(w) - width), max(map(self._load.__getitem__, w)), s) for w, s in wirings.items()}
+        for uppers in sorted(wirings, key=rank.__getitem__):
+            switches = wirings[uppers]
             parent = self._parent(switches[0])
             own = {upper for upper in uppers if self._upper_group.get(upper) == parent} if parent else uppers
             shared = Counter(index for upper in own for index in reaching.get(upper, ())[:16])
-            index = min(shared, key=lambda index: (-shared[index], index), default=None)
-            if index is not None and shared[index] * 2 + (len(switches) == 1) > min(len(own), len(planes[index][0])):
-                planes[index][1].extend(switches)
+            most = max(shared.values(), default=0)
+            tied = sorted(index for index, count in shared.items() if count == most)
+            if len(tied) > 1:
+                # It belongs where its group has no switch yet.
+                group = self.group_of.get(switches[0])
+                tied.sort(key=lambda index: [*map(self.group_of.get, planes[index][1])].count(group))
+            if tied and most * 2 + (len(switches) == 1) > min(len(own), len(planes[tied[0]][0])):
+                planes[tied[0]][1].extend(switches)
                 continue
             for upper in own:
                 reaching.setdefault(upper, []).append(len(planes))
@@ -121,6 +145,11 @@ class Level:
             if parent and self._upper_group.get(upper, parent) != parent and len(counts) * 2 <= max(len(voters), 2):
                 continue
             count = middle([*counts, *[0] * (len(voters) - len(counts))])
+            # Of two votes, the higher may be a stray cable: to another plane's switch, or beside a proper one.
+            if len(voters) == 2 and is_even:
+                if len(counts) == 1 and self._load[upper] > 2:
+                    continue
+                count = width if width in counts else count
             # In a small plane, two faults can be the majority.
             if sum(n >= width for n in counts) * 3 >= len(voters) or (count and is_even and len(voters) <= 3):
                 doubtful[upper] = max(count, width)
