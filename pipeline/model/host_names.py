@@ -43,6 +43,20 @@ def family_of(host: str) -> str:
     return host.partition(".")[0].translate(_NO_DIGITS).lower()
 
 
+def lettered(families: Collection[str]) -> dict[str, str]:
+    """For each family that seems to be a rack with a letter for its number, one name for all those racks.
+
+    It takes three letters in a row, as `gb-a`, `gb-b` and `gb-c` have. `gpu-a` and `gpu-h` may be kinds of GPU.
+    """
+    racks = {}
+    for family in sorted(families):
+        for at, letter in enumerate(family):
+            run = [f"{family[:at]}{chr(ord(letter) + step)}{family[at + 1 :]}" for step in range(3)]
+            if all(one in families for one in run):
+                racks.update(dict.fromkeys(run, f"{family[:at]}?{family[at + 1 :]}"))
+    return racks
+
+
 def match_names(spellings: Iterable[str], node_names: Collection[str]) -> Matches:
     """A node is looked for by its host name, failing that by its address, and last by its own name."""
     if not (aliases := aliases_of(node_names)):

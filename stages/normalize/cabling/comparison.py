@@ -70,7 +70,7 @@ def _missing_leaves(fabric: CabledFabric, units: Sequence[Unit]) -> Iterator[Pro
     nameless = sum(switch not in leaves and not fabric.cabling.hosts.get(switch) for switch in fabric.cabling.unnamed)
     alike: dict[tuple[str, str], list[Unit]] = {}
     for unit in units:
-        alike.setdefault((fabric.roots[unit.id], unit.family), []).append(unit)
+        alike.setdefault((fabric.roots[unit.id], unit.series), []).append(unit)
     for siblings in alike.values():
         rails = middle(unit.rails for unit in siblings)
         count = middle(len(unit.leaves) for unit in siblings)

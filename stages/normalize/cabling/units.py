@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.model.cabled_fabric import CabledFabric
-from pipeline.model.host_names import family_of
-from stages.normalize.cabling.likeness import A_KIND, is_service_name, middle
+from pipeline.model.host_names import family_of, lettered
+from stages.normalize.cabling.likeness import A_KIND, commonest, is_service_name, middle
 from stages.normalize.tiers.graph import inverted, usual
 
 
@@ -21,12 +22,28 @@ class Unit(Struct, frozen=True):
     # Of the first kind: the family of their names, and the cables that each has to the unit's leaves.
     family: str
     rails: int
+    # What the units that should be built alike have in common: the family, unless racks are named by letter.
+    series: str = ""
 
 
 def units_of(fabric: CabledFabric) -> list[Unit]:
     tier, pins = fabric.tiers[0], fabric.cabling.pins
     members = inverted({node: unit for node, unit in tier.group_of.items() if not pins.get(node)})
-    return [_unit(fabric, unit, tier.switches[unit], nodes) for unit, nodes in sorted(members.items())]
+    units = [_unit(fabric, unit, tier.switches[unit], nodes) for unit, nodes in sorted(members.items())]
+    racks = lettered({family_of(kind[0]) for unit in units for kind in unit.kinds})
+    uses = Counter(unit.family for unit in units)
+    # Letters may also stand for kinds of machine, which have several units each, or other adapters.
+    return [
+        replace(unit, series=f"{racks[unit.family]} {_hardware(fabric, unit)}")
+        if unit.family in racks and uses[unit.family] == 1
+        else replace(unit, series=unit.family)
+        for unit in units
+    ]
+
+
+def _hardware(fabric: CabledFabric, unit: Unit) -> tuple[str, str] | None:
+    cables = (cable for leaf in unit.leaves for cable in fabric.host_cables.get(leaf, ()))
+    return commonest((cable.rate, fabric.adapter_model(cable)) for cable in cables)
 
 
 def _unit(fabric: CabledFabric, unit: str, leaves: tuple[str, ...], nodes: Sequence[str]) -> Unit:
@@ -60,8 +77,9 @@ def service_leaves(fabric: CabledFabric, units: Sequence[Unit]) -> set[str]:
         sizes[unit.family] += len(unit.kinds[0]) if unit.kinds else 0
     main = sizes.most_common(1)[0][0]
     usual_cables = middle(len(unit.kinds[0]) * unit.rails for unit in compute if unit.family == main)
+    series = {unit.series for unit in compute if unit.family == main}
     for unit in compute:
-        if unit.family == main or _cables_of_family(unit) * 2 > usual_cables or sizes[main] == 1:
+        if unit.series in series or _cables_of_family(unit) * 2 > usual_cables or sizes[main] == 1:
             leaves.difference_update(unit.leaves)
     return {leaf for leaf in leaves if not _is_for_storage_of(main, leaf, fabric)}
 
