@@ -39,3 +39,11 @@ async def test_a_storage_cable_is_shown_apart(fabric):
     fabric.hall.wire("gpu002 mlx5_9").rate = fabric.hall.wire("gpu007 mlx5_0").rate = "1xNDR"
     faults = [one for one in (await fabric.scan()).problems if one["severity"] == "fault"]
     assert [(one["nodes"], one["otherFabric"]) for one in faults] == [(["gpu007"], False), (["gpu002"], True)]
+
+
+@pytest.mark.parametrize("fabric", [6], indirect=True)
+async def test_a_lost_storage_leaf_or_cable_does_not_blame_the_other_leaf_of_the_unit(fabric):
+    fabric.hall.wire("gpu007 mlx5_9").upper, fabric.hall.wire("gpu007 mlx5_9").upper_port = "store0", 40
+    await fabric.scan()
+    assert (await fabric.scan("gpu008 mlx5_9")).faults == ["missing-cable"]
+    assert (await fabric.scan("store1")).faults == ["missing-switch"]

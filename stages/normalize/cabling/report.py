@@ -23,6 +23,7 @@ _OF_LAYOUT = ABSENCES | {
     "missing-cable",
     "missing-switch",
 }
+_OF_MEMORY = ("missing-cable", "missing-switch")
 _OF_ABSENT_NODES = ("plan-missing", "second-fabric-only")
 
 
@@ -42,13 +43,18 @@ def with_memory(compared: Sequence[Problem], remembered: Sequence[Problem]) -> l
     for cable in _cables_of(remembered, "missing-cable"):
         gone.setdefault(_devices(cable), []).append(cable)
     bereft = {end.device for cable in _cables_of(remembered, "missing-switch") for end in cable.ends}
+    # Comparison only guesses at a missing cable's far end.
+    loose = {cable.ends[0] for kind in _OF_MEMORY for cable in _cables_of(remembered, kind) if [*_ports(cable)]}
     problems, told = [], set[Cable]()
     for problem in compared:
         if problem.kind in ABSENCES:
             pairs = dict.fromkeys(map(_devices, problem.cables))
             exact = [cable for pair in pairs for cable in gone.get(pair, ())]
+            is_exact = exact and len(exact) == len(problem.cables)
+            if not is_exact and problem.cables and loose.issuperset(cable.ends[0] for cable in problem.cables):
+                continue
             told.update(exact)
-            if exact and len(exact) == len(problem.cables):
+            if is_exact:
                 guess = ", ".join(map(str, exact))
                 message = f"{problem.message.partition(', probably ')[0]}: {one_line(guess)}"
                 problems.append(replace(problem, cables=tuple(exact), message=message, severity="fault"))
@@ -83,8 +89,7 @@ def with_plan(topology: Topology, found: Sequence[Problem], plan: Plan) -> tuple
         planned = [unproven(problem) for problem in planned]
     problems = []
     for problem in _untold(found, planned):
-        is_of_memory = problem.kind in ("missing-cable", "missing-switch")
-        is_intended = _is_layout_fault(problem) and not is_of_memory and check.confirms(problem)
+        is_intended = _is_layout_fault(problem) and problem.kind not in _OF_MEMORY and check.confirms(problem)
         problems.append(_as_note(problem, "The plan has it this way") if is_intended else problem)
     return check.annotated([*planned, *problems]), check.summary
 
@@ -95,9 +100,16 @@ def _untold(found: Sequence[Problem], planned: Sequence[Problem]) -> Iterator[Pr
     ports = {port for cable in cables for port in _ports(cable)}
     pairs = set(map(_devices, cables))
     devices = set[str]().union(*pairs)
+    unmatched = {cable for problem in planned for cable in problem.cables}
+    miswired = {cable.ends[0].device for cable in cables if cable.state == "found"}
+
+    def is_mistaken(cable: Cable) -> bool:
+        """The plan has this one so, and finds fault with another of the same device."""
+        return cable.state == "found" and cable.ends[0].device in miswired and cable not in unmatched
+
     for problem in found:
         is_told = problem.cables and all(
-            _devices(c) in pairs or not ports.isdisjoint(_ports(c)) for c in problem.cables
+            _devices(c) in pairs or not ports.isdisjoint(_ports(c)) or is_mistaken(c) for c in problem.cables
         )
         if not (_is_layout_fault(problem) and (is_told or _is_for_want_of_a_switch(problem, devices))):
             yield problem
