@@ -45,7 +45,7 @@ def _off_the_leaves(fabric: CabledFabric, unit: Unit, compute_families: set[str]
     """Such a place is a fault only for a node that is named like those on the leaves."""
     members = sorted([*unit.service_hosts, *(node for kind in unit.kinds for node in kind)])
     for is_compute, nodes in inverted({node: family_of(node) in compute_families for node in members}).items():
-        cables = [cable for node in nodes for cable in fabric.node_cables[node]]
+        cables = [cable for node in nodes for cable in sorted(fabric.node_cables[node], key=lambda one: one.switch)]
         switches = tuple(sorted({cable.switch for cable in cables}))
         if unit.id in fabric.stand_ins:
             kind = "node-on-spine"

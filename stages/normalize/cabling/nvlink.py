@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from pipeline.model.host_names import family_of
+from pipeline.model.host_names import family_of, lettered
 from pipeline.model.hostlist import compress
 from pipeline.model.pools import Pool, grouped
 from pipeline.model.problems import Problem
@@ -33,7 +33,9 @@ def _pools(topology: Topology) -> list[Pool]:
     if sum(len(pool.nodes) for pool in topology.pools) == len(topology.machines) > 0:
         return [*topology.pools]
     rest = (topology.nodes.keys() | topology.unplaced.keys()).difference(*(pool.nodes for pool in topology.pools))
-    families = grouped((name, f"-{family_of(name)}") for name in rest)
+    own = {name: family_of(name) for name in rest}
+    racks = lettered(set(own.values()))
+    families = grouped((name, f"-{racks.get(family, family)}") for name, family in own.items())
     return [*topology.pools, *(Pool("", nodes) for nodes in families.values())]
 
 
