@@ -137,17 +137,25 @@ async def show_partitions(timeout: float = SCONTROL_SECONDS) -> dict[str, Partit
     return parse_partitions(await scontrol("show", "partition", "-o", timeout=timeout))
 
 
+def is_exclusive(record: str) -> bool:
+    """Whether a job or a partition has `--exclusive=topo`. Releases differ in where they show that."""
+    return "TOPO" in (field(record, "Exclusive"), field(record, "OverSubscribe")) or " ExclusiveTopo=YES" in record
+
+
 def parse_partitions(output: str) -> dict[str, Partition]:
     partitions = {}
     for record in output.split("\n"):
         if record.startswith("PartitionName="):
-            name, state, most = (field(record, key) for key in ("PartitionName", "State", "MaxNodes"))
+            keys = ("PartitionName", "State", "MinNodes", "MaxNodes")
+            name, state, least, most = (field(record, key) for key in keys)
             partitions[name] = Partition(
                 frozenset(parse_partition(record, name)),
                 field(record, "Topology").removeprefix("(null)"),
                 "" if state in ("UP", "") else state.lower(),
                 int(most) if most.isdecimal() else None,
                 field(record, "Default") == "YES",
+                int(least) if least.isdecimal() else 0,
+                is_exclusive(record),
             )
     return partitions
 

@@ -8,7 +8,16 @@ from secrets import token_hex
 from msgspec import Struct
 
 from pipeline.clients.command import run_command
-from pipeline.clients.slurm import SCONTROL_SECONDS, field, has_gpus, is_unhealthy, node_records, scontrol, state_flags
+from pipeline.clients.slurm import (
+    SCONTROL_SECONDS,
+    field,
+    has_gpus,
+    is_exclusive,
+    is_unhealthy,
+    node_records,
+    scontrol,
+    state_flags,
+)
 from pipeline.errors import InputError, TopocastError
 from pipeline.model.hostlist import expand
 from pipeline.model.workload import BUSY, Job, NodeState, Pending
@@ -117,7 +126,9 @@ async def _pending(row: _Row) -> Pending:
         return int(found[0]) if found else 0
 
     partitions = field(record, "Partition").split(",")
-    return Pending(row.reason, number("NumNodes") or 1, partitions, number("SegmentSize"), number("Switches"))
+    excluded = frozenset(expand(field(record, "ExcNodeList").removeprefix("(null)")))
+    size, segment, switches = number("NumNodes") or 1, number("SegmentSize"), number("Switches")
+    return Pending(row.reason, size, partitions, segment, switches, excluded, is_exclusive(record))
 
 
 async def _squeue(*options: str) -> list[_Row]:

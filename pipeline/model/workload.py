@@ -32,6 +32,9 @@ class Partition(Struct, frozen=True):
     obstacle: str = ""
     max_nodes: int | None = None
     is_default: bool = False
+    min_nodes: int = 0
+    # Whether each of its jobs must have its blocks to itself.
+    is_exclusive: bool = False
 
 
 class Trial(Struct, frozen=True):
@@ -70,6 +73,9 @@ class Pending(Struct, frozen=True):
     segment: int = 0
     # The most leaves that it may span, while it still insists on that.
     switches: int = 0
+    # The nodes that it must not have, and whether it must have its blocks to itself.
+    excluded: frozenset[str] = frozenset()
+    is_exclusive: bool = False
 
 
 class Room(Struct, frozen=True, gc=False):

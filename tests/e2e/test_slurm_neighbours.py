@@ -14,6 +14,7 @@ from tests.support.slurm import ConfiguredSink, fake_scontrol, rack, topology  #
 
 pytestmark = pytest.mark.timeout(1200)
 HOSTS = expand("n[1-8]")
+LIMITS = [("large", 4), ("large", 5), ("eth", 3), ("eth", 4)]
 REWIRED = (*two_leaves(second="n[5-6]"), rack("n[7-8]", "leaf3 top"))
 OURS = {"plugin": "topology/tree", "nodes": ["n[1-8]"]}
 THEIRS = "- topology: eth\n  cluster_default: {}\n  tree:\n    switches:\n    - {{switch: e1, nodes: '{}'}}\n"
@@ -132,3 +133,28 @@ def test_generate_keeps_a_rollback_and_plan_shows_what_a_thaw_would_do(tmp_path,
     assert (printed.stdout, "until a thaw" in printed.stderr) == (good, True)
     assert "This is what a thaw would do" in planned.stdout
     assert "+SwitchName=leaf2 Nodes=n[4-8]" in planned.stdout
+
+
+def test_capacity_and_spread_heed_limits_exclusions_and_blocks_that_a_job_wants_alone(tmp_path, fake_command):
+    save(tmp_path / "model.yaml", model("n[1-4]", "n[5-8]"))
+    save(tmp_path / "topology.conf", topocast("generate", tmp_path / "model.yaml", "--format", "block").stdout)
+    partitions = {"all": "Nodes=n[1-8]", "large": "Nodes=n[1-8] MinNodes=5", "eth": "Nodes=e[1-3]"}
+    with Slurmctld(tmp_path, [*HOSTS, "e1", "e2", "e3"], partitions=partitions) as slurm:
+        slurm.install_scontrol(fake_command)
+        fake_command("squeue", slurm.script("squeue"))
+
+        def ask(*words):
+            done = topocast(*words, tmp_path / "model.yaml", "--json")
+            assert done.returncode == 0, done.stderr
+            return json.loads(done.stdout)
+
+        fits = [bool(ask("capacity", "--fit", size, "--partition", name)["fits"]) for name, size in LIMITS]
+        assert fits == [False, True, True, False]
+        assert "3 free" in topocast("capacity", tmp_path / "model.yaml", "--fit", 3, "--partition", "eth").stdout
+        for host in ("n1", "n5"):
+            slurm.occupy([host])
+        for options, why in (("-N3 -xn[2,6]", "excluded by the job: n2"), ("-N2 --exclusive=topo", "to itself")):
+            job = slurm.run("sbatch", "--parsable", "-o/dev/null", *options.split(), "--wrap", "true").stdout.strip()
+            pending = ask("spread", "--job", job)["pending"]
+            assert (pending["isTopology"], why in pending["reason"]) == (True, True), pending
+            slurm.run("scancel", job)

@@ -83,7 +83,9 @@ async def _survey(
             states = await workload.node_states(clients, site.topology, site.startup_taints, part)
         topology = in_scheduler_names(site.topology, {name: state.host for name, state in states.items()})
         whose = f"the nodes of {part or SCHEDULER_NAMES[scheduler]}"
-        require_common_nodes(topology, list(states), whose)
+        # Slurm has an answer for a partition that is not on the fabric too.
+        if not (part and view):
+            require_common_nodes(topology, list(states), whose)
         return Capacity(topology, scheduler, states, narrowed=part is not None, slurm=view)
 
     return await first_answer(site.schedulers, ask)

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec import UNSET, Struct, UnsetType
 
 from pipeline.model.topology import Topology
-from pipeline.model.workload import SCHEDULER_NAMES, NodeState, Scheduler
+from pipeline.model.workload import SCHEDULER_NAMES, NodeState, Pending, Scheduler
 from topocast.reports.levels import DOMAIN, LEAF, PARTITION, Levels, group_by_level, places_of
 from topocast.reports.outline import naturally
 from topocast.reports.starting import SlurmView, Wait
@@ -96,7 +96,7 @@ class Capacity:
             level: {name: self._count(nodes) for name, nodes in groups.items()} for level, groups in self.levels.items()
         }
         fits, misses = self._search(fit, segment) if fit else ([], [])
-        waits = self._slurm.waits(fit, segment or 0) if fit and self._slurm else {}
+        waits = self._slurm.waits(Pending("", fit, (), segment or 0)) if fit and self._slurm else {}
         return CapacityReport(
             scheduler=self._scheduler,
             total=self._count(list(self._states)),

@@ -53,3 +53,12 @@ def test_two_small_racks_are_no_split_unless_they_share_leaves():
 @pytest.mark.parametrize(("unit", "links"), [(32, 4), (32, 8), (18, 8), (18, 2)])
 def test_units_of_other_machines_with_like_names_are_sound(unit, links):
     assert told([18, unit, unit], [(18, 1), (2 * unit, None)], links={1: links, 2: links}) == []
+
+
+def test_racks_that_are_named_by_letter_are_one_pool():
+    values = {f"gb-{rack}{tray:02}": (rack,) for rack in "abc" for tray in range(18)}
+    nodes = {name: Node(name, path=(rack,)) for name, (rack,) in values.items()}
+    seen = Observation(Facet({name: value for name, value in values.items() if value != ("a",)}), answered=nodes)
+    topology = Topology(nodes, seen_domains=(seen,))
+    (problem,) = nvlink_problems(topology, Racks.of(topology), {})
+    assert (problem.kind, problem.nodes[0], len(problem.nodes)) == ("no-nvlink", "gb-a00", 18)
