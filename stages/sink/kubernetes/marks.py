@@ -72,10 +72,13 @@ def adopted_memory(sink_memory: Memory, resource: Resource) -> Memory:
 
 
 class Ownership:
-    """One sink's marks, and the objects of one resource that it keeps although they have another mark."""
+    """One sink's marks, and the objects of one resource that it keeps although they have another mark.
 
-    def __init__(self, context: EngineContext, resource: Resource) -> None:
-        self.marks = Marks.of(context.name, "")
+    Where a config can have only one sink for the resource, that `is_sole` heir to all of the installation's objects.
+    """
+
+    def __init__(self, context: EngineContext, resource: Resource, *, is_sole: bool = False) -> None:
+        self.marks, self._is_sole = Marks.of(context.name, ""), is_sole
         self._context, self._memory = context, adopted_memory(context.memory, resource)
         # By `machine_of` its UID, the installation that each named when it was adopted, once that has been seen.
         self._adopted: dict[str, str | None] = {}
@@ -95,6 +98,8 @@ class Ownership:
     def owns(self, found: KubeObject) -> bool:
         """One that was adopted is judged afresh once its mark has changed."""
         if self.marks.is_on(found.labels):
+            return True
+        if self._is_sole and found.labels.get(INSTALLATION_LABEL) == self.marks.installation:
             return True
         is_same = self._adopted.get(machine_of(found.uid), "-") in (None, found.labels.get(INSTALLATION_LABEL, ""))
         return is_same and found.labels.get(SINK_LABEL) == self.marks.sink

@@ -38,8 +38,10 @@ class Wanted(Struct, frozen=True, kw_only=True, gc=False):
 class Objects:
     """One sink's view of a resource: the object called `name`, those that match the selector `labels`, or all."""
 
-    def __init__(self, context: EngineContext, resource: Resource, *, name: str = "", labels: str = "") -> None:
-        self.resource, self.ownership = resource, Ownership(context, resource)
+    def __init__(
+        self, context: EngineContext, resource: Resource, *, name: str = "", labels: str = "", is_sole: bool = False
+    ) -> None:
+        self.resource, self.ownership = resource, Ownership(context, resource, is_sole=is_sole)
         self._clients, self._scope = context.clients, Scope(resource, labels, f"metadata.name={name}" if name else "")
         # What was wanted, and how the server stored it: it may drop a field that it does not know, or add a default.
         self._stored_as: dict[str, tuple[Wanted, KubeObject]] = {}

@@ -7,6 +7,7 @@ import anyio
 
 from pipeline.clients.kubernetes.names import MAX_LABEL_VALUE, check_labels, is_object_name, name_for
 from pipeline.clients.kubernetes.schedulers import HYPERNODES
+from pipeline.conditions import Condition
 from pipeline.errors import UpstreamError
 from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
@@ -26,6 +27,11 @@ from stages.sink.kubernetes.volcano.nesting import RAISED
 from stages.sink.kubernetes.volcano.transition import transition
 from stages.sink.kubernetes.writes import Write, write_all
 
+_RIVALS = (
+    "other HyperNodes hold the same members, so Volcano ignores the topology or places gangs by theirs; "
+    "stop what writes them, such as Volcano's networkTopologyDiscovery, and remove"
+)
+
 
 class VolcanoParams(Params, frozen=True):
     node_selector: NodeSelector = {}
@@ -39,7 +45,7 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
 
     def __init__(self, params: VolcanoParams, context: EngineContext) -> None:
         super().__init__(params, context)
-        self._objects = Objects(context, HYPERNODES)
+        self._objects = Objects(context, HYPERNODES, is_sole=not context.is_request)
         needs_node = bool(params.node_selector) and not context.is_request
         self._selector = Selector(params.node_selector, needs_node=needs_node, takes_name=_is_member_name)
         self._forest: Forest | None = None
@@ -82,8 +88,13 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
             forest.positions if forest.positions and not pending else self._positions,
         )
         kept = [name for name in listed.difference(wanted) if ownership.owns(live[name])]
-        warnings = _warnings(forest, wanted, others, misnamed=selection.misnamed, kept=kept)
-        return Plan(writes, warnings=warnings, pending=pending)
+        warnings, conditions = _warnings(forest, wanted, misnamed=selection.misnamed, kept=kept), []
+        if rivals := _rivals(wanted, others, only(live, kept)):
+            message = f"{_RIVALS}: {some(rivals)}"
+            # A request raises no condition, and is answered with its warnings.
+            warnings += [message] * self.context.is_request
+            conditions.append(Condition("scheduler-config", self.context.name, message))
+        return Plan(writes, warnings=warnings, pending=pending, conditions=conditions)
 
     async def apply(self, changes: Sequence[Write]) -> None:
         if self._former() != (self.context.memory.recall(dict[str, int]) or {}):
@@ -147,10 +158,8 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
 
 
 def _warnings(
-    forest: Forest, wanted: Mapping[str, HyperNode], others: Live, *, misnamed: Collection[str], kept: Collection[str]
+    forest: Forest, wanted: Mapping[str, HyperNode], *, misnamed: Collection[str], kept: Collection[str]
 ) -> list[str]:
-    held = set[Member]().union(*(hypernode.members for hypernode in wanted.values() if others))
-    rivals = [name for name, found in others.items() if not held.isdisjoint(members_of(found))]
     spans = forest.positions.get(DOMAIN_KIND)
     raised = {one.tier_name for one in wanted.values() if one.tier_name.endswith(RAISED)} if spans else ()
     notes = {
@@ -158,9 +167,18 @@ def _warnings(
         "domains span switches here, so a job for nodes that have no domain must name one of these tiers": raised,
         "these nodes are not cabled like the rest of their domain or leaf, and are left out of it": forest.strays,
         "these are no longer wanted, and stay until other HyperNodes stop listing them": kept,
-        "other HyperNodes hold the same members, and Volcano ignores a topology with two parents; remove": rivals,
     }
     return [f"{note}: {some(sorted(names))}" for note, names in notes.items() if names]
+
+
+def _rivals(wanted: Mapping[str, HyperNode], others: Live, kept: Live) -> list[str]:
+    """Other people's HyperNodes that hold a wanted member, themselves or through old ones of ours that they pin."""
+    held = set[Member]().union(*(hypernode.members for hypernode in wanted.values() if others))
+    for name in kept:
+        pinned = [name, *_listed_by(only(kept, [name]), wanted, kept)]
+        if any(not held.isdisjoint(members_of(kept[one])) for one in pinned):
+            held.add(("HyperNode", name))
+    return sorted(name for name, found in without(others, kept).items() if not held.isdisjoint(members_of(found)))
 
 
 def _listed_by(others: Live, wanted: Mapping[str, HyperNode], live: Live) -> set[str]:

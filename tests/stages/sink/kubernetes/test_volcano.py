@@ -10,6 +10,7 @@ from pipeline.clients.kubernetes.objects import object_cache
 from pipeline.clients.kubernetes.schedulers import HYPERNODES
 from pipeline.clients.kubernetes.stream import Scope
 from pipeline.model.topology import Topology
+from pipeline.state.document import REQUEST_PREFIX
 from stages.sink.kubernetes.values import label_groups
 from stages.sink.kubernetes.volcano.forest import build_forest
 from stages.sink.kubernetes.volcano.transition import _wanted
@@ -214,8 +215,28 @@ async def test_an_older_volcano_and_other_peoples_hypernodes_are_left_in_peace(c
     await deliver(sink, wired(a="l"))
     plan = await deliver(sink, wired(a="l"))
     assert not plan.changes
-    assert plan.warnings[0].endswith("remove: theirs")
+    assert [(one.kind, one.message.endswith("remove: theirs")) for one in plan.conditions] == [
+        ("scheduler-config", True)
+    ]
     assert cluster.find(HYPERNODES.path("theirs"))["spec"] == spec
+    cluster.request("DELETE", HYPERNODES.path("theirs"))
+    cache = await object_cache(clients, Scope(HYPERNODES))
+    await until(lambda: "theirs" not in cache.items)
+    assert not (await deliver(sink, wired(a="l"))).conditions
+
+
+async def test_a_renamed_sink_owns_what_the_installation_left_and_a_request_does_not(cluster, clients):
+    cluster.apply(outside_file(CRD))
+    await deliver(make_sink("volcano", clients=clients), wired(a="l/d", b="l/d"))
+    request = make_sink("volcano", name=f"{REQUEST_PREFIX}1", is_request=True, clients=clients)
+    await deliver(request, wired(c="m"))
+    assert live(cluster).keys() == {"l", "d", "m"}
+    renamed, split = make_sink("volcano", name="renamed", clients=clients), wired(a="l/d1", b="l/d2")
+    assert not (await deliver(renamed, split)).conditions
+    assert live(cluster).keys() == {"l", "d1", "d2"}
+    # Otherwise `prune --sink` with the old name would delete what is in use.
+    assert {one["metadata"]["labels"]["topocast/sink"] for one in cluster.items(HYPERNODES.path())} == {"renamed"}
+    assert not (await deliver(renamed, split)).changes
 
 
 async def test_a_hypernode_that_someone_elses_lists_is_not_deleted(cluster, clients):
@@ -228,7 +249,10 @@ async def test_a_hypernode_that_someone_elses_lists_is_not_deleted(cluster, clie
     )
     cache = await object_cache(clients, Scope(HYPERNODES))
     await until(lambda: "theirs" in cache.items)
-    assert (await deliver(sink, wired(b="l2"))).warnings[0].endswith(f"stop listing them: {leaf}")
+    plan = await deliver(sink, wired(b="l2"))
+    assert (plan.warnings[0].endswith(f"stop listing them: {leaf}"), plan.conditions) == (True, [])
+    [rivalry] = (await deliver(sink, wired(a="l2", b="l2"))).conditions
+    assert rivalry.message.endswith("remove: theirs")
     cluster.request("DELETE", HYPERNODES.path("theirs"))
     await until(lambda: "theirs" not in cache.items)
     await deliver(sink, wired(b="l2"))
