@@ -85,6 +85,27 @@ def test_under_the_charts_rights_hypernodes_go_from_the_top_and_a_shared_topolog
     assert cluster.items(topologies) == []
 
 
+def test_a_topology_that_the_site_made_loses_only_our_marks(cluster, serve, tmp_path):
+    cluster.apply(outside_file("crds/kai.scheduler_topologies.yaml"))
+    cluster.create_node("a", WIRING)
+    path, spec = "/apis/kai.scheduler/v1alpha1/topologies/site", {"levels": [{"nodeLabel": "leaf"}]}
+    metadata = {"name": "site", "labels": {"owner": "site"}}
+    cluster.apply({"apiVersion": "kai.scheduler/v1alpha1", "kind": "Topology", "metadata": metadata, "spec": spec})
+    sinks = [{"engine": "kai", "params": {"name": "site", "levels": ["leaf"]}}]
+    config = {"provider": "dra", "stateConfigMap": "state", "sinks": sinks}
+    server = serve(config)
+    server.settled()
+    server.stop()
+    assert cluster.find(path)["metadata"]["labels"]["topocast/sink"] == "kai"
+    assert "site stays, without its marks" in prune(tmp_path, config | {"sinks": []}, "kai", "--yes").stdout
+    left = cluster.find(path)
+    assert (left["metadata"]["labels"], left["metadata"].get("annotations"), left["spec"]) == (
+        {"owner": "site"},
+        None,
+        spec,
+    )
+
+
 @pytest.mark.parametrize("state", [{"leaderElection": {"lease": "mine"}, "stateConfigMap": "state"}, {}])
 def test_all_waits_for_the_server_to_stop_and_takes_only_this_installations(cluster, serve, tmp_path, state):
     cluster.create_nodes({"a": {CLIQUE: "m.0", "pool": "ours"}})

@@ -302,13 +302,15 @@ def test_two_providers_and_an_override(cluster, run_server):
 def test_the_admission_policy_lets_the_server_remove_its_taint_and_its_own_topologies(cluster, run_server):
     ours, theirs = ({"key": f"example.com/{key}", "effect": "NoSchedule"} for key in ("no-topology", "repair"))
     cluster.apply(outside_file("crds/kai.scheduler_topologies.yaml"))
-    for name, labels in (("made", {"topocast/sink": "kai"}), ("foreign", {})):
+    made = {"labels": {"topocast/sink": "kai"}}
+    marks = {"made": made, "foreign": {}, "adopted": made | {"annotations": {"topocast/adopted": "true"}}}
+    for name, mark in marks.items():
         topology = {
             "apiVersion": "kai.scheduler/v1alpha1",
             "kind": "Topology",
             "spec": {"levels": [{"nodeLabel": "a"}]},
         }
-        cluster.apply(topology | {"metadata": {"name": name, "labels": labels}})
+        cluster.apply(topology | {"metadata": {"name": name} | mark})
     taints = {"new": [theirs, ours], "only": [ours], "old": []}
     cluster.create_nodes([node_manifest(n, {CLIQUE: "a.0"}) | {"spec": {"taints": own}} for n, own in taints.items()])
     sinks = [{"engine": "k8s", "params": {"startupTaint": ours["key"]}}, {"engine": "kai"}]
@@ -326,7 +328,8 @@ def test_the_admission_policy_lets_the_server_remove_its_taint_and_its_own_topol
     refused += [patch("old", taints=[ours]), patch("new", taints=[theirs], unschedulable=True)]
     assert refused == [422] * 4
     topologies = "/apis/kai.scheduler/v1alpha1/topologies"
-    assert [tried("DELETE", f"{topologies}/{name}") for name in ("made", "foreign")] == [200, 422]
+    assert [tried("DELETE", f"{topologies}/{name}") for name in marks] == [200, 422, 422]
+    assert tried("PATCH", f"{topologies}/adopted", {"metadata": {"labels": None, "annotations": None}}) == 200
     run_server(release).settled()
     assert [cluster.get_node(name)["spec"].get("taints") for name in taints] == [[theirs], None, None]
 
@@ -377,12 +380,21 @@ def test_an_uninstall_with_the_hook_leaves_nothing_of_ours_and_all_of_theirs(clu
     neighbour = serve({"provider": provider, "sinks": [{"engine": "k8s"}, {"engine": "volcano"}]}, name="neighbour")
     neighbour.settled()
     neighbour.stop()
+    # The site's own, which the sinks of that name take over.
+    metadata = {"name": "site", "labels": {"owner": "site"}, "annotations": {"note": "kept"}}
+    for version in ("kueue.x-k8s.io/v1beta2", "kai.scheduler/v1alpha1"):
+        spec = {"levels": [{"nodeLabel": "leaf"}]}
+        cluster.apply({"apiVersion": version, "kind": "Topology", "metadata": metadata, "spec": spec})
     before = everything(cluster)
 
     slinky = {"namespace": "slurm", "podSelector": {"matchLabels": {"app": "slurmd"}}, "plugin": "topology/block"}
     slinky |= {"topologyConfigmapName": "slurm", "topologyConfigPath": "topology.conf", "useDynamicNodes": True}
     sinks = [{"engine": engine} for engine in ("k8s", "kueue", "kai", "volcano", "nfd")]
     sinks.append({"engine": "slinky", "params": slinky})
+    sinks += [
+        {"name": f"site-{one}", "engine": one, "params": {"name": "site", "levels": ["leaf"]}}
+        for one in ("kueue", "kai")
+    ]
     params = {"topologyLabels": ["leaf", "spine"], "acceleratorLabel": CLIQUE, "nodeSelector": {"pool": "ours"}}
     providers = [{"name": "kubernetes", "params": params}]
     values = {"sinks": sinks, "pruneOnUninstall": True, "validatingAdmissionPolicy": {"enabled": True}}

@@ -15,7 +15,15 @@ from pipeline.model.inventory import broker_mark
 from pipeline.model.roster import machine_of
 from pipeline.state.store import Memory, StateStore
 from pipeline.text import counted
-from stages.sink.kubernetes.marks import ADOPTED, INSTALLATION_LABEL, SINK_LABEL, Marks, adopted_memory, sink_in
+from stages.sink.kubernetes.marks import (
+    ADOPTED,
+    ADOPTED_ANNOTATION,
+    INSTALLATION_LABEL,
+    SINK_LABEL,
+    Marks,
+    adopted_memory,
+    sink_in,
+)
 from stages.sink.kubernetes.nfd import FEATURES, GROUPS
 from stages.sink.kubernetes.node_patch import node_patch
 from stages.sink.kubernetes.slinky.dynamic import SPEC_ANNOTATION
@@ -60,7 +68,7 @@ class Stripping(Write, frozen=True, kw_only=True):
     async def make(self, clients: Clients) -> None:
         own = [key for key in self.metadata.annotations if self.labels and key.startswith(_OWN_PREFIXES)]
         metadata = {"uid": self.metadata.uid, "labels": dict.fromkeys(self.labels), "annotations": dict.fromkeys(own)}
-        body = {"metadata": metadata, "data": dict.fromkeys(self.keys), "binaryData": dict.fromkeys(self.keys)}
+        body = {"metadata": metadata} | {part: dict.fromkeys(self.keys) for part in ("data", "binaryData") if self.keys}
         await (await kube_client(clients)).request("patch", self.resource, self.metadata.name, into=Stored, body=body)
 
 
@@ -205,6 +213,9 @@ def _deletions(
             notes.append(f"{target} stays, since Slurm may not start without its topology file")
         elif any(group == resource.group and _is_named_for(metadata, name) for group, name in kept):
             notes.append(f"{target} stays, since a sink of this config keeps it")
+        elif ADOPTED_ANNOTATION in metadata.annotations:
+            notes.append(f"{target} stays, without its marks, since topocast did not make it")
+            yield Stripping(target, resource=resource, metadata=metadata, labels=_MARK_LABELS)
         elif resource == HYPERNODES:
             step, needs = -(found.spec or {}).get("tier", 0), frozenset(parents.get(metadata.name, ()))
             yield Deletion(target, resource=resource, metadata=metadata, step=step, needs=needs)

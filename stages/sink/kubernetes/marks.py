@@ -18,6 +18,8 @@ from pipeline.state.store import Memory
 
 SINK_LABEL = "topocast/sink"
 INSTALLATION_LABEL = "topocast/installation"
+# On an object that was there before a sink marked it. It stays its maker's, so it is never deleted.
+ADOPTED_ANNOTATION = "topocast/adopted"
 # How the names of the memories of adoption begin.
 ADOPTED = "adopted-"
 _DOMAIN = "topocast"

@@ -15,7 +15,7 @@ from pipeline.mappings import Inputs, missing
 from pipeline.model.text_diff import unified_diff
 from pipeline.runtime.components import EngineContext, Wake
 from pipeline.text import printable
-from stages.sink.kubernetes.marks import SINK_LABEL, Ownership
+from stages.sink.kubernetes.marks import ADOPTED_ANNOTATION, SINK_LABEL, Ownership
 from stages.sink.kubernetes.node_patch import differences
 from stages.sink.kubernetes.reconciler import Reconciler
 from stages.sink.kubernetes.writes import Write
@@ -31,7 +31,7 @@ class Wanted(Struct, frozen=True, kw_only=True, gc=False):
     spec: Mapping[str, Any] | None = None
     # Annotations that go with a write but are no reason for one, such as its time.
     stamps: Mapping[str, str] = {}
-    # Whether several sinks may want it alike. The first one's mark then stays.
+    # Whether several sinks, or the site itself, may want it alike. The first one's claim then stays.
     shared: bool = False
 
 
@@ -122,6 +122,8 @@ class Objects:
             return {}
         if not (wanted.shared and is_marked) or marks.is_legacy_on(live.labels):
             labels |= differences(live.labels, marks.labels)
+        if wanted.shared and _is_the_sites(live):
+            annotations |= {ADOPTED_ANNOTATION: "true"}
         metadata = _filled(labels=labels, annotations={**annotations, **wanted.stamps})
         return _filled(metadata=metadata, data=data, spec=spec)
 
@@ -175,6 +177,11 @@ class Delete(Write, frozen=True, kw_only=True):
 
     async def make(self, clients: Clients) -> None:
         await (await self.objects.cache()).delete(self.live)
+
+
+def _is_the_sites(found: KubeObject) -> bool:
+    """One that a sink made, and that has only lost its label, still has our other keys."""
+    return bool(found.uid) and not any(key.startswith("topocast/") for key in (*found.labels, *found.annotations))
 
 
 def _filled(**parts: Mapping[str, Any]) -> dict[str, Any]:

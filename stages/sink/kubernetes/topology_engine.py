@@ -20,6 +20,7 @@ from pipeline.runtime.pool_limit import PoolLimit, PoolParams
 from pipeline.text import quoted, some
 from stages.sink.kubernetes.labels import LabelsEngine
 from stages.sink.kubernetes.levels import HOSTNAME, MAX_LEVELS, Labelling
+from stages.sink.kubernetes.marks import ADOPTED_ANNOTATION
 from stages.sink.kubernetes.objects import Delete, Objects, Put, Wanted
 from stages.sink.kubernetes.pool_levels import PoolLevels, PoolSplitter, shared_keys
 from stages.sink.kubernetes.scheduler_objects import served_resource
@@ -226,7 +227,7 @@ class TopologyEngine(Engine[TopologyParams, Write]):
             if name in self.layout.levels and found.deleting:
                 yield f"the Topology {name} is being deleted; it is created again once {self.users} let it go"
             is_kept = name == self.params.name or name in self.layout.levels or self._is_beside(found)
-            if not is_kept and not found.deleting and objects.ownership.may_own(found):
+            if not is_kept and not found.deleting and _is_made(found, objects):
                 yield f"the Topology {name} is no longer kept current; delete it once {self.users} name another"
 
     def _name_for(self, pool: str) -> str:
@@ -241,7 +242,7 @@ class TopologyEngine(Engine[TopologyParams, Write]):
         """A Topology that lacks a level is made again, unless it is in use or another already has that level."""
         layout = self.layout
         is_due = layout.forgotten and not any(map(self._is_beside, live.values())) and not found.deleting
-        return bool(is_due and self._may_delete and objects.ownership.may_own(found) and await self.is_unused(found))
+        return bool(is_due and self._may_delete and _is_made(found, objects) and await self.is_unused(found))
 
     def _witness_of(self, levels: list[str]) -> str:
         witness = self.context.memory.recall(_Witness)
@@ -297,6 +298,11 @@ class TopologyEngine(Engine[TopologyParams, Write]):
             # An upgrade may have taken this version away.
             self._served = None
             raise
+
+
+def _is_made(found: KubeObject, objects: Objects) -> bool:
+    """Whether the sink made it, and did not just take it over."""
+    return objects.ownership.may_own(found) and ADOPTED_ANNOTATION not in found.annotations
 
 
 def _describe(levels: list[str], labelling: Labelling, pools: Sequence[PoolLevels]) -> bool:

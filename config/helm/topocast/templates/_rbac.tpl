@@ -93,8 +93,8 @@ What each component may do. A grant is a line of YAML: `in` a namespace (empty f
 {{- define "topocast.pruneGrants" }}
 - {resources: [nodes], verbs: [list, watch, patch]}
 - {group: nfd.k8s-sigs.io, resources: [nodefeatures, nodefeaturegroups], verbs: [list, delete]}
-- {group: kueue.x-k8s.io, resources: [topologies], verbs: [list, delete]}
-- {group: kai.scheduler, resources: [topologies], verbs: [list, delete]}
+- {group: kueue.x-k8s.io, resources: [topologies], verbs: [list, patch, delete]}
+- {group: kai.scheduler, resources: [topologies], verbs: [list, patch, delete]}
 - {group: topology.volcano.sh, resources: [hypernodes], verbs: [list, delete]}
 {{- end }}
 

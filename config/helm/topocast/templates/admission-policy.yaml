@@ -26,7 +26,9 @@ spec:
     - {name: after, expression: "dyn(object).spec.?taints.orValue([])"}
   validations:
     - message: topocast may delete only a Topology that it made
-      expression: '!variables.deletes || "topocast/sink" in oldObject.metadata.?labels.orValue({})'
+      expression: >-
+        !variables.deletes || ("topocast/sink" in oldObject.metadata.?labels.orValue({})
+        && !("topocast/adopted" in oldObject.metadata.?annotations.orValue({})))
     - message: topocast may remove a sink's startupTaint, and change no other taint
       expression: >-
         variables.deletes || (variables.after.all(taint, taint in variables.before)

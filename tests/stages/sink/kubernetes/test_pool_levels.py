@@ -167,6 +167,25 @@ async def test_one_that_is_in_use_stays_and_status_says_how_to_switch(site, clus
     assert not cluster.audit(verb="delete")
 
 
+async def test_one_that_the_site_made_is_taken_over_and_never_replaced(site, cluster):
+    spec = {"levels": [{"nodeLabel": key} for key in FABRIC]}
+    cluster.apply({"apiVersion": "kai.scheduler/v1alpha1", "kind": "Topology", "metadata": {"name": "t"}, "spec": spec})
+    site.start("kai")
+    await site.publish(pooled(UNITS))
+    await site.publish(pooled(RACKS))
+    assert topologies(cluster, KAI) == {"t": FABRIC, "t-nvidia-gb200": NVLINK}
+    assert not cluster.audit(verb="delete")
+
+
+async def test_one_that_the_sink_made_is_still_its_own_after_losing_its_labels(site, cluster):
+    site.start("kai")
+    await site.publish(pooled(UNITS))
+    cluster.request("PATCH", f"{KAI}/topologies/t", {"metadata": {"labels": None}})
+    await site.publish(pooled(UNITS), lambda plan: plan.changes)
+    await site.publish(pooled(RACKS))
+    assert topologies(cluster, KAI) == {"t": NVLINK}
+
+
 @pytest.mark.parametrize("may_look", [False, True])
 async def test_nothing_is_replaced_without_leave_to_look_and_delete(site, cluster, monkeypatch, may_look):
     made_by_0_2_0(cluster, "kueue", FABRIC)
