@@ -12,7 +12,7 @@ from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.mappings import Derived
 from pipeline.model.pools import Pool
 from pipeline.text import counted, some
-from stages.sink.kubernetes.topology_engine import Layout
+from stages.sink.kubernetes.layout import Layout
 
 
 class Flavor(Struct, frozen=True):

@@ -10,8 +10,9 @@ from pipeline.conditions import Condition
 from pipeline.errors import TopocastError
 from pipeline.runtime.components import EngineContext, Plan, Wake
 from stages.sink.kubernetes.flavors import Census, Review, flavors_in
+from stages.sink.kubernetes.layout import levels_of
 from stages.sink.kubernetes.scheduler_objects import SchedulerObjects
-from stages.sink.kubernetes.topology_engine import TopologyEngine, TopologyParams, levels_of
+from stages.sink.kubernetes.topology_engine import TopologyEngine, TopologyParams
 from stages.sink.kubernetes.writes import Write
 
 # New Nodes lack every level until another sink has labelled them.

@@ -15,6 +15,7 @@ from pipeline.model.inventory import broker_mark
 from pipeline.model.roster import machine_of
 from pipeline.state.store import Memory, StateStore
 from pipeline.text import counted
+from stages.sink.kubernetes.layout import POOL_ANNOTATION
 from stages.sink.kubernetes.marks import (
     ADOPTED,
     ADOPTED_ANNOTATION,
@@ -27,7 +28,6 @@ from stages.sink.kubernetes.marks import (
 from stages.sink.kubernetes.nfd import FEATURES, GROUPS
 from stages.sink.kubernetes.node_patch import node_patch
 from stages.sink.kubernetes.slinky.dynamic import SPEC_ANNOTATION
-from stages.sink.kubernetes.topology_engine import POOL_ANNOTATION
 from stages.sink.kubernetes.writes import Write
 
 TOPOLOGIES = {"kueue": KUEUE_TOPOLOGIES, "kai": [KAI_TOPOLOGIES]}

@@ -1,12 +1,11 @@
 """The base of the engines that describe a `k8s` sink's labels to a scheduler, in objects of kind Topology."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import anyio
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from pipeline.clients.kubernetes.names import check_label_key, check_object_name
 from pipeline.clients.kubernetes.objects import KubeObject
@@ -19,16 +18,13 @@ from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wak
 from pipeline.runtime.pool_limit import PoolLimit, PoolParams
 from pipeline.text import quoted, some
 from stages.sink.kubernetes.labels import LabelsEngine
-from stages.sink.kubernetes.levels import HOSTNAME, MAX_LEVELS, Labelling
+from stages.sink.kubernetes.layout import POOL_ANNOTATION, Layout, LevelChooser, levels_of
+from stages.sink.kubernetes.levels import HOSTNAME, MAX_LEVELS
 from stages.sink.kubernetes.marks import ADOPTED_ANNOTATION
 from stages.sink.kubernetes.objects import Delete, Objects, Put, Wanted
-from stages.sink.kubernetes.pool_levels import PoolLevels, PoolSplitter, shared_keys
+from stages.sink.kubernetes.pool_levels import PoolSplitter
 from stages.sink.kubernetes.scheduler_objects import served_resource
 from stages.sink.kubernetes.writes import Write
-
-# Names the pool that a Topology was made for. It is empty on a main one, and missing on those of release 0.2.0.
-POOL_ANNOTATION = "topocast/pool"
-_MAX_NAME = 253
 
 
 class TopologyParams(PoolParams, frozen=True):
@@ -46,29 +42,6 @@ class TopologyParams(PoolParams, frozen=True):
             raise InputError(f"levels: {HOSTNAME} can only be the last; list the widest level first")
 
 
-class _Witness(Struct, frozen=True):
-    """A node that had all these levels. If none has them now, this one tells a pool that left from a changed fabric."""
-
-    levels: list[str]
-    node: str
-
-
-class Layout(Struct):
-    """The Topologies that a sink wants now."""
-
-    topology: Topology
-    # By name. The main one comes first.
-    levels: dict[str, list[str]] = {}
-    pools: Sequence[PoolLevels] = ()
-    # By pool, the Topology that its jobs should use.
-    homes: dict[str, str] = {}
-    # The level that the main Topology was made without, although every pool has it.
-    forgotten: str = ""
-    warnings: list[str] = []
-    # By Topology, why and how the jobs that use the main one should move to it.
-    switches: dict[str, str] = {}
-
-
 class TopologyEngine(Engine[TopologyParams, Write]):
     uses_kubernetes = True
     scheduler: ClassVar[str]
@@ -84,8 +57,7 @@ class TopologyEngine(Engine[TopologyParams, Write]):
         self._served: Objects | None = None
         self._finding = anyio.Lock()
         self._pool, self._splitter = PoolLimit(params.pool), PoolSplitter(params.pool)
-        # The main Topologies of the config's other sinks.
-        self._taken: Collection[str] = ()
+        self._chooser = LevelChooser(params.name, params.pool, context.memory, self.users, self.how_to_switch)
         self._may_delete = self._finds_domains = True
 
     @abstractmethod
@@ -99,7 +71,8 @@ class TopologyEngine(Engine[TopologyParams, Write]):
         return [Target(f"the {self.scheduler} Topology {self.params.name}")]
 
     def link(self, sinks: Mapping[str, Engine[Any, Any]]) -> None:
-        self._taken = {one.params.name for one in sinks.values() if isinstance(one, type(self)) and one is not self}
+        alike = [one for one in sinks.values() if isinstance(one, type(self)) and one is not self]
+        self._chooser.taken = {one.params.name for one in alike}
         labelling = {name: engine for name, engine in sinks.items() if isinstance(engine, LabelsEngine)}
         of_pool = [one for one in labelling.values() if self.params.pool and one.context.pool.name == self.params.pool]
         if chosen := self.params.labels_from:
@@ -170,57 +143,11 @@ class TopologyEngine(Engine[TopologyParams, Write]):
                 raise UpstreamError(f"{unlabelled}; check its nodeSelector")
             return Layout(topology, warnings=[f"{unlabelled}, so the Topology {name} is left as it is"])
         if not given:
-            await self._choose_levels(layout, labelling, live)
+            await self._chooser.choose(layout, labelling, live)
         parts = [(one.labelling, layout.homes.setdefault(one.name, name)) for one in pools]
         for part, home in parts if self.params.pool or len(layout.levels) > 1 else [(labelling, name)]:
             layout.warnings += part.losses(layout.levels[home]) + ([] if given else part.omissions(layout.levels[home]))
         return layout
-
-    async def _choose_levels(self, layout: Layout, labelling: Labelling, live: Mapping[str, KubeObject]) -> None:
-        name, pools, topology = self.params.name, layout.pools, layout.topology
-        shared = pools[0].keys if self.params.pool else shared_keys(pools, topology)
-        best, current = list(labelling.sets.ordered(shared)), levels_of(live.get(name))
-        beside = [levels_of(found) for found in live.values() if self._is_beside(found)]
-        stays = _describe(current, labelling, pools) or self._await_nodes(current, topology)
-        levels = layout.levels[name] = current if stays or (current == [HOSTNAME] and beside) else best
-        await self._note_witness(levels, labelling)
-        layout.forgotten = next((key for pool in pools if (key := pool.domain) in best and key not in levels), "")
-        for pool in pools:
-            own = self._name_for(pool.name or UNNAMED_GPU)
-            if own not in self._taken and self._is_apart(pool, layout, live.get(own), beside):
-                there = levels_of(live.get(own))
-                layout.homes[pool.name] = own
-                layout.levels.setdefault(own, there if _describe(there, pool.labelling, [pool]) else pool.levels())
-        self._explain(layout, is_old=name in live and POOL_ANNOTATION not in live[name].annotations)
-        if levels != best and levels != [HOSTNAME] and not _describe(levels, labelling, pools):
-            layout.warnings.append(f"the nodes that had all levels of the Topology {name} have left; it waits for them")
-
-    def _is_apart(self, pool: PoolLevels, layout: Layout, own: KubeObject | None, beside: list[list[str]]) -> bool:
-        """Whether the pool gets a Topology of its own, which it then keeps."""
-        levels, known = layout.levels[self.params.name], [one for one in layout.pools if one.name]
-        if pool.name:
-            has_more = not self.params.pool and any(not pool.keys <= other.common for other in known)
-            return has_more or not pool.is_served_by(levels) or bool(own and self._is_beside(own))
-        # Nodes of no known kind may be on their way into a pool, or have lost their product label for a moment.
-        is_alone = not any(other.domain for other in known) and (own is not None or pool.levels() not in beside)
-        return is_alone and pool.domain not in ("", *levels)
-
-    def _explain(self, layout: Layout, *, is_old: bool) -> None:
-        name, levels = self.params.name, layout.levels[self.params.name]
-        for pool in layout.pools:
-            home, nodes = layout.homes.get(pool.name, name), f"pool {pool.name or UNNAMED_GPU}"
-            if unused := [key for key in pool.levels() if key not in layout.levels[home]]:
-                layout.warnings.append(
-                    f"the Topology {home} keeps its levels, although {nodes} now has {', '.join(unused)}; "
-                    f"to use that, set levels, or change name and point {self.users} at the new one"
-                )
-            if home != name and (is_old or layout.forgotten) and pool.domain not in ("", *levels):
-                layout.switches[home] = (
-                    f"the Topology {name} lacks the level {pool.domain} and cannot be changed, so {home} is kept "
-                    f"beside it for {nodes}; to switch, {self.how_to_switch(home)}"
-                )
-            elif home != name and not pool.keys.issuperset(levels[:-1]):
-                layout.switches[home] = f"the Topology {name} leaves out {nodes}; for it, {self.how_to_switch(home)}"
 
     def _notes(self, objects: Objects, live: Mapping[str, KubeObject]) -> Iterator[str]:
         for name, found in live.items():
@@ -230,32 +157,14 @@ class TopologyEngine(Engine[TopologyParams, Write]):
             if not is_kept and not found.deleting and _is_made(found, objects):
                 yield f"the Topology {name} is no longer kept current; delete it once {self.users} name another"
 
-    def _name_for(self, pool: str) -> str:
-        return f"{self.params.name}-{re.sub('[^a-z0-9]+', '-', pool.lower()).strip('-')}"[:_MAX_NAME].rstrip("-")
-
     def _is_beside(self, found: KubeObject) -> bool:
-        """Whether it was made for a pool of this sink, which may since have been scaled to zero."""
-        pool = found.annotations.get(POOL_ANNOTATION)
-        return bool(pool and not self.params.levels and found.name == self._name_for(pool))
+        return not self.params.levels and self._chooser.is_beside(found)
 
     async def _is_replaced(self, found: KubeObject, objects: Objects, live: Mapping[str, KubeObject]) -> bool:
         """A Topology that lacks a level is made again, unless it is in use or another already has that level."""
         layout = self.layout
         is_due = layout.forgotten and not any(map(self._is_beside, live.values())) and not found.deleting
         return bool(is_due and self._may_delete and _is_made(found, objects) and await self.is_unused(found))
-
-    def _witness_of(self, levels: list[str]) -> str:
-        witness = self.context.memory.recall(_Witness)
-        return witness.node if witness and witness.levels == levels else ""
-
-    def _await_nodes(self, levels: list[str], topology: Topology) -> bool:
-        node = self._witness_of(levels)
-        return bool(node) and node not in topology.nodes
-
-    async def _note_witness(self, levels: list[str], labelling: Labelling) -> None:
-        node, groups = self._witness_of(levels), labelling.described_by(levels)
-        if groups and not any(node in names for names in groups):
-            await self.context.memory.remember(_Witness(levels, groups[0][0]))
 
     async def apply(self, changes: Sequence[Write]) -> None:
         # New Topologies first: one whose levels cannot be changed must not hold them up.
@@ -303,14 +212,3 @@ class TopologyEngine(Engine[TopologyParams, Write]):
 def _is_made(found: KubeObject, objects: Objects) -> bool:
     """Whether the sink made it, and did not just take it over."""
     return objects.ownership.may_own(found) and ADOPTED_ANNOTATION not in found.annotations
-
-
-def _describe(levels: list[str], labelling: Labelling, pools: Sequence[PoolLevels]) -> bool:
-    """Levels can seldom be edited and jobs name them, so they stay while a node has them all, or a pool is meant to."""
-    keys = {*levels} - {HOSTNAME}
-    is_meant = keys and labelling.sets.are_in_order(levels) and any(keys <= pool.keys for pool in pools)
-    return bool(is_meant or labelling.described_by(levels))
-
-
-def levels_of(found: KubeObject | None) -> list[str]:
-    return [level["nodeLabel"] for level in found.spec.get("levels", ())] if found else []
