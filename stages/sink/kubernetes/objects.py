@@ -31,8 +31,10 @@ class Wanted(Struct, frozen=True, kw_only=True, gc=False):
     spec: Mapping[str, Any] | None = None
     # Annotations that go with a write but are no reason for one, such as its time.
     stamps: Mapping[str, str] = {}
-    # Whether several sinks, or the site itself, may want it alike. The first one's claim then stays.
+    # Whether several sinks may want it alike. The first one's mark then stays.
     shared: bool = False
+    # Whether one that is found unmarked is the site's, and is marked as only adopted.
+    may_be_the_sites: bool = False
 
 
 class Objects:
@@ -122,7 +124,7 @@ class Objects:
             return {}
         if not (wanted.shared and is_marked) or marks.is_legacy_on(live.labels):
             labels |= differences(live.labels, marks.labels)
-        if wanted.shared and _is_the_sites(live):
+        if wanted.may_be_the_sites and _is_the_sites(live):
             annotations |= {ADOPTED_ANNOTATION: "true"}
         metadata = _filled(labels=labels, annotations={**annotations, **wanted.stamps})
         return _filled(metadata=metadata, data=data, spec=spec)

@@ -120,7 +120,8 @@ class TopologyEngine(Engine[TopologyParams, Write]):
             is_right = levels == levels_of(live.get(one))
             spec = None if is_right else {"levels": [{"nodeLabel": key} for key in levels]}
             annotations = {} if one in live else {POOL_ANNOTATION: pools.get(one, "")}
-            puts.append(objects.put(Wanted(name=one, annotations=annotations, spec=spec, shared=True), live.get(one)))
+            wanted = Wanted(name=one, annotations=annotations, spec=spec, shared=True, may_be_the_sites=True)
+            puts.append(objects.put(wanted, live.get(one)))
         warnings = [*dict.fromkeys(layout.warnings), *layout.switches.values(), *self._notes(objects, live)]
         return Plan([*filter(None, puts)], warnings=warnings)
 
