@@ -102,8 +102,7 @@ class Review(Struct, frozen=True):
 
     def _unused(self, name: str, queued: Sequence[Flavor], advice: str) -> Finding:
         layout = self.layout
-        if idle := [flavor.name for flavor in self.flavors if flavor.topology == name]:
-            return Finding(name, f"no ClusterQueue lists {some(idle)}, so no job uses the Topology {name}", False)
+        pools = [pool for pool in layout.pools if layout.homes[pool.name] == name]
         rivals = [one for one in queued if not all(map(self.shares[one.name].usable.isdisjoint, self._nodes_of(name)))]
         aware = [one for one in rivals if one.topology]
         effect = ""
@@ -111,7 +110,13 @@ class Review(Struct, frozen=True):
             effect = f", so Kueue places the jobs of {some([one.name for one in rivals])} anywhere"
         elif aware and layout.forgotten and not any(layout.forgotten in one.levels for one in aware):
             effect = f", and {some([one.name for one in aware])} can admit no job that asks for {layout.forgotten}"
-        return Finding(name, f"no ResourceFlavor uses the Topology {name}{effect}; to use it, {advice}", bool(effect))
+        elif aware and any(all(pool.labelling.misorder(one.levels) for one in aware) for pool in pools):
+            effect = f", and the levels of {some([one.name for one in aware])} are in an order that splits most groups"
+        if idle := [flavor.name for flavor in self.flavors if flavor.topology == name]:
+            message = f"no ClusterQueue lists {some(idle)}, the flavor of the Topology {name}{effect}"
+        else:
+            message = f"no ResourceFlavor uses the Topology {name}{effect}; to use it, {advice}"
+        return Finding(name, message, bool(effect))
 
     def _nodes_of(self, name: str) -> Iterator[Collection[str]]:
         """In groups, the nodes whose jobs should use this Topology."""

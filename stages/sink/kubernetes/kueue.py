@@ -47,7 +47,7 @@ class KueueEngine(TopologyEngine):
             review = await self._review()
         except TopocastError as error:
             return replace(plan, unchecked=[f"{_UNCHECKED}: {error}"])
-        notes, conditions = [], []
+        notes, conditions = [], [*plan.conditions]
         for finding in review.findings(self.how_to_switch) if review else ():
             if finding.hurts_jobs:
                 subject, after = f"{self.context.name}/{finding.subject}", _LABELLING_SECONDS * finding.may_pass

@@ -35,6 +35,10 @@ class Layout(Struct):
     homes: dict[str, str] = {}
     # The level that the main Topology was made without, although every pool has it.
     forgotten: str = ""
+    # By Topology, how its order splits the groups of every pool that it could serve.
+    misordered: dict[str, str] = {}
+    # Each of those that another stands in for, with that one.
+    moves: list[tuple[str, str]] = []
     warnings: list[str] = []
     # By Topology, why and how the jobs that use the main one should move to it.
     switches: dict[str, str] = {}
@@ -52,20 +56,22 @@ class LevelChooser:
     async def choose(self, layout: Layout, labelling: Labelling, live: Mapping[str, KubeObject]) -> None:
         name, pools, topology = self._name, layout.pools, layout.topology
         shared = pools[0].keys if self._pool else shared_keys(pools, topology)
-        best, current = list(labelling.sets.ordered(shared)), levels_of(live.get(name))
+        current, voters = levels_of(live.get(name)), pools[0].labelling if self._pool else labelling
         beside = [levels_of(found) for found in live.values() if self.is_beside(found)]
         stays = _describe(current, labelling, pools) or self._await_nodes(current, topology)
-        levels = layout.levels[name] = current if stays or (current == [HOSTNAME] and beside) else best
+        stays = stays or (current == [HOSTNAME] and bool(beside))
+        levels = layout.levels[name] = current if stays else voters.ordered(shared)
         await self._note_witness(levels, labelling)
-        layout.forgotten = next((key for pool in pools if (key := pool.domain) in best and key not in levels), "")
+        layout.forgotten = next((key for pool in pools if (key := pool.domain) in shared and key not in levels), "")
+        misorders = {pool.name: pool.labelling.misorder(levels) for pool in pools if pool.domain}
+        if stays and misorders and all(misorders.values()):
+            layout.misordered[name] = min(misorders.values())
         for pool in pools:
-            own = self._name_for(pool.name or UNNAMED_GPU)
-            if own not in self.taken and self._is_apart(pool, layout, live.get(own), beside):
-                there = levels_of(live.get(own))
-                layout.homes[pool.name] = own
-                layout.levels.setdefault(own, there if _describe(there, pool.labelling, [pool]) else pool.levels())
-        self._explain(layout, is_old=name in live and POOL_ANNOTATION not in live[name].annotations)
-        if levels != best and levels != [HOSTNAME] and not _describe(levels, labelling, pools):
+            own, misorder = self._name_for(pool.name or UNNAMED_GPU), misorders.get(pool.name)
+            if own not in self.taken and (misorder or self._is_apart(pool, layout, live.get(own), beside)):
+                self._set_apart(pool, layout, own, levels_of(live.get(own)), is_main_misordered=bool(misorder))
+        self._explain(layout, misorders, is_old=name in live and POOL_ANNOTATION not in live[name].annotations)
+        if stays and levels != [HOSTNAME] and not _describe(levels, labelling, pools):
             layout.warnings.append(f"the nodes that had all levels of the Topology {name} have left; it waits for them")
 
     def _is_apart(self, pool: PoolLevels, layout: Layout, own: KubeObject | None, beside: list[list[str]]) -> bool:
@@ -78,18 +84,34 @@ class LevelChooser:
         is_alone = not any(other.domain for other in known) and (own is not None or pool.levels() not in beside)
         return is_alone and pool.domain not in ("", *levels)
 
-    def _explain(self, layout: Layout, *, is_old: bool) -> None:
+    def _set_apart(
+        self, pool: PoolLevels, layout: Layout, own: str, there: list[str], *, is_main_misordered: bool
+    ) -> None:
+        name, levels = self._name, there if _describe(there, pool.labelling, [pool]) else pool.levels()
+        if misorder := pool.labelling.misorder(levels):
+            layout.misordered[own] = misorder
+        # With both orders at hand, a pool whose shape changes back needs no write.
+        if misorder and not is_main_misordered and {*levels} == {*layout.levels[name]}:
+            layout.moves.append((own, name))
+            return
+        layout.homes[pool.name] = own
+        layout.levels.setdefault(own, levels)
+        if is_main_misordered and name in layout.misordered:
+            layout.moves.append((name, own))
+
+    def _explain(self, layout: Layout, misorders: Mapping[str, str], *, is_old: bool) -> None:
         name, levels = self._name, layout.levels[self._name]
         for pool in layout.pools:
             home, nodes = layout.homes.get(pool.name, name), f"pool {pool.name or UNNAMED_GPU}"
-            if unused := [key for key in pool.levels() if key not in layout.levels[home]]:
+            if unused := sorted(pool.keys.difference(layout.levels[home])):
                 layout.warnings.append(
                     f"the Topology {home} keeps its levels, although {nodes} now has {', '.join(unused)}; "
                     f"to use that, set levels, or change name and point {self._users} at the new one"
                 )
-            if home != name and (is_old or layout.forgotten) and pool.domain not in ("", *levels):
+            is_lacking = (is_old or layout.forgotten) and pool.domain not in ("", *levels)
+            if home != name and (flaw := f"lacks the level {pool.domain}" if is_lacking else misorders.get(pool.name)):
                 layout.switches[home] = (
-                    f"the Topology {name} lacks the level {pool.domain} and cannot be changed, so {home} is kept "
+                    f"the Topology {name} {flaw} and cannot be changed, so {home} is kept "
                     f"beside it for {nodes}; to switch, {self._how_to_switch(home)}"
                 )
             elif home != name and not pool.keys.issuperset(levels[:-1]):

@@ -22,12 +22,11 @@ class PoolLevels(Struct, frozen=True):
     common: frozenset[str]
 
     def levels(self) -> list[str]:
-        return list(self.labelling.sets.ordered(self.keys))
+        return self.labelling.ordered(self.keys)
 
     def is_served_by(self, levels: Sequence[str]) -> bool:
         """Whether its nodes have all of these levels, and a job can ask for one of its domains."""
-        sets = self.labelling.sets
-        keys = {key for key in levels if key in sets.tiers or key in sets.domains}
+        keys = set(self.labelling.sets.known(levels))
         return keys <= self.keys and (not self.domain or self.domain in keys)
 
 

@@ -10,7 +10,9 @@ from msgspec import Meta
 from pipeline.clients.kubernetes.names import check_label_key, check_object_name
 from pipeline.clients.kubernetes.objects import KubeObject
 from pipeline.clients.kubernetes.resources import KubeError, Resource
+from pipeline.conditions import Condition
 from pipeline.errors import InputError, TopocastError, UpstreamError
+from pipeline.mappings import only
 from pipeline.model.facet import DOMAINS, FACETS, FacetName
 from pipeline.model.pools import UNNAMED_GPU
 from pipeline.model.topology import Topology
@@ -58,6 +60,7 @@ class TopologyEngine(Engine[TopologyParams, Write]):
         self._finding = anyio.Lock()
         self._pool, self._splitter = PoolLimit(params.pool), PoolSplitter(params.pool)
         self._chooser = LevelChooser(params.name, params.pool, context.memory, self.users, self.how_to_switch)
+        self._reordered = context.memory.part("reordered")
         self._may_delete = self._finds_domains = True
 
     @abstractmethod
@@ -110,9 +113,11 @@ class TopologyEngine(Engine[TopologyParams, Write]):
         objects, live = await self._read()
         name = self.params.name
         self.layout = layout = await self._lay_out(topology, live)
-        if (found := live.get(name)) and await self._is_replaced(found, objects, live):
-            # Kueue lets it go only after a moment. The watch then wakes the sink, which creates it again.
-            return Plan([objects.delete(found)], pending=f"the Topology {name} is being replaced")
+        for found in only(live, layout.levels).values():
+            if await self._is_replaced(found, objects, live):
+                # Kueue lets it go only after a moment. The watch then wakes the sink, which creates it again.
+                deletion = [] if found.deleting else [objects.delete(found)]
+                return Plan(deletion, pending=f"the Topology {found.name} is being replaced")
         pools = {home: pool or UNNAMED_GPU for pool, home in layout.homes.items() if home != name}
         puts = []
         for one, levels in layout.levels.items():
@@ -123,7 +128,7 @@ class TopologyEngine(Engine[TopologyParams, Write]):
             wanted = Wanted(name=one, annotations=annotations, spec=spec, shared=True, may_be_the_sites=True)
             puts.append(objects.put(wanted, live.get(one)))
         warnings = [*dict.fromkeys(layout.warnings), *layout.switches.values(), *self._notes(objects, live)]
-        return Plan([*filter(None, puts)], warnings=warnings)
+        return Plan([*filter(None, puts)], warnings=warnings, conditions=[*self._dead_ends(objects)])
 
     async def _lay_out(self, topology: Topology, live: Mapping[str, KubeObject]) -> Layout:
         name, given, labels = self.params.name, list(self.params.levels), self._labels
@@ -158,13 +163,27 @@ class TopologyEngine(Engine[TopologyParams, Write]):
             if not is_kept and not found.deleting and _is_made(found, objects):
                 yield f"the Topology {name} is no longer kept current; delete it once {self.users} name another"
 
+    def _dead_ends(self, objects: Objects) -> Iterator[Condition]:
+        """The Topologies in the wrong order that have no other beside them for jobs to move to."""
+        for name, misorder in self.layout.misordered.items():
+            if name not in dict(self.layout.moves):
+                message = (
+                    f"the Topology {name} {misorder} and cannot be changed; once {self.users} let it go, run kubectl "
+                    f"delete {objects.resource.full_name} {name} and it is created again; "
+                    f"or change the name parameter and point {self.users} at the new one"
+                )
+                yield Condition("scheduler-config", f"{self.context.name}/{name}/order", message)
+
     def _is_beside(self, found: KubeObject) -> bool:
         return not self.params.levels and self._chooser.is_beside(found)
 
     async def _is_replaced(self, found: KubeObject, objects: Objects, live: Mapping[str, KubeObject]) -> bool:
-        """A Topology that lacks a level is made again, unless it is in use or another already has that level."""
-        layout = self.layout
-        is_due = layout.forgotten and not any(map(self._is_beside, live.values())) and not found.deleting
+        """One that lacks a level or has the wrong order is made again, unless it is in use or another stands in."""
+        layout, name = self.layout, found.name
+        # Only once, so that domains which keep changing their shape cannot make the order flap.
+        is_due = name in layout.misordered and (found.deleting or name not in (self._reordered.recall(set[str]) or ()))
+        if name == self.params.name:
+            is_due = (is_due or bool(layout.forgotten)) and not any(map(self._is_beside, live.values()))
         return bool(is_due and self._may_delete and _is_made(found, objects) and await self.is_unused(found))
 
     async def apply(self, changes: Sequence[Write]) -> None:
@@ -179,6 +198,8 @@ class TopologyEngine(Engine[TopologyParams, Write]):
                 elif isinstance(write, Put) and error.code == 422 and "mutable" in error.detail:
                     raise self._immutable(write) from error
                 raise
+            if isinstance(write, Delete) and write.name in self.layout.misordered:
+                await self._reordered.remember(sorted({write.name, *(self._reordered.recall(set[str]) or ())}))
 
     def _immutable(self, put: Put) -> UpstreamError:
         wanted = ", ".join(level["nodeLabel"] for level in (put.wanted.spec or {}).get("levels", ()))

@@ -5,6 +5,9 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
+from pipeline.clients.kubernetes.objects import object_cache
+from pipeline.clients.kubernetes.schedulers import KUEUE_TOPOLOGIES
+from pipeline.clients.kubernetes.stream import Scope
 from pipeline.model.observation import Observation
 from pipeline.model.pools import Pool, grouped, resolved
 from pipeline.model.roster import Roster
@@ -51,7 +54,7 @@ async def test_levels_come_from_the_pool_and_not_from_its_worst_node(nodes, conf
     labelling = await make_sink("k8s").engine.labelling(topology)
     pools = PoolSplitter().pools(labelling, topology, finds_domains=True)
     assert {pool.name: pool.levels() for pool in pools} == own
-    assert list(labelling.sets.ordered(shared_keys(pools, topology))) == shared
+    assert labelling.ordered(shared_keys(pools, topology)) == shared
 
 
 async def test_pools_that_follow_changes_equal_those_made_afresh():
@@ -184,6 +187,110 @@ async def test_one_that_the_sink_made_is_still_its_own_after_losing_its_labels(s
     await site.publish(pooled(UNITS), lambda plan: plan.changes)
     await site.publish(pooled(RACKS))
     assert topologies(cluster, KAI) == {"t": NVLINK}
+
+
+def racks(*rows, kind="g"):
+    """A rack for each row, and in it a tray for each digit, which is its leaf."""
+    return {
+        f"{kind}{rack}-{tray}": f"{kind}{leaf} s/{kind}{rack}"
+        for rack, row in enumerate(rows)
+        for tray, leaf in enumerate(row)
+    }
+
+
+SPANNING = [SPINE, DOMAIN, LEAF, HOSTNAME]
+SHARING_LEAVES, ON_TWO_LEAVES = racks("1111", "1111", "2222", "2222"), racks("1122", "3344")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        (racks("2111", "1111", "2222", "2222"), NVLINK),
+        (racks("2211", "1111", "2222", "2222"), NVLINK),
+        (racks("9111", "2222"), NVLINK),
+        (racks("1122", "3341"), SPANNING),
+        # The other racks are half built.
+        (racks("1122", "33", "55", "77"), SPANNING),
+    ],
+)
+async def test_the_order_is_that_of_most_nodes_and_outlasts_repairs(site, cluster, nodes, expected):
+    site.start("kai")
+    await site.publish(pooled(nodes))
+    assert topologies(cluster, KAI) == {"t": expected}
+    plan = await deliver(site.sink, pooled(SHARING_LEAVES if expected == NVLINK else ON_TWO_LEAVES))
+    assert not (plan.changes or plan.conditions or plan.warnings)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        racks("12"),
+        racks("9111", "8222"),
+        racks("1199", "2222", "3333"),
+        racks("1" * 16 + "99", "2" * 18),
+        # No order would do.
+        racks("1122", "1122"),
+    ],
+)
+async def test_strays_are_a_note_and_cause_no_write(site, cluster, nodes):
+    made_by_0_2_0(cluster, "kai", NVLINK)
+    site.start("kai")
+    await site.publish(pooled(SHARING_LEAVES))
+    plan = await deliver(site.sink, pooled(nodes))
+    assert not (plan.changes or plan.conditions)
+    assert plan.warnings == [f"a group of {DOMAIN} crosses {LEAF}, so the scheduler takes it for several"]
+
+
+@pytest.mark.parametrize("engine", ["kueue", "kai"])
+async def test_a_wrong_order_is_replaced_if_nothing_uses_it_and_never_flaps(site, cluster, engine):
+    group = made_by_0_2_0(cluster, engine, SPANNING)
+    site.start(engine)
+    assert not (await site.publish(pooled(SHARING_LEAVES))).conditions
+    assert topologies(cluster, group) == {"t": NVLINK}
+    await site.publish(pooled(ON_TWO_LEAVES))
+    for nodes in (SHARING_LEAVES, ON_TWO_LEAVES):
+        plan = await deliver(site.sink, pooled(nodes))
+        assert not (plan.changes or plan.conditions)
+    assert topologies(cluster, group) == {"t": NVLINK, "t-nvidia-gb200": SPANNING}
+
+
+async def test_a_pools_own_topology_in_the_wrong_order_needs_attention_until_it_is_let_go(site, cluster):
+    site.start("kueue")
+    await site.publish(pooled(racks("11") | UNITS))
+    cluster.apply(flavor("racks", "t-nvidia-gb200", {PRODUCT: GB200}))
+    await site.publish(pooled(racks("11") | UNITS), lambda plan: "lists racks" in " ".join(plan.unchecked))
+    plan = await deliver(site.sink, built := pooled(ON_TWO_LEAVES | UNITS))
+    assert (plan.changes, [one.kind for one in plan.conditions]) == ([], ["scheduler-config"])
+    assert "kubectl delete topologies.kueue.x-k8s.io t-nvidia-gb200" in plan.conditions[0].message
+    cluster.request("DELETE", f"{KUEUE}/resourceflavors/racks")
+    await site.publish(built, lambda plan: not (plan.changes or plan.conditions or plan.pending))
+    assert topologies(cluster, KUEUE) == {"t": FABRIC, "t-nvidia-gb200": SPANNING}
+
+
+async def test_pools_that_need_opposite_orders_get_both_and_keep_them(site, cluster):
+    parts = {"wide": racks("1122", "3344", "5566", kind="u"), "narrow": racks("11", "11")}
+    configured = [Pool(name, frozenset(nodes), 2) for name, nodes in parts.items()]
+    cluster.apply(schedulers.pod_group("other"))
+    site.start("kai")
+    await site.publish(pooled(parts["wide"] | parts["narrow"], *configured))
+    assert topologies(cluster, KAI) == {"t": SPANNING, "t-narrow": NVLINK}
+    for nodes in parts.values():
+        plan = await deliver(site.sink, pooled(nodes, *configured))
+        assert not (plan.changes or plan.conditions)
+
+
+async def test_nothing_is_made_beside_one_that_kueue_is_slow_to_let_go(site, cluster):
+    made_by_0_2_0(cluster, "kueue", SPANNING)
+    cluster.request("PATCH", path := f"{KUEUE}/topologies/t", {"metadata": {"finalizers": ["example.com/in-use"]}})
+    site.start("kueue")
+    await deliver(site.sink, topology := pooled(SHARING_LEAVES))
+    cache = await object_cache(site.sink.engine.context.clients, Scope(KUEUE_TOPOLOGIES[0]))
+    await until(lambda: "t" in cache.items and cache.items["t"].deleting)
+    plan = await deliver(site.sink, topology)
+    assert (plan.changes, plan.pending) == ([], "the Topology t is being replaced")
+    cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
+    await site.publish(topology, lambda plan: not (plan.changes or plan.pending))
+    assert topologies(cluster, KUEUE) == {"t": NVLINK}
 
 
 @pytest.mark.parametrize("may_look", [False, True])
