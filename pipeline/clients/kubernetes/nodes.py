@@ -50,7 +50,6 @@ class KubeNode(Struct, frozen=True, gc=False):
         return {**self.lapsed, **self.labels} if self.lapsed else self.labels
 
     def matches(self, selector: Mapping[str, str]) -> bool:
-        """For topocast's own selectors. A scheduler's sees only `labels`."""
         return not selector or selector.items() <= self.lasting_labels.items()
 
 

@@ -8,17 +8,16 @@ import anyio
 from pipeline.clients.kubernetes.names import MAX_LABEL_VALUE, check_labels, is_object_name, name_for
 from pipeline.clients.kubernetes.schedulers import HYPERNODES
 from pipeline.conditions import Condition
-from pipeline.errors import InputError, UpstreamError
+from pipeline.errors import UpstreamError
 from pipeline.formats.marks import NodeSelector
 from pipeline.formats.params import Params
 from pipeline.mappings import Inputs, only, without
 from pipeline.model.facet import DOMAINS, FacetName
 from pipeline.model.topology import Topology
 from pipeline.runtime.components import Engine, EngineContext, Plan, Target, Wake
-from pipeline.state.document import REQUEST_PREFIX
 from pipeline.supervision import compute
 from pipeline.text import some
-from stages.sink.kubernetes.marks import INSTALLATION_LABEL, SINK_LABEL
+from stages.sink.kubernetes.marks import SINK_LABEL
 from stages.sink.kubernetes.objects import Delete, Objects
 from stages.sink.kubernetes.selection import Selector
 from stages.sink.kubernetes.values import DOMAIN_KIND, label_groups
@@ -78,8 +77,6 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
             self._check_emptying(topology, live)
         unowned = {name: found for name, found in live.items() if not ownership.owns(found)}
         wanted = self._claim(forest, topology, live, unowned)
-        if self.context.is_request:
-            self._check_request(only(unowned, wanted))
         others = {name: found for name, found in unowned.items() if name not in wanted and not ownership.owns(found)}
         listed = _listed_by(others, wanted, live)
         others |= only(live, listed.difference(wanted))
@@ -131,16 +128,6 @@ class VolcanoEngine(Engine[VolcanoParams, Write]):
         is_unmatched = any(map(self._selector.excludes, held)) or (topology.nodes and not held and not self._forest)
         if is_unmatched or self.context.is_request:
             raise UpstreamError("no selected Node has a topology, so the HyperNodes stay as they are")
-
-    def _check_request(self, needed: Live) -> None:
-        """A sink's HyperNodes stay its own, whether it runs or has been removed."""
-        for found in needed.values():
-            sink, installation = (found.labels.get(key, "") for key in (SINK_LABEL, INSTALLATION_LABEL))
-            if installation == self._objects.ownership.marks.installation and not sink.startswith(REQUEST_PREFIX):
-                raise InputError(
-                    f"the HyperNode {found.name} belongs to the sink {sink}; "
-                    f"if that has been removed, run topocast prune --sink {sink} first"
-                )
 
     def _claim(self, forest: Forest, topology: Topology, live: Live, unowned: Live) -> Mapping[str, HyperNode]:
         """Adopt what holds our Nodes. Where another installation has a switch's name for its own, take another name."""

@@ -229,7 +229,6 @@ async def test_a_renamed_sink_owns_what_the_installation_left_and_a_request_does
     cluster.apply(outside_file(CRD))
     await deliver(make_sink("volcano", clients=clients), wired(a="l/d", b="l/d"))
     request = make_sink("volcano", name=f"{REQUEST_PREFIX}1", is_request=True, clients=clients)
-    assert "prune --sink volcano" in (await request.deliver(wired(a="l/d"))).message
     await deliver(request, wired(c="m"))
     assert live(cluster).keys() == {"l", "d", "m"}
     renamed, split = make_sink("volcano", name="renamed", clients=clients), wired(a="l/d1", b="l/d2")
