@@ -168,7 +168,8 @@ def test_a_request_continues_the_callers_trace(serve):
 def test_metrics_tell_the_truth_with_bounded_labels(serve, tmp_path):
     save(tmp_path / "model.yaml", model("n[1-4]") + "\n")
     server = serve(model_config(file_sink("good", "graph", "g.json"), file_sink("bad", "graph", "no/g.json")))
-    eventually(lambda: server.status()["sinks"]["bad"]["state"] == "failing")
+    states = {"good": "ok", "bad": "failing"}
+    eventually(lambda: {name: sink["state"] for name, sink in server.status()["sinks"].items()} == states)
     assert server.generate(asking())[0] == 200
     server.call("/some/odd/path")
     text = server.call("/metrics")[1]

@@ -39,6 +39,8 @@ def test_it_follows_the_cluster_and_writes_nothing_at_rest(cluster, serve):
     eventually(lambda: status(cluster)["sinks"]["k8s"]["revision"] == 2)
     cluster.request("DELETE", STATUS)
     eventually(lambda: status(cluster)["revision"] == 2)
+    # A write can be read before it is in the audit log.
+    eventually(lambda: len(cluster.audit(verb="create", resource="configmaps", code=201)) == 2)
 
     mark = cluster.mark()
     server.configure(config | {"discoveryTimeout": "4m"})
@@ -92,7 +94,7 @@ def test_nothing_is_told_twice_and_the_notes_are_shown(cluster, serve):
         return True
 
     eventually(is_all_that_is_told)
-    assert "short-domain: NVLink domain m.0" in status(cluster)["notes"][0]
+    assert "short-domain: NVLink domain m.0" in eventually(lambda: status(cluster)["notes"])[0]
 
     server.stop()
     server.start()

@@ -106,6 +106,8 @@ def test_under_the_chart_history_and_a_freeze_survive_the_leader_and_kubectl_acc
     pods["second"] = serve(config, env | {"POD_NAME": "second"}, name="second")
     cluster.patch_node("n0", {CLIQUE: "m.1"})
     eventually(lambda: cluster.labels("n0")[DOMAIN] == "m.1")
+    # The label shows before its write is in the history.
+    eventually(lambda: status()["sinks"]["k8s"]["revision"] == 2)
     bearer = {"Authorization": "Bearer open-sesame"}
     eventually(lambda: pods["second"].call("/v1/status", headers=bearer)[0] == 200)
     # The standby passes these on.
