@@ -206,7 +206,8 @@ async def test_after_write_runs_before_slurm_is_told_and_its_failure_is_the_sink
     [(None, "there is no scontrol"), ("echo down >&2; exit 1", "down"), ("exec sleep 600", "did not finish")],
 )
 async def test_files_are_written_whatever_scontrol_does(tmp_path, fake_command, monkeypatch, script, cause):
-    monkeypatch.setattr("stages.sink.slurm.controller.ASK_SECONDS", 0.2)
+    if cause == "did not finish":
+        monkeypatch.setattr("stages.sink.slurm.controller.ASK_SECONDS", 0.2)
     sink = ConfiguredSink(tmp_path, topologies={"t": BLOCK | {"nodes": ["n[1-8]"]}})
     await sink.write(*two_leaves())
     if script:
