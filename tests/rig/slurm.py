@@ -11,7 +11,7 @@ import pytest
 
 from tests.rig.provision import CACHE, ORIGINAL_ENVIRONMENT, exclusively, fetch, unavailable
 from tests.support.hosts import expand
-from tests.support.program import eventually
+from tests.support.program import eventually, save
 
 # Debian's suites: sid has the newest Slurm, trixie has 24.11.
 NEWEST, OLD = "sid", "trixie"
@@ -66,7 +66,8 @@ def slurm_root(suite):
     with exclusively(root.name):
         if not root.exists():
             _build(suite, root)
-        (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
+        # Another test process's slurmctld may be reading it, and dies if it cannot resolve its own name.
+        save(root / "etc/hosts", "127.0.0.1 localhost\n")
     return root
 
 
