@@ -28,7 +28,8 @@ DOMAIN_ANNOTATION = "accelerator.topology.test/domain"
 MARKUP = "<img src=x onerror=alert(1)>"
 GRAPH = file_sink("graph", "graph", "graph.json")
 SLURM = file_sink("slurm", "slurm", "topology.conf", slurmVersion="26.05")
-CLOCK = r"\d+ \w+, \d\d:\d\d:\d\d"
+# A time in another year names it.
+CLOCK = r"\d+ \w+( \d{4})?, \d\d:\d\d:\d\d"
 
 
 def run_as_shown(command):
