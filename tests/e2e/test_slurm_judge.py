@@ -112,7 +112,10 @@ def test_the_manuals_topology_yaml_example_is_green_only_once_partitions_use_it(
         server = serve(config)
         assert site.discover(server)["attention"] == []
         assert (len(site.spread(18, "gb200")), len(site.spread(8, "hgx"))) == (1, 1)
-        site.slurm.run("scontrol", "update", "PartitionName=gb200", "Topology=fabric")
+        # The sink answers with a reconfigure, which would undo a change that is not in slurm.conf.
+        settings = site.path.with_name("slurm.conf")
+        save(settings, settings.read_text().replace("Topology=nvlink", "Topology=fabric"))
+        site.slurm.run("scontrol", "reconfigure")
         assert [entry["kind"] for entry in eventually(lambda: site.discover(server)["attention"])] == [
             "scheduler-config"
         ]
