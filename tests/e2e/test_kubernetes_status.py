@@ -42,13 +42,21 @@ def test_it_follows_the_cluster_and_writes_nothing_at_rest(cluster, serve):
     # A write can be read before it is in the audit log.
     eventually(lambda: len(cluster.audit(verb="create", resource="configmaps", code=201)) == 2)
 
-    mark = cluster.mark()
+    def rest():
+        runs = server.status()["discovery"]["runs"]
+        eventually(lambda: server.status()["discovery"]["runs"] >= runs + 2)
+        # The status is written a second after a change.
+        time.sleep(1)
+
+    mark, before = cluster.mark(), status(cluster)
     server.configure(config | {"discoveryTimeout": "4m"})
     eventually(lambda: "reloaded the config" in server.log)
-    runs = server.status()["discovery"]["runs"]
-    eventually(lambda: server.status()["discovery"]["runs"] >= runs + 2)
-    # The status is written a second after a change.
-    time.sleep(1)
+    rest()
+    # A reload that takes over a second shows in the status while it lasts.
+    eventually(lambda: status(cluster) == before)
+    assert {write.name for write in cluster.writes(mark)} <= {"status"}
+    mark = cluster.mark()
+    rest()
     assert cluster.writes(mark) == []
     own = [one for one in cluster.items("/api/v1/events") if "topocast" in str(one.get("source"))]
     assert [one["message"] for one in own if one["type"] != "Normal" and one["metadata"]["uid"] not in earlier] == []

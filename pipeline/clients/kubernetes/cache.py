@@ -104,7 +104,9 @@ class Cache(Generic[R, T]):
             self._set(key, self.slim(written))
 
     def forget(self, key: str) -> None:
-        """Take in our own deletion."""
+        """Take in our own deletion. The watch may have yet to report our last write, which must not bring it back."""
+        if key in self._ahead:
+            self._ahead[key] += 1
         self._set(key, None)
 
     def _key(self, found: R) -> str:

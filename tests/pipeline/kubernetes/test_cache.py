@@ -6,6 +6,8 @@ import pytest
 from pipeline.clients.kubernetes import cache as cache_module
 from pipeline.clients.kubernetes import stream
 from pipeline.clients.kubernetes.nodes import node_cache
+from pipeline.clients.kubernetes.objects import object_cache
+from pipeline.clients.kubernetes.resources import CONFIG_MAPS
 from pipeline.errors import TopocastError
 from tests.support.kube import running, until
 
@@ -146,3 +148,15 @@ async def test_an_unused_cache_that_is_refused_stops_asking(cluster, proxy, clie
     with suppress(TopocastError):
         await cache.filled()
     await until(lambda: not cache.items)
+
+
+async def test_a_late_event_does_not_bring_back_what_we_have_deleted(cluster, proxy, clients):
+    cluster.create_namespace("own")
+    proxy.faults["watch"] = [429]
+    cache, heard = await object_cache(clients, stream.Scope(CONFIG_MAPS.within("own"))), []
+    await cache.filled()
+    with cache.subscribed(recorder(heard)):
+        await cache.delete(await cache.create("brief", {}))
+        cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "last"}}, namespace="own")
+        await until(lambda: "last" in cache.items)
+    assert [change for change in heard if "brief" in change] == [(None, "brief"), ("brief", None)]
