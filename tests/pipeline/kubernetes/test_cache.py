@@ -150,13 +150,14 @@ async def test_an_unused_cache_that_is_refused_stops_asking(cluster, proxy, clie
     await until(lambda: not cache.items)
 
 
-async def test_a_late_event_does_not_bring_back_what_we_have_deleted(cluster, proxy, clients):
+async def test_a_late_event_does_not_bring_back_what_we_have_deleted(cluster, clients, monkeypatch):
     cluster.create_namespace("own")
-    proxy.faults["watch"] = [429]
-    cache, heard = await object_cache(clients, stream.Scope(CONFIG_MAPS.within("own"))), []
+    receive, late = cache_module.Cache._receive, []
+    monkeypatch.setattr(cache_module.Cache, "_receive", lambda _, *event, **keys: late.append((event, keys)))
+    cache = await object_cache(clients, stream.Scope(CONFIG_MAPS.within("own")))
     await cache.filled()
-    with cache.subscribed(recorder(heard)):
-        await cache.delete(await cache.create("brief", {}))
-        cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "last"}}, namespace="own")
-        await until(lambda: "last" in cache.items)
-    assert [change for change in heard if "brief" in change] == [(None, "brief"), ("brief", None)]
+    await cache.delete(await cache.create("brief", {}))
+    await until(lambda: len(late) == 2)
+    for event, keys in late:
+        receive(cache, *event, **keys)
+        assert cache.items == {}
