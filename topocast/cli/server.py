@@ -4,13 +4,16 @@ import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pipeline.errors import InputError
 from topocast.cli.common import config_option, reported_errors
 from topocast.cli.remote import Remote, access_options
+
+if TYPE_CHECKING:
+    from topocast.config.settings import Listener
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -39,24 +42,31 @@ def _first_readable(folder: Path, *names: str) -> Path | None:
     return next((file for file in files if os.access(file, os.R_OK)), files[0] if files else None)
 
 
-def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
+def _listener_in(path: Path | None) -> "Listener":
     """Reads only the keys of the listener, so that it works while the rest of the config is refused."""
-    from shlex import join
-
     from pipeline.clients.files import name_of, read_argument
     from pipeline.formats.documents import MAX_DOCUMENT_BYTES, load_document
     from pipeline.formats.params import convert
-    from topocast.cli.remote import TOKEN_VARIABLE
-    from topocast.config.loading import DEFAULT_PATHS
-    from topocast.config.settings import Listener, is_loopback
+    from topocast.config.settings import Listener
 
-    path = given or next((path for path in DEFAULT_PATHS if path.exists()), None)
     try:
         document = load_document(read_argument(path, MAX_DOCUMENT_BYTES), name_of(path)) if path else None
         keys = {key: value for key, value in dict(document or {}).items() if key.lower() in ("http", "ssl")}
-        listener = convert(keys, Listener)
+        return convert(keys, Listener)
     except (InputError, TypeError, ValueError) as error:
         raise InputError(f"cannot find the server from the config: {error}; name it with --server URL") from error
+
+
+def remote_of(given: Path | None, access: dict[str, Path | None]) -> Remote:
+    from shlex import join
+
+    from pipeline.clients.files import name_of
+    from topocast.cli.remote import TOKEN_VARIABLE
+    from topocast.config.loading import DEFAULT_PATHS
+    from topocast.config.settings import is_loopback
+
+    path = given or next((path for path in DEFAULT_PATHS if path.exists()), None)
+    listener = _listener_in(path)
     http, ssl, folder = listener.http, listener.ssl, Path(name_of(path)).parent if path else Path()
     if http.ssl and ssl.require_client_cert and not access["cert_file"]:
         access = access | {"cert_file": folder / ssl.cert, "key_file": folder / ssl.key}

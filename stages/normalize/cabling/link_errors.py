@@ -45,26 +45,15 @@ class ErrorWatch:
         """Whether any of the reading's ports is on this fabric."""
         links = self._links = {key_of(link): link for link in fabric.each_cable()}
         chips = {chip: key for key, names in fabric.cabling.aliases.items() for chip in names if chip.startswith("S-")}
-        found, before = _by_cable(links, chips, counters), self._counts
-        # The errors on a plane that the last scan did not see may be old.
-        if fresh := {switch for chip, switch in chips.items() if chip not in self._chips}:
-            before = {key: before[key] for key in links.keys() & before.keys() if fresh.isdisjoint(_ends(links[key]))}
+        found, before = _by_cable(links, chips, counters), self._comparable(chips)
         self._chips = chips
         grown = {key: more for key in found.keys() & before.keys() if (more := _growth(before[key], found[key]))}
         restarted: dict[str, bool] = {}
         if any(map(_downs, grown.values())):
-            counting = (key for key, counts in before.items() if not counts or _downs(counts) < CEILINGS[_DOWNED])
-            restarted = _restarted(links, grown, _covered(fabric, links, counters, found).intersection(counting))
+            restarted = _restarted(links, grown, _covered(fabric, links, counters, found) & _counting(before))
         for key in grown.keys() - restarted.keys():
-            self.grown[key] = Growth(now, _listed(fabric, links[key], grown[key], " grew by"))
-            devices, totals = _devices(fabric, links[key]), _worst(found[key])
-            rises = (
-                ErrorCount(now, name, devices[side], more, totals[side, name])
-                for (side, name), more in _worst(grown[key]).items()
-            )
-            self._rises[key] = (*self._rises.get(key, ()), *rises)[-_RISES_KEPT:]
-        self.grown = {key: growth for key, growth in self.grown.items() if now - growth.at < window or growth.at == now}
-        self._rises = {key: rises for key, rises in self._rises.items() if key in self.grown}
+            self._note_growth(fabric, key, grown[key], found[key], now)
+        self._forget_growth(now, window)
         self._remarks = {key: _remark(fabric, links[key], before.get(key), counts) for key, counts in found.items()}
         for key in (key for key, is_sure in restarted.items() if not is_sure):
             what = _listed(fabric, links[key], grown[key], " grew by")
@@ -74,6 +63,27 @@ class ErrorWatch:
         else:
             self._counts = {**before, **{key: {**before.get(key, {}), **counts} for key, counts in found.items()}}
         return bool(found) or any(f"S-{port.guid}" in chips for port in counters.ports)
+
+    def _comparable(self, chips: Mapping[str, str]) -> dict[str, _Counts]:
+        """The earlier counts, but for switches with a plane that the last scan did not see, whose errors may be old."""
+        links, counts = self._links, self._counts
+        if fresh := {switch for chip, switch in chips.items() if chip not in self._chips}:
+            return {key: counts[key] for key in links.keys() & counts.keys() if fresh.isdisjoint(_ends(links[key]))}
+        return counts
+
+    def _note_growth(self, fabric: CabledFabric, key: str, grown: _Counts, counts: _Counts, now: float) -> None:
+        link, totals = self._links[key], _worst(counts)
+        self.grown[key] = Growth(now, _listed(fabric, link, grown, " grew by"))
+        devices = _devices(fabric, link)
+        rises = (
+            ErrorCount(now, name, devices[side], more, totals[side, name])
+            for (side, name), more in _worst(grown).items()
+        )
+        self._rises[key] = (*self._rises.get(key, ()), *rises)[-_RISES_KEPT:]
+
+    def _forget_growth(self, now: float, window: float) -> None:
+        self.grown = {key: growth for key, growth in self.grown.items() if now - growth.at < window or growth.at == now}
+        self._rises = {key: rises for key, rises in self._rises.items() if key in self.grown}
 
     def problems(self, fabric: CabledFabric) -> Iterator[Problem]:
         for key in sorted(self._links.keys() & {*self.grown, *self._remarks}):
@@ -149,6 +159,11 @@ def _covered(
 
 def _downs(counts: _Counts) -> int:
     return max((count for key, count in counts.items() if key[1] == _DOWNED), default=0)
+
+
+def _counting(before: Mapping[str, _Counts]) -> set[str]:
+    """The cables that can still show that they went down."""
+    return {key for key, counts in before.items() if not counts or _downs(counts) < CEILINGS[_DOWNED]}
 
 
 def _restarted(links: Mapping[str, _Link], grown: Mapping[str, _Counts], watched: Collection[str]) -> dict[str, bool]:

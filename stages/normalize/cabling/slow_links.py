@@ -23,6 +23,25 @@ _MOST = 0.75
 def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[str], rate: str) -> Iterator[Problem]:
     """`service` holds the leaves that serve no compute node, and `rate` may be empty."""
     compute = {node for unit in units if unit.leaves[0] not in service for kind in unit.kinds for node in kind}
+    slow = _each_slow(fabric, units, service, rate, compute)
+    unit_of = {switch: unit for unit, switches in fabric.tiers[0].switches.items() for switch in switches}
+    causes = _causes(fabric, [one for one in slow if one.is_fault], unit_of, compute)
+    yield from (_fault(fabric, cause, group, rate) for cause, group in causes.items())
+    notes: dict[object, list[Slow]] = {}
+    # Notes go by switch or unit as faults do, but hosts and single cables are listed together.
+    doubtful = [one for one in slow if not one.is_fault]
+    for cause, group in _causes(fabric, doubtful, unit_of, compute).items():
+        for one in group:
+            is_whole = isinstance(cause, str) and cause not in fabric.node_cables
+            place = cause if is_whole else (unit_of.get(one.cable.switch, one.cable.switch), type(one.cable))
+            notes.setdefault((place, one.cable.rate, one.usual), []).append(one)
+    yield from (_note(fabric, group) for group in notes.values())
+
+
+def _each_slow(
+    fabric: CabledFabric, units: Sequence[Unit], service: Collection[str], rate: str, compute: Collection[str]
+) -> Collection[Slow]:
+    """One for each cable, which is a fault if any comparison calls it one."""
     found = [*_under(rate, fabric, compute)] if rate else []
     rates = set(_rates(fabric))
     # No port has three lanes, so such a cable has lost a plane, however many others have too.
@@ -36,18 +55,7 @@ def slow_links(fabric: CabledFabric, units: Sequence[Unit], service: Collection[
     slow: dict[_Link, Slow] = {}
     for one in sorted(found, key=lambda one: not one.is_fault):
         slow.setdefault(one.cable, one)
-    unit_of = {switch: unit for unit, switches in fabric.tiers[0].switches.items() for switch in switches}
-    causes = _causes(fabric, [one for one in slow.values() if one.is_fault], unit_of, compute)
-    yield from (_fault(fabric, cause, group, rate) for cause, group in causes.items())
-    notes: dict[object, list[Slow]] = {}
-    # Notes go by switch or unit as faults do, but hosts and single cables are listed together.
-    doubtful = [one for one in slow.values() if not one.is_fault]
-    for cause, group in _causes(fabric, doubtful, unit_of, compute).items():
-        for one in group:
-            is_whole = isinstance(cause, str) and cause not in fabric.node_cables
-            place = cause if is_whole else (unit_of.get(one.cable.switch, one.cable.switch), type(one.cable))
-            notes.setdefault((place, one.cable.rate, one.usual), []).append(one)
-    yield from (_note(fabric, group) for group in notes.values())
+    return slow.values()
 
 
 def _rates(fabric: CabledFabric) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import combinations, zip_longest
+from typing import NamedTuple
 
 from pipeline.model.host_names import family_of as name_family
 from stages.normalize.tiers.graph import CabledAlike, connected, inverted, recabled, usual
@@ -96,18 +97,7 @@ def _families(
     with_gpus: Collection[str],
 ) -> dict[str, str]:
     """For each subnet, the first of those that are planes with it: built alike, and grouping the nodes alike."""
-    tables: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
-    # How many links the nodes that are on both have to each.
-    widths: dict[tuple[str, str, str], Counter[int]] = {}
-    # The nodes that are on no other subnet, as storage servers are where every host counts as a node.
-    alone = Counter[str]()
-    for links, nodes in alike.items():
-        own = Counter(map(around.subnet.__getitem__, links))
-        alone.update(dict.fromkeys(own, len(nodes) * (len(own) == 1)))
-        for one, other in _pairs(own):
-            for side in (one, other):
-                widths.setdefault((one, other, side), Counter())[own[side]] += len(nodes)
-            tables.setdefault((one, other), Counter())[homes[one][nodes[0]], homes[other][nodes[0]]] += len(nodes)
+    tables, widths, alone = _tally(alike, homes, around)
     links_each = {subnet: _usual_links(part) for subnet, part in by_subnet.items()}
     has_cpus = {subnet: _without_gpus(part, with_gpus) > _MANAGERS for subnet, part in by_subnet.items()}
     is_joined = cache(lambda subnet: _is_joined_by_strays(subnet, by_subnet[subnet], around, neighbours))
@@ -128,6 +118,27 @@ def _families(
             planes[one].add(other)
             planes[other].add(one)
     return connected(sorted(planes), planes.__getitem__)
+
+
+class _Tally(NamedTuple):
+    # By pair of subnets, how many nodes are in each pair of their groups.
+    tables: dict[tuple[str, str], Counter[tuple[str, str]]]
+    # How many links the nodes that are on both have to each.
+    widths: dict[tuple[str, str, str], Counter[int]]
+    # The nodes that are on no other subnet, as storage servers are where every host counts as a node.
+    alone: Counter[str]
+
+
+def _tally(alike: CabledAlike, homes: Mapping[str, Mapping[str, str]], around: Surroundings) -> _Tally:
+    tables, widths, alone = tally = _Tally({}, {}, Counter())
+    for links, nodes in alike.items():
+        own = Counter(map(around.subnet.__getitem__, links))
+        alone.update(dict.fromkeys(own, len(nodes) * (len(own) == 1)))
+        for one, other in _pairs(own):
+            for side in (one, other):
+                widths.setdefault((one, other, side), Counter())[own[side]] += len(nodes)
+            tables.setdefault((one, other), Counter())[homes[one][nodes[0]], homes[other][nodes[0]]] += len(nodes)
+    return tally
 
 
 def _are_alike(links: int, other_links: int) -> bool:

@@ -100,18 +100,22 @@ class Review(Struct, frozen=True):
             if flavor.topology in self.layout.levels and self.shares[flavor.name].lacking:
                 yield self._lacking(flavor, queued)
 
-    def _unused(self, name: str, queued: Sequence[Flavor], advice: str) -> Finding:
+    def _cost_of_not_using(self, name: str, queued: Sequence[Flavor]) -> str:
+        """The end of a sentence, or nothing if no job suffers."""
         layout = self.layout
         pools = [pool for pool in layout.pools if layout.homes[pool.name] == name]
         rivals = [one for one in queued if not all(map(self.shares[one.name].usable.isdisjoint, self._nodes_of(name)))]
-        aware = [one for one in rivals if one.topology]
-        effect = ""
-        if rivals and not aware:
-            effect = f", so Kueue places the jobs of {some([one.name for one in rivals])} anywhere"
-        elif aware and layout.forgotten and not any(layout.forgotten in one.levels for one in aware):
-            effect = f", and {some([one.name for one in aware])} can admit no job that asks for {layout.forgotten}"
-        elif aware and any(all(pool.labelling.misorder(one.levels) for one in aware) for pool in pools):
-            effect = f", and the levels of {some([one.name for one in aware])} are in an order that splits most groups"
+        if not (aware := [one for one in rivals if one.topology]):
+            return f", so Kueue places the jobs of {some([one.name for one in rivals])} anywhere" if rivals else ""
+        names = some([one.name for one in aware])
+        if layout.forgotten and not any(layout.forgotten in one.levels for one in aware):
+            return f", and {names} can admit no job that asks for {layout.forgotten}"
+        if any(all(pool.labelling.misorder(one.levels) for one in aware) for pool in pools):
+            return f", and the levels of {names} are in an order that splits most groups"
+        return ""
+
+    def _unused(self, name: str, queued: Sequence[Flavor], advice: str) -> Finding:
+        effect = self._cost_of_not_using(name, queued)
         if idle := [flavor.name for flavor in self.flavors if flavor.topology == name]:
             message = f"no ClusterQueue lists {some(idle)}, the flavor of the Topology {name}{effect}"
         else:

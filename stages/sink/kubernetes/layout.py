@@ -66,13 +66,20 @@ class LevelChooser:
         misorders = {pool.name: pool.labelling.misorder(levels) for pool in pools if pool.domain}
         if stays and misorders and all(misorders.values()):
             layout.misordered[name] = min(misorders.values())
-        for pool in pools:
+        self._house_pools(layout, misorders, live, beside)
+        if stays and levels != [HOSTNAME] and not _describe(levels, labelling, pools):
+            layout.warnings.append(f"the nodes that had all levels of the Topology {name} have left; it waits for them")
+
+    def _house_pools(
+        self, layout: Layout, misorders: Mapping[str, str], live: Mapping[str, KubeObject], beside: list[list[str]]
+    ) -> None:
+        """Gives each pool that the main Topology serves badly one of its own."""
+        for pool in layout.pools:
             own, misorder = self._name_for(pool.name or UNNAMED_GPU), misorders.get(pool.name)
             if own not in self.taken and (misorder or self._is_apart(pool, layout, live.get(own), beside)):
                 self._set_apart(pool, layout, own, levels_of(live.get(own)), is_main_misordered=bool(misorder))
-        self._explain(layout, misorders, is_old=name in live and POOL_ANNOTATION not in live[name].annotations)
-        if stays and levels != [HOSTNAME] and not _describe(levels, labelling, pools):
-            layout.warnings.append(f"the nodes that had all levels of the Topology {name} have left; it waits for them")
+        main = live.get(self._name)
+        self._explain(layout, misorders, is_old=main is not None and POOL_ANNOTATION not in main.annotations)
 
     def _is_apart(self, pool: PoolLevels, layout: Layout, own: KubeObject | None, beside: list[list[str]]) -> bool:
         """Whether the pool gets a Topology of its own, which it then keeps."""

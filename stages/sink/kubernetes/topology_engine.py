@@ -76,7 +76,9 @@ class TopologyEngine(Engine[TopologyParams, Write]):
     def link(self, sinks: Mapping[str, Engine[Any, Any]]) -> None:
         alike = [one for one in sinks.values() if isinstance(one, type(self)) and one is not self]
         self._chooser.taken = {one.params.name for one in alike}
-        labelling = {name: engine for name, engine in sinks.items() if isinstance(engine, LabelsEngine)}
+        self._link_labels({name: engine for name, engine in sinks.items() if isinstance(engine, LabelsEngine)})
+
+    def _link_labels(self, labelling: Mapping[str, LabelsEngine]) -> None:
         of_pool = [one for one in labelling.values() if self.params.pool and one.context.pool.name == self.params.pool]
         if chosen := self.params.labels_from:
             if chosen not in labelling:

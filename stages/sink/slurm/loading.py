@@ -42,8 +42,7 @@ class Loading:
         self._planned, self._controller.staged = found or Difference(), None
         if found is not None and not found:
             self._despite_moves = self._despite_reconfigure = Difference()
-        may_reconfigure = is_owed if found is None else bool(found) and (is_owed or found != self._despite_reconfigure)
-        may_move = found and version >= DYNAMIC_SINCE and not (found.reshaped or found == self._despite_moves)
+        may_move, may_reconfigure = self._untried(found, version, is_owed=is_owed)
         if not (is_reshaped or may_reconfigure or may_move):
             return None, False
         try:
@@ -58,6 +57,13 @@ class Loading:
         must_load = not moves and (is_reshaped or may_reconfigure)
         self._controller.staged = self._controller.staged if must_load else None
         return moves, must_load
+
+    def _untried(self, found: Difference | None, version: Version, *, is_owed: bool) -> tuple[bool, bool]:
+        """Whether live moves, and whether a reconfigure, may yet end the difference."""
+        if not found:
+            return False, found is None and is_owed
+        may_move = version >= DYNAMIC_SINCE and not found.reshaped and found != self._despite_moves
+        return may_move, is_owed or found != self._despite_reconfigure
 
     async def require_unstaged(self) -> None:
         """For the last moment before a reconfigure, as `afterWrite` may have taken minutes."""

@@ -81,13 +81,8 @@ class Start(Struct, frozen=True):
         file = replace(file, is_ours=True, is_generated=True) if is_ours else file
         written = memo.written
         if not memo.settings and file.is_ours:
-            # An earlier release remembered too little to stand for the file, so its own file fills that in.
-            found = {section.name: section for section in file.sections}
-            written = {name: _filled_in(one, found.get(name)) for name, one in written.items()}
-        layout = [params.plugin, params.block_sizes, params.block_name, params.stable_blocks, params.topologies]
-        layout.append(params.slurm_version)
-        sizes = sorted(pool.domain_size for pool in pools if pool.domain_size)
-        settings = _digest(msgspec.json.encode([*layout, sizes, limit.name, limit.config], order="sorted"))
+            written = _filled_from(file, written)
+        settings = _digest_of_settings(params, pools, limit)
         is_reset = file.is_ours and predecessors and settings not in predecessors
         cause = _NEW_PARAMETERS if is_reset else _cause(memo, settings, file, params)
         return cls(written, file, settings, cause, content or b"", memo, warnings, bool(limit.name))
@@ -134,12 +129,25 @@ def _digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:16]
 
 
+def _digest_of_settings(params: LayoutParams, pools: Sequence[Pool], limit: PoolLimit) -> str:
+    layout = [params.plugin, params.block_sizes, params.block_name, params.stable_blocks, params.topologies]
+    sizes = sorted(pool.domain_size for pool in pools if pool.domain_size)
+    settings = [*layout, params.slurm_version, sizes, limit.name, limit.config]
+    return _digest(msgspec.json.encode(settings, order="sorted"))
+
+
 def _members(sections: Sequence[Section]) -> list[object]:
     """All that a file says, but for the order, padding and sizes of its blocks."""
     return [
         (one.name, one.cluster_default, one.switches, {unit.name: unit.nodes for unit in one.blocks if unit.nodes})
         for one in sections
     ]
+
+
+def _filled_from(file: File, written: Mapping[str, Written]) -> dict[str, Written]:
+    """An earlier release remembered too little to stand for the file, so its own file fills that in."""
+    found = {section.name: section for section in file.sections}
+    return {name: _filled_in(one, found.get(name)) for name, one in written.items()}
 
 
 def _filled_in(written: Written, found: Section | None) -> Written:

@@ -109,24 +109,18 @@ def config_faults(
     used = {name: section_for(partition, sections) for name, partition in partitions.items()}
     shaped = {one.name: nodes_in(one) for one in sections if one.switches or one.blocks}
     with_gpus, excused = _with_gpus(nodes, wiring), nodes.drained | excused_in(wiring)
-
-    def best_for(hosts: Collection[str]) -> str:
-        return max(shaped, key=lambda name: len(shaped[name].intersection(hosts)), default="NAME")
-
     for name, partition in partitions.items():
         section, hosts = used[name], partition.nodes - excused
         if not section or section.other or len(hosts) < 2 or partition.max_nodes == 1:
             continue
-        lacking = hosts.difference(shaped.get(section.name, ()))
-        if section.name not in shaped:
-            if not hosts.isdisjoint(with_gpus):
-                yield name, (
-                    f"partition {name} has GPUs, but its topology {section.name} is flat, so its jobs are placed "
-                    f"anywhere; add Topology={best_for(hosts)} to it in slurm.conf, and run scontrol reconfigure"
-                )  # fmt: skip
-        # The block plugin steps aside for a partition that has none of its nodes, and only GPUs lose by that.
-        elif lacking and (section.switches or lacking != hosts or not hosts.isdisjoint(with_gpus)):
-            yield name, _lacks(name, section, lacking, is_flat=bool(section.blocks) and lacking == hosts)
+        has_gpus = not hosts.isdisjoint(with_gpus)
+        if section.name in shaped:
+            lacking = hosts.difference(shaped[section.name])
+            # The block plugin steps aside for a partition that has none of its nodes, and only GPUs lose by that.
+            if lacking and (section.switches or lacking != hosts or has_gpus):
+                yield name, _lacks(name, section, lacking, is_flat=bool(section.blocks) and lacking == hosts)
+        elif has_gpus:
+            yield name, _is_flat(name, section, hosts, shaped)
     in_use = {section.name for section in used.values() if section}
     yield from (
         _unused(name, hosts, partitions) for name, hosts in shaped.items() if name in own and name not in in_use
@@ -147,6 +141,14 @@ def _unused(topology: str, hosts: set[str], partitions: Mapping[str, Partition])
     likeliest = max(partitions, key=lambda name: _likeness(partitions[name].nodes, hosts), default="NAME")
     advice = f"add Topology={topology} to partition {likeliest} in slurm.conf, and run scontrol reconfigure"
     return topology, f"no partition uses topology {topology}; {advice}"
+
+
+def _is_flat(partition: str, section: Section, hosts: Collection[str], shaped: Mapping[str, set[str]]) -> str:
+    best = max(shaped, key=lambda name: len(shaped[name].intersection(hosts)), default="NAME")
+    return (
+        f"partition {partition} has GPUs, but its topology {section.name} is flat, so its jobs are placed "
+        f"anywhere; add Topology={best} to it in slurm.conf, and run scontrol reconfigure"
+    )
 
 
 def _lacks(partition: str, section: Section, lacking: Collection[str], *, is_flat: bool) -> str:

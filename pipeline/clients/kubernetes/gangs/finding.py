@@ -41,10 +41,7 @@ async def find_job(clients: Clients, selector: str, namespace: str | None = None
     warnings = [] if unfinished else ["these pods have all finished; these are the nodes that they had"]
     pods = unfinished or pods
     if len(namespaces := sorted({pod.metadata.namespace for pod in pods})) > 1:
-        several = f"pods in several namespaces match {quoted(selector)} ({some(namespaces)})"
-        if own not in namespaces:
-            raise InputError(f"{several}; choose one with --namespace")
-        warnings.append(f"{several}; these are the ones in {own}")
+        warnings.append(_settle_on(own, namespaces, selector))
         pods = [pod for pod in pods if pod.metadata.namespace == own]
     bound = [pod for pod in pods if pod.spec.node_name]
     waiting = [pod for pod in pods if not pod.spec.node_name] if unfinished else []
@@ -54,6 +51,14 @@ async def find_job(clients: Clients, selector: str, namespace: str | None = None
     nodes = list(dict.fromkeys(pod.spec.node_name for pod in bound))
     gangs = await gangs_of(clients, waiting, bound) if waiting else ()
     return Job(selector, nodes, owner=pods[0].metadata.namespace, warning="; ".join(warnings), gangs=gangs)
+
+
+def _settle_on(own: str, namespaces: list[str], selector: str) -> str:
+    """The warning that only the caller's own namespace is shown. Raises if no pod there matches."""
+    several = f"pods in several namespaces match {quoted(selector)} ({some(namespaces)})"
+    if own not in namespaces:
+        raise InputError(f"{several}; choose one with --namespace")
+    return f"{several}; these are the ones in {own}"
 
 
 async def _matching_pods(clients: Clients, selector: str, namespace: str, own: str) -> list[Pod]:

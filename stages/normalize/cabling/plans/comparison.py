@@ -1,5 +1,6 @@
 """Compares the cables that were found with a plan."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
@@ -179,11 +180,8 @@ class PlanCheck:
     def problems(self) -> Iterator[Problem]:
         absent: dict[str, list[_Mismatch]] = {}
         by_cables: dict[frozenset[object], list[_Mismatch]] = {}
-        counts: dict[str, int] = {}
         loose: list[Gap] = []
-        for mismatch in self._mismatches.values():
-            for device, _, _ in mismatch.spots:
-                counts[device] = counts.get(device, 0) + 1
+        counts = Counter(device for mismatch in self._mismatches.values() for device, _, _ in mismatch.spots)
         for mismatch in self._mismatches.values():
             # The hosts of a dead switch are gone with it, and the switch has more cables than they have.
             if gone := [device for device, _, _ in mismatch.spots if not self._names.is_present(device)]:
@@ -195,12 +193,15 @@ class PlanCheck:
         causes = Causes((one for one in self._mismatches.values() if not one.instead), self._names, self._reached)
         for device, gaps in causes.by_device(loose).items():
             yield from [self._cut_off(device, gaps)] if device and len(gaps) > 1 else map(self._missing, gaps)
-        # A device with another in its ports, or with a name that several have, is not just off.
-        off = {d for d, own in absent.items() if not self._names.is_ambiguous(d) and not any(m.instead for m in own)}
+        off = {device for device, own in absent.items() if self._is_off(device, own)}
         for devices in (*causes.off_together(off), *([device] for device in absent if device not in off)):
             yield self._absent({device: absent[device] for device in devices})
         yield from map(self._wrong, by_cables.values())
         yield from self._extra()
+
+    def _is_off(self, device: str, own: Sequence[_Mismatch]) -> bool:
+        """A device with another in its ports, or with a name that several have, is not just off."""
+        return not self._names.is_ambiguous(device) and not any(mismatch.instead for mismatch in own)
 
     def _reached(self, device: str) -> set[str]:
         """The families at the ends of its cables that are as planned."""

@@ -45,12 +45,7 @@ def columns_of(row: Sequence[str]) -> Columns | None:
         ports = _pair(candidates)
     if not ports or not (ends := _devices(sorted([*devices, *names]) if len(devices) < 2 else devices, roles, ports)):
         return None
-    near, far = list[tuple[int, str]](), list[tuple[int, str]]()
-    for role, prefix in (("place", ""), ("height", "U")):
-        unsided = [index for index, is_far in roles.get(role, ()) if is_far is None]
-        for index, is_far in roles.get(role, ()):
-            is_later = is_far is None and unsided.index(index) * 2 >= len(unsided)
-            (far if is_far or is_later else near).append((index, prefix))
+    near, far = _locations(roles)
     # NVIDIA's own sample has `Name` where the far end's `U` belongs.
     if (ends[1] - 1, None) in names and len(far) == 1 and len(near) == 2:
         far.append((ends[1] - 1, "U"))
@@ -61,6 +56,17 @@ def columns_of(row: Sequence[str]) -> Columns | None:
         if index not in ports
     }
     return Columns((ends[0], ports[0], ends[1], ports[1]), (near, far), types, adapters)
+
+
+def _locations(roles: dict[str, list[_Column]]) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+    """Of the columns that do not say their end, the first half is of the near one."""
+    near, far = list[tuple[int, str]](), list[tuple[int, str]]()
+    for role, prefix in (("place", ""), ("height", "U")):
+        unsided = [index for index, is_far in roles.get(role, ()) if is_far is None]
+        for index, is_far in roles.get(role, ()):
+            is_later = is_far is None and unsided.index(index) * 2 >= len(unsided)
+            (far if is_far or is_later else near).append((index, prefix))
+    return near, far
 
 
 def _ports(roles: dict[str, list[_Column]]) -> list[_Column]:
