@@ -124,7 +124,8 @@ class KubeClient:
                     rest = data[end:]
                     if len(rest) > MAX_EVENT_BYTES:
                         raise ValueError(f"an event is larger than {MAX_EVENT_BYTES >> 20} MiB")
-                    if len(chunk) < _BACKLOG_BYTES:
+                    # A lone event may come in two reads, and its second half must not wait.
+                    if end and len(chunk) < _BACKLOG_BYTES:
                         await _let_events_gather(reply)
 
     @contextmanager
