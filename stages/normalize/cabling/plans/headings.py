@@ -13,7 +13,7 @@ _FAR_SIDES = frozenset(_FAR.split("|"))
 _HEADING = re.compile(
     rf"(?:fields)?(?:side|termination(?=[ab].))?(?P<side>{_NEAR}|{_FAR})?(?:side|end)?"
     r"(?:(?P<place>rack|(?:device)?location)|(?P<height>r?u|uheight)|(?P<name>name)"
-    r"|(?P<device>(?:node|device|host|switch|switchhost|hostswitch)(?:name)?)|(?P<adapter>hca|adapter)"
+    r"|(?P<device>(?:node|device|system|host|switch|switchhost|hostswitch)(?:name)?)|(?P<adapter>hca|adapter)"
     r"|(?:(?:hca|switch)?port|interface|termination)(?:(?P<label>name)|(?P<number>number|num|no)|(?P<port>))"
     r"|(?P<type>type))?(?:[12]|(?P<suffix>[abz]))?"
 ).fullmatch

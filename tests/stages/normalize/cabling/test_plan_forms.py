@@ -66,6 +66,7 @@ def test_labels_of_switch_ports(label, port, model, highest):
         "Host,Adapter,Port,Switch,Port\ngpu1,ConnectX-7,mlx5_0,leaf,6\n",
         "Source,HCA,Port,Target,HCA,Port\nleaf,-,6,gpu1,mlx5_0,1\n",
         "Source Device,Source Port Name,Destination Device,Destination Port Name\ngpu1,mlx5_0,leaf,6\n",
+        "System A,Port A,System B,Port B\ngpu1,mlx5_0,leaf,6\n",
         "Source,Source Port Number,Destination,Destination Port Number\ngpu1,1,leaf,6\n",
         "Device,Port,Neighbor,Neighbor Port\ngpu1,mlx5_0,leaf,6\n",
         "termination_a_device,termination_a_name,termination_b_device,termination_b_name\ngpu1,mlx5_0,leaf,6\n",
