@@ -169,16 +169,25 @@ def _differ_by_strays(
     for groups, nodes in table.items():
         for side, group in zip(sides, groups, strict=True):
             side[group] += nodes
-    sizes = zip_longest(*(sorted(side.values(), reverse=True) for side in sides), fillvalue=0)
-    moved, total = sum(abs(one - other) for one, other in sizes) / 2, table.total()
+    sizes = [sorted(side.values(), reverse=True) for side in sides]
+    moved, total = sum(abs(one - other) for one, other in zip_longest(*sizes, fillvalue=0)) / 2, table.total()
     if moved <= total / 50:
         return True
-    # Among a few racks, a node or two may be either. Planes have the same hosts, each at one rate.
+    # Among a few racks, a node or two may be either. So may a whole bundle, where the subnets are built the same.
+    builds = {(len(groups), around.switches[subnet]) for groups, subnet in zip(sizes, subnets, strict=True)}
+    may_be_strays = moved <= 1 + total / 20 or (len(builds) == 1 and not _is_refilled(sizes))
+    # Planes have the same hosts, each at one rate.
     has_same_hosts = len({alone[subnet] > _MANAGERS for subnet in subnets}) == 1
-    if moved > 1 + has_same_hosts * total / 20:
+    if moved > 1 and not (may_be_strays and has_same_hosts):
         return False
     rates, others = map(around.read_rates, subnets)
     return sum(others.get(host, rate) != rate for host, rate in rates.items()) * 4 <= total
+
+
+def _is_refilled(sizes: Sequence[list[int]]) -> bool:
+    """Whether one side's leaves are wider, and were filled one after another. Strays swell only a leaf or two."""
+    narrow, wide = sorted(sizes)
+    return len(wide) > 2 and wide[0] == wide[-2] > narrow[0]
 
 
 def _agreement(table: Counter[tuple[str, str]]) -> float:

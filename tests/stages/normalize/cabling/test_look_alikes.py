@@ -40,9 +40,18 @@ def test_storage_leaves_that_nearly_follow_the_racks_are_no_rail(width, rate, se
     assert {name[:5] for name in off_the_compute_fabric(hall)} == {"store"}
 
 
-@pytest.mark.parametrize("hosts", [["gpu017"], ["gpu017", "gpu018"]])
-def test_a_rail_with_stray_nodes_is_no_storage(hosts):
-    hall = Hall.built([[18, 18]], spines=2)
+@pytest.mark.parametrize("sizes", [[18] * 3, [18] * 4, [18, 17, 18, 18]])
+def test_storage_with_as_many_leaves_as_a_rail_is_told_by_how_they_are_filled(sizes):
+    hall = Hall.built([sizes], spines=2)
+    add_storage(hall, 20, "4xNDR", 0)
+    assert faults_of(hall) == []
+    assert {name[:5] for name in off_the_compute_fabric(hall)} == {"store"}
+
+
+@pytest.mark.parametrize(("units", "strays"), list(product((2, 3, 4), (1, 2, 3, 8))))
+def test_a_rail_with_stray_nodes_is_no_storage(units, strays):
+    hall = Hall.built([[18] * units], spines=2)
+    hosts = [f"gpu{number:03d}" for number in range(19 - strays, 19)]
     for host in hosts:
         hall.move(hall.wire(f"{host} mlx5_1"), "leaf-u2-r1")
     assert [(one.kind, *one.nodes) for one in faults_of(hall)] == [("miscabled", host) for host in hosts]
