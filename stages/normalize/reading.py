@@ -112,7 +112,8 @@ def _of_members(values: Mapping[str, Value], inventory: Inventory) -> Mapping[st
 def _domain_values(found: Domains) -> dict[str, Value]:
     shared = {domain: (domain,) if domain else () for domain in set(found.domains.values())}
     values: dict[str, Value] = dict(zip(found.domains, map(shared.__getitem__, found.domains.values()), strict=True))
-    return values | {name: (*values[name], sub) for name, sub in found.sub_domains.items() if sub and values.get(name)}
+    values |= {name: (*values[name], sub) for name, sub in found.sub_domains.items() if sub and values.get(name)}
+    return values
 
 
 def _check_types(findings: Findings) -> None:
