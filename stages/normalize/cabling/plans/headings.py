@@ -35,7 +35,7 @@ class Columns(Struct, frozen=True):
 
 
 def columns_of(row: Sequence[str]) -> Columns | None:
-    roles = _by_role(row)
+    roles = _near_end_first(_by_role(row))
     devices, names = roles.get("device", []), roles.get("name", [])
     candidates = _ports(roles)
     # NetBox has a device and a name for each end, and the name is that of the port.
@@ -89,6 +89,17 @@ def _by_role(row: Sequence[str]) -> dict[str, list[_Column]]:
             if side or role != "bare":
                 roles.setdefault(role, []).append((index, side in _FAR_SIDES if side else None))
     return roles
+
+
+def _near_end_first(roles: dict[str, list[_Column]]) -> dict[str, list[_Column]]:
+    """Headings that do not say their end follow the order of the devices, and a cable is the same from either end."""
+    orders = ([far for _, far in roles.get(role, ()) if far is not None] for role in ("device", "name", "bare"))
+    if [True, False] not in orders:
+        return roles
+    return {
+        role: [(index, None if is_far is None else not is_far) for index, is_far in columns]
+        for role, columns in roles.items()
+    }
 
 
 def _pair(columns: Sequence[_Column]) -> tuple[int, int] | None:

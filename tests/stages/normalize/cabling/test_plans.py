@@ -86,6 +86,24 @@ def test_a_graph_of_the_hosts_leaves_the_trunks_as_notes_but_not_those_inside_a_
     assert sum(len(one.cables) for one in problems) == 8
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Source,Rack,Port,Destination,Rack,Port\nleaf,r1,7,spine,r2,9\n",
+        "Destination,Rack,Port,Source,Rack,Port\nspine,r2,9,leaf,r1,7\n",
+        "Name,Destination,Rack,Port,Source,Rack,Port\ncable1,spine,r2,9,leaf,r1,7\n",
+        "Port,Rack,Destination,Port,Rack,Source\n9,r2,spine,7,r1,leaf\n",
+        "Rack,Z Device,Port,Rack,A Device,Port\nr2,spine,9,r1,leaf,7\n",
+        "To Name,Port,To Rack,From Name,Port,From Rack\nspine,9,r2,leaf,7,r1\n",
+        "Peer Device,Peer Port,Peer Rack,Device,Port,Rack\nspine,9,r2,leaf,7,r1\n",
+    ],
+)
+def test_ports_and_racks_go_with_their_device_whichever_end_comes_first(text):
+    [cable] = plan_of(text).cables
+    ends = {(cable.device, cable.port, cable.location), (cable.far_device, cable.far_port, cable.far_location)}
+    assert ends == {("leaf", "7", "r1"), ("spine", "9", "r2")}
+
+
 def test_a_port_that_looks_like_a_date_is_a_port_among_others_of_its_kind():
     plan = plan_of("StartDevice,StartPort,EndDevice,EndPort\nleaf,1/1/2,n1,eth0\nleaf,1/1/26,n2,eth0\n")
     assert [cable.port for cable in plan.cables] == ["1/1/2", "1/1/26"]
